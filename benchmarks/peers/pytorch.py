@@ -1,0 +1,54 @@
+"""PyTorch's eager operators, under either quantized engine."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from peers.case import Array, Case, Peer, Unsupported
+
+
+def pytorch(case: Case, engine: str) -> Peer:
+    """Eager ops on channels_last tensors. Only float averages have a usable ``out=``."""
+    import torch
+
+    layer, q = case.layer, case.quant
+    if case.requantizes or layer.pads[:2] != layer.pads[2:]:
+        raise Unsupported
+    if engine == "qnnpack" and case.kind != "uint8":
+        raise Unsupported
+    torch.set_num_threads(case.threads)
+    x = torch.from_numpy(case.x)
+    if q or case.kind == "int32":
+        scale, zero = (q.in_scale, q.in_zero) if q else (1.0, 0)
+        with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
+            x = torch._make_per_tensor_quantized_tensor(x, scale, zero)
+    x = x.permute(0, 3, 1, 2)
+    window = (layer.kernel, layer.stride, layer.pads[:2])
+    if layer.op == "max":
+        run = partial(
+            torch.quantized_max_pool2d if x.is_quantized else torch.max_pool2d, x, *window
+        )
+    elif x.is_quantized and layer.is_global:
+        run = partial(torch._C._nn.adaptive_avg_pool2d, x, (1, 1))
+    elif x.is_quantized:
+        run = partial(torch._C._nn.avg_pool2d, x, *window, False, False)
+    elif layer.is_global:
+        out = torch.from_numpy(case.out).permute(0, 3, 1, 2)
+        run = partial(torch.mean, x, (2, 3), True, out=out)
+    else:
+        out = torch.from_numpy(case.out).permute(0, 3, 1, 2)
+        avg_pool2d: Callable[..., Any] = torch._C._nn.avg_pool2d  # its stub omits `out`
+        run = partial(avg_pool2d, x, *window, False, False, out=out)
+
+    def select() -> None:
+        torch.backends.quantized.engine = engine
+
+    def result() -> Array:
+        select()
+        y = run()
+        return (y.int_repr() if y.is_quantized else y).permute(0, 2, 3, 1).numpy()
+
+    return Peer(run, result, select=select)

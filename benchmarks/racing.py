@@ -1,0 +1,60 @@
+"""Times contenders side by side, and prepares qpool as one of them."""
+
+from __future__ import annotations
+
+import timeit
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from peers.case import Case, Peer, after, is_right, reference
+
+import qpool
+
+BATCH_SECONDS = 1e-3
+
+
+def race(contenders: Mapping[str, Peer], seconds: float = 0.25) -> dict[str, float]:
+    """Return each contender's best seconds per call, from interleaved warm batches.
+
+    After two rounds, those over three times slower than the third fastest drop out, which
+    leaves the time to those that matter.
+    """
+    timers = {name: timeit.Timer(peer.run) for name, peer in contenders.items()}
+    best = dict.fromkeys(timers, float("inf"))
+    deadline = timeit.default_timer() + seconds
+    rounds = 0
+    while rounds < 5 or timeit.default_timer() < deadline:
+        cutoff = 3 * sorted(best.values())[:3][-1]
+        for name, timer in timers.items():
+            if rounds >= 2 and best[name] > cutoff:
+                continue
+            contenders[name].select()
+            calls = max(1, int(BATCH_SECONDS / best[name]))
+            if best[name] < 5 * BATCH_SECONDS:
+                timer.timeit(2)  # bring this contender's buffers back into the caches
+            best[name] = min(best[name], timer.timeit(calls) / calls)
+        rounds += 1
+    return best
+
+
+def describe(case: Case) -> tuple[qpool.TensorInfo, qpool.PoolConfig, qpool.QuantParams | None]:
+    """The case as qpool's input, configuration and output quantization."""
+    layer, q = case.layer, case.quant
+    top, left, bottom, right = layer.pads
+    padding = ((top, bottom), (left, right))
+    config = qpool.PoolConfig(layer.op, layer.kernel, stride=layer.stride, padding=padding)
+    quant, out_quant = (qpool.QuantParams(*q[:2]), qpool.QuantParams(*q[2:])) if q else (None, None)
+    return qpool.TensorInfo(layer.shape, case.x.dtype, "NHWC", quant), config, out_quant
+
+
+def ours(case: Case, **options: Any) -> Peer:
+    """A prepared layer that writes to `out`, its output checked."""
+    src, config, out_quant = describe(case)
+    layer = qpool.PoolingLayer(src, config, out_quant=out_quant, threads=case.threads, **options)
+    run = partial(layer, case.x, case.out)
+    contender = Peer(run, after(run, lambda: case.out), keep=layer)
+    case.out.fill(0)
+    if not is_right(case, contender.result(), reference(case), steps=0.5 + 1e-9):
+        raise AssertionError(f"qpool is wrong on {case.layer.name} {case.kind}")
+    return contender

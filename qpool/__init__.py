@@ -1,0 +1,37 @@
+"""Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
+
+from qpool import reference, runtimes
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.status import Problem, Status, ValidationError
+from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._dispatch.table import implementations
+from qpool._running.functions import avg_pool, global_avg_pool, max_pool, pool
+from qpool._running.layer import PoolingLayer
+from qpool._running.quantization import dequantize, quantize
+from qpool._running.unpooling import max_unpool
+from qpool._running.validation import output_info, validate, validate_all
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "PoolConfig",
+    "PoolingLayer",
+    "Problem",
+    "QuantParams",
+    "Status",
+    "TensorInfo",
+    "ValidationError",
+    "avg_pool",
+    "dequantize",
+    "global_avg_pool",
+    "implementations",
+    "max_pool",
+    "max_unpool",
+    "output_info",
+    "pool",
+    "quantize",
+    "reference",
+    "runtimes",
+    "validate",
+    "validate_all",
+]

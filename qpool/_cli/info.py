@@ -1,0 +1,42 @@
+"""`qpool info`."""
+
+from __future__ import annotations
+
+import click
+
+import qpool
+from qpool._cli.terminal import Command, json_option, say, show_json, show_table
+from qpool._dispatch.isa import available_isas, enabled_isas
+from qpool._dispatch.table import enabled_rows
+from qpool._running.threads import thread_count
+
+
+@click.command(cls=Command)
+@json_option
+def info(as_json: bool) -> None:
+    """Show the instruction sets, the runtimes and the table of implementations.
+
+    \b
+    Example:
+      QPOOL_MAX_ISA=avx2 qpool info
+    """
+    runtimes = [
+        {"name": runtime.name, "version": runtime.version, "processor": runtime.processor}
+        for runtime in map(qpool.runtimes.get, qpool.runtimes.names())
+    ]
+    rows = [{"name": row.name, "isa": row.isa, "takes": row.takes} for row in enabled_rows()]
+    available, enabled, threads = available_isas(), enabled_isas(), thread_count(None)
+    if as_json:
+        isas = {"available_isas": available, "enabled_isas": enabled}
+        tables = {"runtimes": runtimes, "implementations": rows}
+        show_json({"version": qpool.__version__, **isas, "threads": threads, **tables})
+        return
+    say(f"qpool {qpool.__version__}", "bold")
+    say(f"Instruction sets: {', '.join(available)} (in use: {', '.join(enabled)})")
+    say(f"Threads: {threads}")
+    say()
+    show_table(["runtime", "version", "processor"], (row.values() for row in runtimes))
+    say()
+    show_table(
+        ["implementation (first match wins)", "needs", "takes"], (row.values() for row in rows)
+    )

@@ -1,0 +1,93 @@
+"""Turns what a caller passed into plain values, or says what is malformed."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+_DTYPE_ALIASES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "s32": "int32"}
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def as_int(value: Any, what: str) -> int:
+    if not isinstance(value, bool | np.bool_):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{what} must be an integer, not {value!r}")
+
+
+def as_float(value: Any, what: str) -> float:
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{what} must be a real number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        return -math.inf if value < 0 else math.inf
+
+
+def as_bool(value: object, what: str) -> bool:
+    # Model files hold their flags as 0 and 1.
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{what} must be True or False, not {value!r}")
+
+
+def as_name(value: object, names: Collection[str], what: str) -> str:
+    """The one of `names` that `value` spells, in any letter case."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be one of {', '.join(names)}, not {value!r}")
+    spellings = {name.lower(): name for name in names}
+    if value.lower() in spellings:
+        return spellings[value.lower()]
+    close = difflib.get_close_matches(value.lower(), spellings, n=1)
+    guess = f" Did you mean {spellings[close[0]]!r}?" if close else ""
+    raise ValueError(f"unknown {what} {value!r}: choose from {', '.join(names)}.{guess}")
+
+
+def as_dtype(value: DTypeLike) -> np.dtype[Any]:
+    """The native-order dtype that `value` names."""
+    if isinstance(value, str):
+        value = _DTYPE_ALIASES.get(value.lower(), value.lower() if len(value) > 3 else value)
+    try:
+        if value is not None:  # NumPy reads None as float64
+            return np.dtype(value).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise TypeError(f"unknown dtype {value!r}: use a NumPy dtype, or {', '.join(_DTYPE_ALIASES)}")
+
+
+def as_instance(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def as_array(value: Any, what: str = "x") -> Array:
+    """`value` as an array, sharing its memory where it has any."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{what} is a masked array, whose mask would be lost: pass {what}.filled()")
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise TypeError(f"{what} cannot be read as an array in main memory: {error}") from error

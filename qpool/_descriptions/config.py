@@ -1,0 +1,106 @@
+"""What a pooling layer is asked to do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from qpool._descriptions.arguments import as_bool, as_float, as_int, as_name, is_sequence
+
+OPS = ("max", "avg", "sum", "l2", "rms", "mean")
+PADDINGS = ("valid", "same", "same_lower")
+ACTIVATIONS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
+
+Sizes = int | Sequence[int]
+Padding = int | str | Sequence[int | Sequence[int]]
+Activation = str | Sequence[float] | None
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class PoolConfig:
+    """A pooling operation and its window.
+
+    Only the malformed raises here. A value that a model file can hold, such as a stride of 0,
+    constructs, and `validate` reports it.
+    """
+
+    op: str
+    kernel: int | tuple[int, ...] | str
+    stride: int | tuple[int, ...] | None
+    padding: int | str | tuple[int | tuple[int, int], ...]
+    dilation: int | tuple[int, ...]
+    ceil_mode: bool
+    count_include_pad: bool
+    activation: str | tuple[float, float] | None
+    keep_dims: bool
+
+    def __init__(
+        self,
+        op: str,
+        kernel: Sizes | str,
+        *,
+        stride: Sizes | None = None,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+        activation: Activation = None,
+        keep_dims: bool = True,
+    ) -> None:
+        is_named = isinstance(kernel, str)
+        vars(self).update(
+            op=as_name(op, OPS, "op"),
+            kernel=as_name(kernel, ["global"], "kernel") if is_named else _sizes(kernel, "kernel"),
+            stride=None if stride is None else _sizes(stride, "stride"),
+            padding=_padding(padding),
+            dilation=_sizes(dilation, "dilation"),
+            ceil_mode=as_bool(ceil_mode, "ceil_mode"),
+            count_include_pad=as_bool(count_include_pad, "count_include_pad"),
+            activation=_activation(activation),
+            keep_dims=as_bool(keep_dims, "keep_dims"),
+        )
+
+    def __repr__(self) -> str:
+        defaults = PoolConfig(self.op, self.kernel)
+        options = "".join(
+            f", {field.name}={getattr(self, field.name)!r}"
+            for field in fields(self)
+            if getattr(self, field.name) != getattr(defaults, field.name)
+        )
+        return f"PoolConfig({self.op!r}, {self.kernel!r}{options})"
+
+
+def activation_bounds(config: PoolConfig) -> tuple[float, float]:
+    """The real interval that the fused activation clamps to."""
+    if isinstance(config.activation, str):
+        return ACTIVATIONS[config.activation]
+    return config.activation or (-math.inf, math.inf)
+
+
+def _sizes(value: Any, what: str) -> int | tuple[int, ...]:
+    if is_sequence(value):
+        return tuple(as_int(size, f"each {what}") for size in value)
+    return as_int(value, what)
+
+
+def _padding(value: Any) -> int | str | tuple[int | tuple[int, ...], ...]:
+    if isinstance(value, str):
+        return as_name(value, PADDINGS, "padding")
+    if not is_sequence(value):
+        return as_int(value, "padding")
+    entries = tuple(_sizes(entry, "padding") for entry in value)
+    if any(isinstance(entry, tuple) and len(entry) != 2 for entry in entries):
+        raise ValueError(f"padding {entries} must hold one int or one (before, after) per axis")
+    return entries
+
+
+def _activation(value: Any) -> str | tuple[float, ...] | None:
+    if value is None:
+        return None
+    if not is_sequence(value):
+        return as_name(value, ACTIVATIONS, "activation")
+    if len(value) != 2:
+        raise ValueError(f"activation bounds must be (low, high), not {value!r}")
+    return tuple(as_float(bound, "an activation bound") for bound in value)

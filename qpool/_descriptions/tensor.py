@@ -1,0 +1,123 @@
+"""Tensors without their data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qpool._descriptions.arguments import (
+    Array,
+    as_dtype,
+    as_float,
+    as_instance,
+    as_int,
+    as_name,
+    is_sequence,
+)
+
+CHANNELS_LAST = ("NWC", "NHWC", "NDHWC")
+CHANNELS_FIRST = ("NCW", "NCHW", "NCDHW")
+POOLED_LAYOUTS = CHANNELS_LAST + CHANNELS_FIRST
+INTEGER_DTYPES = ("uint8", "int8", "int16", "int32")
+FLOAT_DTYPES = ("float16", "float32", "float64")
+DTYPES = INTEGER_DTYPES + FLOAT_DTYPES
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class QuantParams:
+    """The map `real = scale * (stored - zero_point)`, per tensor or per channel.
+
+    Scales are held as the float32 values that a model file would store. Per channel, `scale` and
+    `zero_point` are tuples and `axis` says where the channels are.
+    """
+
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    axis: int | None
+
+    def __init__(
+        self,
+        scale: float | Sequence[float] | np.floating[Any] | Array,
+        zero_point: int | Sequence[int] | np.integer[Any] | Array = 0,
+        *,
+        axis: int | None = None,
+    ) -> None:
+        with np.errstate(over="ignore", under="ignore"):
+            scales = tuple(float(np.float32(as_float(s, "scale"))) for s in _entries(scale))
+        zero_points = tuple(as_int(z, "zero_point") for z in _entries(zero_point))
+        axis = None if axis is None else as_int(axis, "axis")
+        if axis is None and len(scales) == len(zero_points) == 1:
+            vars(self).update(scale=scales[0], zero_point=zero_points[0], axis=None)
+        elif axis is None:
+            raise ValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
+        elif is_sequence(scale) or is_sequence(zero_point):
+            vars(self).update(
+                scale=scales if is_sequence(scale) else scales * len(zero_points),
+                zero_point=zero_points if is_sequence(zero_point) else zero_points * len(scales),
+                axis=axis,
+            )
+        else:
+            vars(self).update(scale=scales[0], zero_point=zero_points[0], axis=None)
+
+    def __repr__(self) -> str:
+        # str() of a float32 is the shortest text that reads back as the same scale.
+        scales = tuple(float(str(np.float32(scale))) for scale in scales_of(self))
+        if self.axis is None:
+            return f"QuantParams({scales[0]}, {self.zero_point})"
+        return f"QuantParams({scales}, {self.zero_point}, axis={self.axis})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class TensorInfo:
+    """A tensor's shape, dtype, layout and quantization. A dimension of None is unknown."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    layout: str
+    quant: QuantParams | None
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike,
+        layout: str = "NHWC",
+        quant: QuantParams | None = None,
+    ) -> None:
+        if not is_sequence(shape):
+            raise TypeError(f"shape must be a tuple of integers, not {shape!r}")
+        vars(self).update(
+            shape=tuple(None if n is None else as_int(n, "each dimension") for n in shape),
+            dtype=as_dtype(dtype),
+            layout=as_name(layout, (*POOLED_LAYOUTS, "NC"), "layout"),
+            quant=None if quant is None else as_instance(quant, QuantParams, "quant"),
+        )
+
+    def __repr__(self) -> str:
+        quant = f", {self.quant!r}" if self.quant else ""
+        return f"TensorInfo({self.shape}, {self.dtype.name!r}, {self.layout!r}{quant})"
+
+
+def _entries(value: Any) -> Sequence[Any]:
+    return tuple(value) if is_sequence(value) else (value,)
+
+
+def scales_of(quant: QuantParams | None) -> tuple[float, ...]:
+    """One scale per channel, or a single one. Unquantized values have scale 1."""
+    return tuple(_entries(quant.scale)) if quant else (1.0,)
+
+
+def zero_points_of(quant: QuantParams | None) -> tuple[int, ...]:
+    return tuple(_entries(quant.zero_point)) if quant else (0,)
+
+
+def spatial_axes(layout: str) -> tuple[int, ...]:
+    return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
+
+
+def value_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)

@@ -1,0 +1,220 @@
+"""The ordered table of implementations. The first row that supports a plan runs it.
+
+Rows differ in speed, never in result (floats: within the documented bound).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from qpool import _kernels
+from qpool._descriptions.arguments import as_name
+from qpool._descriptions.geometry import covers_input
+from qpool._descriptions.plan import Plan
+from qpool._dispatch.geometry import geometry_of
+from qpool._dispatch.isa import BUILDS, enabled_isas
+from qpool._dispatch.memoryviews import memoryview_kernel
+from qpool._dispatch.vectors import keeps_values, vector_kernel, vector_reduction
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    isa: str
+    takes: str
+    prepare: Callable[[Plan], _kernels.Kernel | None]  # None for a plan that it does not support
+
+
+class Loop(NamedTuple):
+    """A loop of `loops.cpp`. `supports` also gets the number of items in a vector."""
+
+    name: str
+    takes: str
+    supports: Callable[[Plan, int], bool]
+
+
+def _max_terms(plan: Plan) -> float:
+    """How many taps a vector accumulator holds: `kMaxTerms` in reductions.h."""
+    if plan.reduction == "max" or vector_reduction(plan) == "ordered":
+        return math.inf
+    return 128 if plan.dtype.kind == "f" else 257 if plan.dtype.itemsize == 1 else 256
+
+
+def _fits_lanes(plan: Plan) -> bool:
+    is_wide_integer = plan.dtype.kind == "i" and plan.dtype.itemsize > 1
+    return max(plan.max_cells, plan.max_divisor if is_wide_integer else 0) <= _max_terms(plan)
+
+
+def _is_square(plan: Plan, kernel: int) -> bool:
+    return [axis.kernel for axis in plan.axes] == [kernel] * 2 and _fits_lanes(plan)
+
+
+def _is_dense_2d(plan: Plan, stride: int) -> bool:
+    return [(axis.stride, axis.dilation) for axis in plan.axes] == [(stride, 1)] * 2
+
+
+def _is_global(plan: Plan) -> bool:
+    return len(plan.axes) == 1 and covers_input(plan.axes[0])
+
+
+def _slides(kernel: int, stride: int, plan: Plan, lanes: int) -> bool:
+    return plan.pixel >= lanes and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
+
+
+def _separates(plan: Plan, lanes: int) -> bool:
+    if plan.pixel < lanes or not _is_dense_2d(plan, 1) or not _fits_lanes(plan):
+        return False
+    rows, columns = plan.axes
+    # The scratch space holds that many tiles of 256 bytes.
+    return plan.max_cells >= 20 and min(rows.kernel, rows.count) * columns.size <= 1 << 16
+
+
+def _is_large(plan: Plan, lanes: int) -> bool:
+    # Its totals are doubles, which hold a sum of 2**20 int32 with a bit to spare for rounding.
+    most = 2**20 if plan.dtype == "int32" and plan.reduction == "sum" else 2**40
+    row = int(plan.axes[-1].cells.max())
+    is_long = row * plan.pixel >= (16 if plan.pixel < lanes else 512) * lanes
+    return (
+        plan.axes[-1].dilation == 1
+        and max(plan.max_cells, plan.max_divisor) <= most
+        and (not _fits_lanes(plan) or (is_long and (plan.pixel < lanes or row > 256)))
+    )
+
+
+LOOPS = (
+    Loop(
+        "sliding3x3",
+        "3x3 windows with stride 1",
+        partial(_slides, 3, 1),
+    ),
+    Loop(
+        "sliding3x3s2",
+        "3x3 windows with stride 2",
+        partial(_slides, 3, 2),
+    ),
+    Loop(
+        "sliding5x5",
+        "5x5 windows with stride 1",
+        partial(_slides, 5, 1),
+    ),
+    Loop(
+        "fixed2x2",
+        "2x2 windows",
+        lambda plan, lanes: plan.pixel >= lanes and _is_square(plan, 2),
+    ),
+    Loop(
+        "fixed3x3",
+        "3x3 windows",
+        lambda plan, lanes: plan.pixel >= lanes and _is_square(plan, 3),
+    ),
+    Loop(
+        "separable",
+        "2-D windows of 20 cells or more with stride 1",
+        _separates,
+    ),
+    Loop(
+        "planes",
+        "global pooling with the channels first",
+        lambda plan, lanes: plan.pixel == 1 and _is_global(plan) and plan.max_cells <= 120 * lanes,
+    ),
+    Loop(
+        "large",
+        "large windows, global ones above all",
+        _is_large,
+    ),
+    Loop(
+        "window",
+        "any window whose sum fits the lanes",
+        lambda plan, lanes: plan.pixel >= lanes and _fits_lanes(plan),
+    ),
+)
+# These come after all of the above: a narrower vector that a pixel fills beats a wide one that
+# it does not.
+NARROW_PIXEL_LOOPS = (
+    Loop(
+        "packed2x2",
+        "2x2 windows of narrow pixels",
+        lambda plan, lanes: plan.pixel < lanes and _is_square(plan, 2),
+    ),
+    Loop(
+        "packed3x3",
+        "3x3 windows of narrow pixels",
+        lambda plan, lanes: plan.pixel < lanes and _is_square(plan, 3),
+    ),
+    Loop(
+        "packed",
+        "any window of narrow pixels whose sum fits the lanes",
+        lambda plan, lanes: plan.pixel < lanes and _fits_lanes(plan),
+    ),
+    Loop(
+        "indexed",
+        "a max with indices",
+        # Positions are held in 32-bit lanes, and every window must have a first cell.
+        lambda plan, lanes: (
+            math.prod(axis.size for axis in plan.axes) < 2**30
+            and all(axis.cells.all() for axis in plan.axes)
+        ),
+    ),
+)
+
+
+def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
+    copies = (
+        keeps_values(plan)
+        and plan.reduction != "squares"
+        and plan.max_divisor == 1
+        and not (plan.bounds or plan.numbering)
+        and all((a.kernel, a.stride, a.before, a.count) == (1, 1, 0, a.size) for a in plan.axes)
+    )
+    return _kernels.CopyKernel(geometry_of(plan)) if copies else None
+
+
+def _prepare_loop(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
+    reduction = vector_reduction(plan)
+    if reduction is None:
+        return None
+    lanes = _kernels.loop_lanes(build, loop.name, reduction, plan.dtype.name)
+    if not lanes or not loop.supports(plan, lanes):
+        return None
+    return vector_kernel(plan, build, loop.name, reduction)
+
+
+TABLE = (
+    Implementation("copy", "baseline", "1x1 windows that change no value", _prepare_copy),
+    *(
+        Implementation(f"{loop.name}_{build}", isa, loop.takes, partial(_prepare_loop, build, loop))
+        for loops in (LOOPS, NARROW_PIXEL_LOOPS)
+        for build, isa in BUILDS.items()
+        for loop in loops
+    ),
+    Implementation("generic", "baseline", "every plan", memoryview_kernel),
+)
+
+
+def enabled_rows() -> tuple[Implementation, ...]:
+    isas = enabled_isas()
+    return tuple(row for row in TABLE if row.isa in isas)
+
+
+def implementations() -> tuple[str, ...]:
+    """The names of the implementations that can run here, in the order that they are tried."""
+    return tuple(row.name for row in enabled_rows())
+
+
+def find_row(name: str) -> Implementation:
+    rows = {row.name: row for row in enabled_rows()}
+    return rows[as_name(name, rows, "implementation")]
+
+
+def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Kernel]:
+    for row in [forced] if forced else enabled_rows():
+        if kernel := row.prepare(plan):
+            return row.name, kernel
+    raise ValueError(
+        f"implementation {row.name!r} does not support this layer: it takes {row.takes}. "
+        f"This layer would run on {select(plan, None)[0]!r}"
+    )

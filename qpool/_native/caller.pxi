@@ -1,0 +1,92 @@
+# PoolingLayer's call. It uses NumPy's C API, since acquiring memoryviews costs more than a small layer.
+
+cdef enum:
+    MAX_RANK = 5
+    CACHE_LINE = 64
+    # Below this, alignment gains less than the second allocation costs.
+    BYTES_WORTH_ALIGNING = 16384
+
+
+cdef struct Shape:
+    int rank, type_number
+    cnp.npy_intp sizes[MAX_RANK]
+    cnp.npy_intp entry_bytes  # of one batch entry
+
+
+cdef void read_shape(Shape *shape, tuple sizes, cnp.dtype dtype) except *:
+    shape.rank, shape.type_number, shape.entry_bytes = len(sizes), dtype.num, dtype.itemsize
+    for axis in range(1, shape.rank):
+        shape.sizes[axis] = sizes[axis]
+        shape.entry_bytes *= sizes[axis]
+
+
+cdef inline bint is_ready(object array, const Shape *shape, int flags) noexcept:
+    """Whether a kernel can take `array` as it is, whatever its batch size."""
+    if not cnp.PyArray_CheckExact(array):
+        return False
+    if (cnp.PyArray_NDIM(<cnp.ndarray> array) != shape.rank
+            or cnp.PyArray_TYPE(<cnp.ndarray> array) != shape.type_number
+            or not cnp.PyArray_CHKFLAGS(<cnp.ndarray> array, flags)
+            or not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray> array)):
+        return False
+    cdef int axis
+    for axis in range(1, shape.rank):
+        if cnp.PyArray_DIM(<cnp.ndarray> array, axis) != shape.sizes[axis]:
+            return False
+    return True
+
+
+cdef cnp.ndarray new_array(Shape shape, cnp.npy_intp batch):
+    """An uninitialized array, which starts on a cache line if it is large."""
+    cdef cnp.npy_intp size
+    shape.sizes[0] = batch
+    if not BYTES_WORTH_ALIGNING <= <double> batch * shape.entry_bytes < 2.0 ** 62:
+        return cnp.PyArray_EMPTY(shape.rank, shape.sizes, shape.type_number, 0)
+    size = batch * shape.entry_bytes + CACHE_LINE
+    cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+    cdef char *data = cnp.PyArray_BYTES(memory)
+    data += -<size_t> data % CACHE_LINE
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(shape.rank, shape.sizes, shape.type_number, data)
+    cnp.set_array_base(array, memory)
+    return array
+
+
+cdef class Caller:
+    """Sends arrays that are ready straight to the kernel, and all else to `_call_carefully`."""
+
+    cdef Kernel kernel
+    cdef Shape source, target
+    cdef int threads
+    cdef bint is_direct
+
+    def _bind(self, Kernel kernel, src, dst, int threads, bint is_direct):
+        read_shape(&self.source, src.shape, src.dtype)
+        read_shape(&self.target, dst.shape, dst.dtype)
+        self.kernel, self.threads, self.is_direct = kernel, threads, is_direct
+
+    def _new_output(self, cnp.npy_intp batch):
+        return new_array(self.target, batch)
+
+    def _run(self, x, y, indices):
+        self.kernel.run(x, y, indices, self.threads)
+
+    def __call__(self, x, out=None):
+        if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_CARRAY_RO):
+            return self._call_carefully(x, out)
+        cdef cnp.npy_intp batch = cnp.PyArray_DIM(<cnp.ndarray> x, 0)
+        if out is None:
+            out = new_array(self.target, batch)
+        elif not (is_ready(out, &self.target, cnp.NPY_ARRAY_CARRAY) and self.pairs(x, out, batch)):
+            return self._call_carefully(x, out)
+        if batch:
+            self.kernel.run(<cnp.ndarray> x, <cnp.ndarray> out, None, self.threads)
+        return out
+
+    cdef inline bint pairs(self, x, out, cnp.npy_intp batch) noexcept:
+        """Whether `out` has the batch size of `x`, and shares no memory with it."""
+        cdef size_t first = <size_t> cnp.PyArray_DATA(<cnp.ndarray> x)
+        cdef size_t second = <size_t> cnp.PyArray_DATA(<cnp.ndarray> out)
+        return cnp.PyArray_DIM(<cnp.ndarray> out, 0) == batch and (
+            first + batch * self.source.entry_bytes <= second
+            or second + batch * self.target.entry_bytes <= first
+        )

@@ -1,0 +1,160 @@
+// Loops for windows with more taps than an accumulator holds, global ones above all.
+#pragma once
+
+#include "tiles.h"
+
+namespace qpool {
+namespace {
+
+// Replaces all but the first `count` lanes by the reduction's blank.
+template <class Op>
+QPOOL_INLINE typename Op::Lanes keep_first(typename Op::Lanes lanes, int64_t count) {
+    U8 numbers;
+    _Pragma("GCC unroll 64") for (int i = 0; i < kBytes; ++i) numbers[i] = i / (kBytes / Op::kLanes);
+    return typename Op::Lanes(numbers < uint8_t(count) ? U8(lanes) : U8(Op::blank()));
+}
+
+// Any channel count. Where pixels do not fill vectors, a group of them that does is pooled as one
+// wide pixel, and folded at the end.
+template <class Op>
+struct Large {
+    using Item = typename Op::Item;
+    static constexpr int kLanes = Op::kLanes;
+    // A large global window is always cut the same way, so that floats do not depend on the threads.
+    static constexpr int64_t kParts = 16, kBytesWorthParts = 1 << 20;
+    const Layer &layer;
+    int64_t channels, width, length;  // width: items in a group; length: totals, in whole vectors
+
+    explicit Large(const Layer &layer) : layer(layer), channels(layer.channels), width(channels) {
+        while (width % kLanes) width *= 2;
+        const int64_t items = lesser(layer.columns.kernel, layer.columns.size) * channels;
+        if (channels >= kLanes && items < 24 * width) width = channels;
+        // Several vectors at once hide the latency of adding floats.
+        while (width < 4 * kLanes && width % kLanes == 0 && items >= 128 * width) width *= 2;
+        length = (width + kLanes - 1) / kLanes * kLanes;
+    }
+
+    void clear(double *totals) const {
+        for (int64_t i = 0; i < length; ++i) totals[i] = Op::kNoTotal;
+    }
+
+    void add_items(const Item *in, int64_t items, double *totals) const {
+        const Op op(*layer.stages);
+        const int64_t step = width;
+        for (int64_t groups = items / step; groups;) {
+            const int64_t terms = lesser(groups, Op::kMaxTerms);
+            for_each_tile<kLanes, 4>(step, [&](auto vectors, int64_t first) QPOOL_LAMBDA {
+                constexpr int kVectors = vectors();
+                using Acc = Tile<Op, kVectors>;
+                Acc acc = Acc::blank(op);
+                const Item *tap = in + first;
+                for (int64_t left = terms; left; --left, tap += step) acc.set(acc.with(Acc::at(op, tap)));
+                // An overlapping last vector has totals of its own.
+                double *const target = totals + (first + kLanes - 1) / kLanes * kLanes;
+                QPOOL_UNROLL for (int i = 0; i < kVectors; ++i) Op::spill(acc.parts[i], target + i * kLanes);
+            });
+            groups -= terms;
+            in += terms * step;
+        }
+        for (int64_t first = 0, rest = items % step; first < rest; first += kLanes) {
+            const int64_t count = lesser<int64_t>(rest - first, kLanes);
+            Op::spill(op.start(keep_first<Op>(Op::fetch_some(in + first, count), count)), totals + first);
+        }
+    }
+
+    static void merge(double *__restrict totals, const double *__restrict more, int64_t count) {
+        for (int64_t i = 0; i < count; ++i) totals[i] = Op::merge(totals[i], more[i]);
+    }
+
+    void finish(double *totals, Item *out, const Stage &stage) const {
+        if (length > width) std::memmove(totals + length - kLanes, totals + 2 * length - kLanes - width, width % kLanes * sizeof(double));
+        for (int64_t half = width / 2; half >= channels; half /= 2) merge(totals, totals + half, half);
+        Op::finish_totals(totals, out, channels, stage);
+    }
+
+    void pool_windows(Call &call, int64_t begin, int64_t end) const {
+        const Scratch<double> totals(call, length);
+        if (!totals) return;
+        const Steps steps(layer);
+        for_each_run(layer, begin, end, [&](const Run &run) {
+            for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+                const Item *in = static_cast<const Item *>(call.x) + run.input + pixel * steps.window;
+                clear(totals);
+                for (int64_t plane = 0; plane < run.planes; ++plane) {
+                    for (int64_t row = 0; row < run.rows; ++row) {
+                        add_items(in + plane * steps.plane + row * steps.row, run.columns * channels, totals);
+                    }
+                }
+                finish(totals, static_cast<Item *>(call.y) + run.output + pixel * channels, *run.stage);
+            }
+        });
+    }
+
+    void pool_in_parts(Call &call, int64_t items) const {
+        const Scratch<double> totals(call, kParts * length);
+        const int64_t part_items = (items / width / kParts + 1) * width;
+        for (int64_t image = 0; image < call.images && !call.outcome; ++image) {
+            const Item *in = static_cast<const Item *>(call.x) + image * items;
+            in_parallel(call, kParts, layer.nanoseconds, [&](int64_t begin, int64_t end) {
+                for (int64_t part = begin; part < end; ++part) {
+                    const int64_t first = lesser(part * part_items, items);
+                    clear(totals + part * length);
+                    add_items(in + first, lesser(part_items, items - first), totals + part * length);
+                }
+            });
+            // As a task, so that its floating-point exceptions are watched too.
+            in_parallel(call, !call.outcome, 0, [&](int64_t, int64_t) {
+                for (int64_t part = 1; part < kParts; ++part) merge(totals, totals + part * length, length);
+                finish(totals, static_cast<Item *>(call.y) + image * channels, *layer.stages);
+            });
+        }
+    }
+
+    static void run(const Layer &layer, Call &call) {
+        const Large large(layer);
+        const int64_t items = input_pixels(layer) * layer.channels;
+        const bool is_global = output_pixels(layer) == 1 && layer.depth.slots->taps * layer.rows.slots->taps == 1 &&
+                               layer.columns.slots->taps == input_pixels(layer);
+        if (is_global && items * int64_t{sizeof(Item)} >= kBytesWorthParts) return large.pool_in_parts(call, items);
+        in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
+                    [&](int64_t begin, int64_t end) { large.pool_windows(call, begin, end); });
+    }
+};
+
+// Global pooling of one-channel planes, each of at most kMaxTerms vectors.
+template <class Op>
+struct Planes {
+    using Item = typename Op::Item;
+    static constexpr int kBatch = 64;
+
+    static void pool_planes(const Layer &layer, const Call &call, int64_t begin, int64_t end) {
+        const int64_t cells = input_pixels(layer), whole = (cells - 1) / Op::kLanes * Op::kLanes;
+        const Item *in = static_cast<const Item *>(call.x) + begin * cells;
+        const Item *const input_end = static_cast<const Item *>(call.x) + call.images * cells;
+        for (int64_t first = begin; first < end; first += kBatch) {
+            const int64_t count = lesser<int64_t>(end - first, kBatch);
+            double totals[kBatch];
+            for (int64_t plane = 0; plane < count; ++plane, in += cells) {
+                const int64_t room = input_end - in - whole;
+                const auto last = room >= Op::kLanes ? Op::fetch(in + whole) : Op::fetch_some(in + whole, room);
+                auto acc = Op::start(keep_first<Op>(last, cells - whole)), other = Op::start(Op::blank());
+                int64_t i = 0;
+                for (; i + Op::kLanes < whole; i += 2 * Op::kLanes) {
+                    acc = Op::combine(acc, Op::start(Op::fetch(in + i)));
+                    other = Op::combine(other, Op::start(Op::fetch(in + i + Op::kLanes)));
+                }
+                if (i < whole) other = Op::combine(other, Op::start(Op::fetch(in + i)));
+                totals[plane] = Op::total(Op::combine(acc, other));
+            }
+            Op::finish_totals(totals, static_cast<Item *>(call.y) + first, count, *layer.stages);
+        }
+    }
+
+    static void run(const Layer &layer, Call &call) {
+        in_parallel(call, call.images, call.images * layer.nanoseconds,
+                    [&](int64_t begin, int64_t end) { pool_planes(layer, call, begin, end); });
+    }
+};
+
+}  // namespace
+}  // namespace qpool

@@ -1,0 +1,50 @@
+// vector.h's operations for 64-bit Arm.
+#pragma once
+
+#include <arm_neon.h>
+
+namespace qpool {
+namespace {
+
+QPOOL_INLINE F32 greater(F32 a, F32 b) { return F32(vmaxq_f32(float32x4_t(a), float32x4_t(b))); }
+QPOOL_INLINE I32 round_to_int(F32 v) { return I32(vcvtnq_s32_f32(float32x4_t(v))); }
+
+QPOOL_INLINE U16 multiply_high(U16 a, U16 b) {
+    const uint32x4_t low = vmull_u16(vget_low_u16(uint16x8_t(a)), vget_low_u16(uint16x8_t(b)));
+    const uint32x4_t high = vmull_high_u16(uint16x8_t(a), uint16x8_t(b));
+    return U16(vuzp2q_u16(uint16x8_t(low), uint16x8_t(high)));
+}
+
+QPOOL_INLINE I32 widen(const uint8_t *p) {
+    return I32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(p))))));
+}
+QPOOL_INLINE I32 widen(const int8_t *p) {
+    return I32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(p))))));
+}
+QPOOL_INLINE I32 widen(const int16_t *p) { return I32(vmovl_s16(vld1_s16(p))); }
+QPOOL_INLINE F32 widen(const Half *p) { return F32(vcvt_f32_f16(load<float16x4_t>(p))); }
+
+QPOOL_INLINE void narrow(Half *p, F32 v) { store(p, vcvt_f16_f32(float32x4_t(v))); }
+
+template <class T>
+QPOOL_INLINE void narrow(T *p, I32 v) {
+    store(p, __builtin_convertvector(v, Vector<T, 4 * sizeof(T)>));
+}
+
+QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
+    const auto pair = [&](int q) QPOOL_LAMBDA {
+        const int16x4_t low = vqmovn_s32(int32x4_t(quarters[q]));
+        return vqaddq_s16(vqmovn_high_s32(low, int32x4_t(quarters[q + 1])), int16x8_t(offset));
+    };
+    const uint8x16_t transpose = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return U8(vqtbl1q_u8(vqmovun_high_s16(vqmovun_s16(pair(0)), pair(2)), transpose));
+}
+
+struct Shuffle {
+    U8 picks;
+
+    QPOOL_INLINE U8 operator()(U8 v) const { return U8(vqtbl1q_u8(uint8x16_t(v), uint8x16_t(picks))); }
+};
+
+}  // namespace
+}  // namespace qpool

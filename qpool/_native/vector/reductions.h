@@ -1,0 +1,308 @@
+// What the loops compute. A reduction is built from a Stage, and has:
+//   start(lanes)          one tap as an accumulator; blank() is a tap that changes nothing
+//   combine(a, b)         at most kMaxTerms taps may meet in one accumulator
+//   finish(acc, channel)  the output lanes
+// For windows past kMaxTerms, totals move to doubles:
+//   spill(acc, totals), total(acc), merge(a, b), finish_totals(totals, out, count, stage)
+#pragma once
+
+#include <limits>
+#include <type_traits>
+
+#include "../layer.h"
+#include "vector.h"
+
+namespace qpool {
+namespace {
+
+// Items in memory, held in a register as lanes that may be wider.
+template <class ItemType, class LaneType>
+struct Storage {
+    using Item = ItemType;
+    using Lane = LaneType;
+    using Lanes = Vector<Lane>;
+    static constexpr int kLanes = kBytes / sizeof(Lane);
+
+    static QPOOL_INLINE Lanes fetch(const Item *source) {
+        if constexpr (std::is_same_v<Item, Lane>) return load<Lanes>(source);
+        else return widen(source);
+    }
+
+    static QPOOL_INLINE void put(Item *target, Lanes lanes) {
+        if constexpr (std::is_same_v<Item, Lane>) store(target, lanes);
+        else narrow(target, lanes);
+    }
+
+    // These two touch only `count` items, for the ends of an array.
+    static Lanes fetch_some(const Item *source, int64_t count) {
+        Item items[kLanes] = {};
+        std::memcpy(items, source, lesser<int64_t>(count, kLanes) * sizeof(Item));
+        return fetch(items);
+    }
+
+    static void put_some(Item *target, Lanes lanes, int64_t count) {
+        Item items[kLanes];
+        put(items, lanes);
+        std::memcpy(target, items, lesser<int64_t>(count, kLanes) * sizeof(Item));
+    }
+
+    template <class Convert>
+    static QPOOL_INLINE void put_each(Item *target, int64_t count, Convert convert) {
+        if constexpr (std::is_same_v<Item, Half>) {
+            for (int64_t first = 0; first < count; first += kLanes) {
+                Lane lanes[kLanes] = {};
+                for (int i = 0; i < lesser<int64_t>(count - first, kLanes); ++i) lanes[i] = convert(first + i);
+                put_some(target + first, load<Lanes>(lanes), count - first);
+            }
+        } else {
+            for (int64_t i = 0; i < count; ++i) target[i] = convert(i);
+        }
+    }
+};
+
+template <class T>
+using NaturalLane = std::conditional_t<std::is_same_v<T, Half>, float, T>;
+
+template <class V>
+QPOOL_INLINE V word(const Stage &stage, int index) {
+    return V(splat(stage.words[index]));
+}
+
+// To nearest with ties to even, for |value| < 2**51.
+QPOOL_INLINE double round_double(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
+
+template <class T>
+struct Max : Storage<T, NaturalLane<T>> {
+    using Lane = NaturalLane<T>;
+    using Acc = Vector<Lane>;
+    using Limits = std::numeric_limits<Lane>;
+    static constexpr int64_t kMaxTerms = 1 << 12;
+    static constexpr Lane kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+    static constexpr double kNoTotal = kLowest;
+
+    explicit Max(const Stage &) {}
+    static QPOOL_INLINE Acc blank() { return splat(kLowest); }
+    static QPOOL_INLINE Acc start(Acc lanes) { return lanes; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return greater(b, a); }
+    static QPOOL_INLINE Acc finish(Acc acc, int64_t) { return acc; }
+
+    // The comparison raises FE_INVALID for NaN, which sends the call to the careful kernel.
+    static QPOOL_INLINE double merge(double a, double b) { return greater(b, a); }
+    static QPOOL_INLINE double total(Acc acc) {
+        return fold<Lane>(acc, [](auto a, auto b) QPOOL_LAMBDA { return greater(b, a); });
+    }
+    static void spill(Acc acc, double *totals) {
+        Lane lanes[Max::kLanes];
+        store(lanes, acc);
+        for (int i = 0; i < Max::kLanes; ++i) totals[i] = merge(totals[i], lanes[i]);
+    }
+    static void finish_totals(const double *totals, T *out, int64_t count, const Stage &) {
+        Max::put_each(out, count, [=](int64_t i) { return Lane(totals[i]); });
+    }
+};
+
+struct Adding {
+    static constexpr double kNoTotal = 0;
+    static constexpr auto kPlus = [](auto a, auto b) QPOOL_LAMBDA { return a + b; };
+    static QPOOL_INLINE double merge(double a, double b) { return a + b; }
+};
+
+template <class T>
+struct SumFloats : Storage<T, float>, Adding {
+    using Acc = F32;
+    // 128 roundings of 2**-24 each stay below the documented 1e-5.
+    static constexpr int64_t kMaxTerms = 128;
+    F32 divisor;
+
+    explicit SumFloats(const Stage &stage) : divisor(word<F32>(stage, 0)) {}
+    static QPOOL_INLINE F32 blank() { return F32{}; }
+    static QPOOL_INLINE Acc start(F32 lanes) { return lanes; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
+    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return acc / divisor; }
+
+    static QPOOL_INLINE double total(Acc acc) { return fold<float>(acc, kPlus); }
+    static QPOOL_INLINE void spill(Acc acc, double *totals) {
+        for (int i = 0; i < SumFloats::kLanes; ++i) totals[i] += acc[i];
+    }
+    static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
+        const double divisor = stage.reals[0];
+        SumFloats::put_each(out, count, [=](int64_t i) { return float(totals[i] / divisor); });
+    }
+};
+
+// Exact means of int16 and int32, without 64-bit lanes.
+template <class T>
+struct SumInts : Storage<T, int32_t>, Adding {
+    struct Acc {
+        U32 wrapped;  // the sum modulo 2**32
+        I32 coarse;   // the sum of each item / 256, which cannot overflow
+    };
+    static constexpr int64_t kMaxTerms = 256;
+    F32 divisor, coarse_scale;
+    U32 whole_divisor;
+
+    explicit SumInts(const Stage &stage)
+        : divisor(word<F32>(stage, 0)), coarse_scale(word<F32>(stage, 1)), whole_divisor(word<U32>(stage, 2)) {}
+    static QPOOL_INLINE I32 blank() { return I32{}; }
+    static QPOOL_INLINE Acc start(I32 lanes) { return {U32(lanes), lanes >> 8}; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return {a.wrapped + b.wrapped, a.coarse + b.coarse}; }
+
+    // An even estimate within 2**10 of the mean leaves a remainder that float32 divides exactly
+    // enough, and keeps the parity that decides a tie.
+    QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
+        if (sizeof(T) == 2) return round_to_int(to_float(I32(acc.wrapped)) / divisor);
+        const U32 estimate = U32(round_to_int(to_float(acc.coarse) * coarse_scale)) & ~1u;
+        const I32 remainder = I32(acc.wrapped - estimate * whole_divisor);
+        return I32(estimate + U32(round_to_int(to_float(remainder) / divisor)));
+    }
+
+    static QPOOL_INLINE I32 fine(Acc acc) { return I32(acc.wrapped - (U32(acc.coarse) << 8)); }
+    static QPOOL_INLINE double total(Acc acc) {
+        const I32 low = ((acc.coarse & 0xff) << 8) + fine(acc);
+        return 65536.0 * fold<int32_t>(acc.coarse >> 8, kPlus) + fold<int32_t>(low, kPlus);
+    }
+    static void spill(Acc acc, double *totals) {
+        const I32 low = fine(acc);
+        for (int i = 0; i < SumInts::kLanes; ++i) totals[i] += 256.0 * acc.coarse[i] + low[i];
+    }
+    static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
+        const double divisor = stage.reals[0];
+        SumInts::put_each(out, count, [=](int64_t i) { return T(round_double(totals[i] / divisor)); });
+    }
+};
+
+// Sums of 8-bit items in 16-bit lanes, with int8 moved to 0..255 on the way in.
+template <class T>
+struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
+    // Adding byte pairs as they lie needs no shuffle; the odd bytes are taken out at the end.
+    struct Acc {
+        U16 pairs, odd;
+    };
+    static constexpr int64_t kMaxTerms = 257;  // 257 * 255 == 65535
+    static constexpr uint8_t kFlip = std::is_signed_v<T> ? 0x80 : 0;
+    const Stage &stage;
+    int32_t form;
+    U32 words[4];
+    U8 flip;
+
+    explicit SumBytes(const Stage &stage)
+        : stage(stage),
+          form(stage.form),
+          words{word<U32>(stage, 0), word<U32>(stage, 1), word<U32>(stage, 2), word<U32>(stage, 3)},
+          flip(U8(splat(stage.flip))) {}
+    static QPOOL_INLINE U8 blank() { return splat(kFlip); }
+    static QPOOL_INLINE Acc start(U8 lanes) {
+        U16 pairs = U16(lanes ^ kFlip);
+        return {pairs, pairs >> 8};
+    }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return {a.pairs + b.pairs, a.odd + b.odd}; }
+    static QPOOL_INLINE U16 even_of(Acc acc) { return acc.pairs - (acc.odd << 8); }
+
+    QPOOL_INLINE U8 finish(Acc acc, int64_t channel) const {
+        const U16 even = even_of(acc), odd = acc.odd;
+        if (form == kShort) return U8(divide(even) | divide(odd) << 8) ^ flip;
+        if (form == kShortEven) return U8(divide_to_even(even) | divide_to_even(odd) << 8) ^ flip;
+        if (form == kSingle) {
+            const I32 quarters[4] = {scale(U32(even) & 0xffff), scale(U32(odd) & 0xffff),
+                                     scale(U32(even) >> 16), scale(U32(odd) >> 16)};
+            return pack_bytes(quarters, U16(words[3])) ^ flip;
+        }
+        return look_up(even, odd, channel) ^ flip;
+    }
+
+    QPOOL_INLINE U16 divide(U16 sums) const { return multiply_high(sums + U16(words[0]), U16(words[1])); }
+    QPOOL_INLINE U16 divide_to_even(U16 sums) const {
+        return divide(sums + (multiply_high(sums + U16(words[2]), U16(words[1])) & 1));
+    }
+    QPOOL_INLINE I32 scale(U32 sums) const {
+        return round_to_int((to_float(I32(sums)) - F32(words[0])) * F32(words[1]) + F32(words[2]));
+    }
+    QPOOL_INLINE U8 look_up(U16 even, U16 odd, int64_t channel) const {
+        const uint8_t *table = static_cast<const uint8_t *>(stage.table), *bands = stage.bands + channel;
+        const size_t length = stage.words[0];
+        uint16_t sums[2][kLanes / 2];
+        uint8_t bytes[kLanes];
+        store(sums[0], even);
+        store(sums[1], odd);
+        _Pragma("GCC unroll 2") for (int i = 0; i < kLanes / 2; ++i) {
+            bytes[2 * i] = table[bands[2 * i] * length + sums[0][i]];
+            bytes[2 * i + 1] = table[bands[2 * i + 1] * length + sums[1][i]];
+        }
+        return load<U8>(bytes);
+    }
+
+    static QPOOL_INLINE double total(Acc acc) {
+        const U32 even = U32(even_of(acc)), odd = U32(acc.odd);
+        return fold<uint32_t>((even & 0xffff) + (even >> 16) + (odd & 0xffff) + (odd >> 16), kPlus);
+    }
+    static void spill(Acc acc, double *totals) {
+        uint16_t even[kLanes / 2], odd[kLanes / 2];
+        int32_t sums[kLanes];
+        store(even, even_of(acc));
+        store(odd, acc.odd);
+        for (int i = 0; i < kLanes / 2; ++i) sums[2 * i] = even[i], sums[2 * i + 1] = odd[i];
+        for (int i = 0; i < kLanes; ++i) totals[i] += sums[i];
+    }
+    static void finish_totals(const double *__restrict totals, uint8_t *__restrict out, int64_t count,
+                              const Stage &stage) {
+        const uint8_t flip = stage.flip;
+        if (stage.form == kDouble) {
+            const auto [centre, numerator, denominator, bias, zero] = stage.reals;
+            for (int64_t i = 0; i < count; ++i) {
+                const double value = (totals[i] - centre) * numerator / denominator + bias;
+                out[i] = lesser(greater(int32_t(round_double(value) + zero), 0), 255) ^ flip;
+            }
+            return;
+        }
+        for (int64_t i = 0; i < count; ++i) {
+            const double *steps = static_cast<const double *>(stage.table) + 256 * stage.bands[i];
+            int code = 0;
+            QPOOL_UNROLL for (int bit = 128; bit; bit /= 2) code += bit * (totals[i] >= steps[code + bit]);
+            out[i] = code ^ flip;
+        }
+    }
+};
+
+// An 8-bit max that goes on to another quantization.
+template <class T>
+struct MaxConverted : Max<T> {
+    using Acc = typename Max<T>::Acc;
+    SumBytes<T> convert;
+
+    explicit MaxConverted(const Stage &stage) : Max<T>(stage), convert(stage) {}
+    QPOOL_INLINE Acc finish(Acc acc, int64_t channel) const {
+        return Acc(convert.finish(convert.start(U8(acc)), channel));
+    }
+};
+
+// Plan's OrderedSum. Only loops that combine taps one by one, in row-major order, may use it.
+template <class T>
+struct SumInOrder : Storage<T, int32_t> {
+    using Acc = F32;
+    int32_t form;
+    I32 zero_point;
+    F32 scale, weight, divisor, out_scale, out_zero_point;
+
+    explicit SumInOrder(const Stage &stage)
+        : form(stage.form),
+          zero_point(word<I32>(stage, 0)),
+          scale(word<F32>(stage, 1)),
+          weight(word<F32>(stage, 2)),
+          divisor(word<F32>(stage, 3)),
+          out_scale(word<F32>(stage, 4)),
+          out_zero_point(word<F32>(stage, 5)) {}
+    QPOOL_INLINE I32 blank() const { return zero_point; }
+    QPOOL_INLINE Acc start(I32 lanes) const { return to_float(lanes - zero_point) * scale * weight; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
+
+    QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
+        constexpr float low = std::numeric_limits<T>::min(), high = std::numeric_limits<T>::max();
+        F32 value = (form & kReciprocals ? acc * divisor * out_scale : acc / divisor / out_scale) + out_zero_point;
+        value = lesser(value > low ? value : splat(low), splat(high));
+        if (!(form & kTiesAway)) return round_to_int(value);
+        return __builtin_convertvector(value + (value < 0 ? splat(-0.5f) : splat(0.5f)), I32);
+    }
+};
+
+}  // namespace
+}  // namespace qpool

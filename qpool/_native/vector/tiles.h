@@ -1,0 +1,189 @@
+// What the loops share: tiles of vectors, runs of like windows, scratch memory and tasks.
+#pragma once
+
+#include <cstdlib>
+
+#include "../threads.h"
+#include "reductions.h"
+
+namespace qpool {
+namespace {
+
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+// The accumulators of N adjacent vectors.
+template <class Op, int N>
+struct Tile {
+    using Item = typename Op::Item;
+    typename Op::Acc parts[N];
+
+    static QPOOL_INLINE Tile blank(const Op &op) {
+        Tile tile;
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(op.blank());
+        return tile;
+    }
+
+    static QPOOL_INLINE Tile at(const Op &op, const Item *source) {
+        Tile tile;
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(Op::fetch(source + i * Op::kLanes));
+        return tile;
+    }
+
+    QPOOL_INLINE Tile with(const Tile &later) const {
+        Tile tile;
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = Op::combine(parts[i], later.parts[i]);
+        return tile;
+    }
+
+    QPOOL_INLINE void set(const Tile &other) {
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) parts[i] = other.parts[i];
+    }
+
+    QPOOL_INLINE void finish(const Op &op, Item *pixel, int64_t channel) const {
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) {
+            const int64_t first = channel + i * Op::kLanes;
+            Op::put(pixel + first, op.finish(parts[i], first));
+        }
+    }
+};
+
+// Covers `channels >= Lanes` with tiles of at most Widest vectors, calling visit(Count<N>, first).
+// A last partial vector steps back to overlap the one before it.
+template <int Lanes, int Widest, class Visit>
+QPOOL_INLINE void for_each_tile(int64_t channels, Visit visit, int64_t first = 0) {
+    if constexpr (Widest == 1) {
+        for (; first < channels; first += Lanes) visit(Count<1>{}, lesser(first, channels - Lanes));
+    } else {
+        for (; first + Widest * Lanes <= channels; first += Widest * Lanes) visit(Count<Widest>{}, first);
+        for_each_tile<Lanes, Widest / 2>(channels, visit, first);
+    }
+}
+
+template <class Body>
+void in_parallel(Call &call, int64_t units, double nanoseconds, Body body) {
+    const Task task = [](void *context, int64_t begin, int64_t end) { (*static_cast<Body *>(context))(begin, end); };
+    parallel(call, units, nanoseconds, task, &body);
+}
+
+// Aligned memory for one task. It is false, and the call fails, if there is none.
+template <class T>
+class Scratch {
+public:
+    Scratch(Call &call, int64_t count) {
+        if (count * sizeof(T) <= sizeof local_) return;
+        heap_ = std::malloc(count * sizeof(T) + 64);
+        data_ = heap_ ? reinterpret_cast<T *>((reinterpret_cast<uintptr_t>(heap_) + 63) & ~uintptr_t{63}) : nullptr;
+        if (!heap_) report(call, kOutOfMemory);
+    }
+    Scratch(const Scratch &) = delete;
+    ~Scratch() { std::free(heap_); }
+    operator T *() const { return data_; }
+
+private:
+    alignas(64) char local_[8192];
+    void *heap_ = nullptr;
+    T *data_ = reinterpret_cast<T *>(local_);
+};
+
+// The distance in items between a window's taps, and between the windows of a row.
+struct Steps {
+    int64_t plane, row, column, window;
+
+    explicit Steps(const Layer &layer)
+        : plane(step(layer.depth, layer.rows.size * layer.columns.size * layer.channels)),
+          row(step(layer.rows, layer.columns.size * layer.channels)),
+          column(step(layer.columns, layer.channels)),
+          window(lesser(layer.columns.stride, layer.columns.size) * layer.channels) {}
+
+    // A step past the axis is never taken, and capping it keeps the product in range.
+    static int64_t step(const Axis &axis, int64_t items) { return lesser(axis.dilation, axis.size) * items; }
+};
+
+// Adjacent outputs of one row whose windows have the same taps.
+struct Run {
+    int64_t image, position;  // of the first window's first tap
+    int64_t input, output;    // offsets in items
+    int64_t pixels;
+    int64_t planes, rows, columns;
+    const Stage *stage;
+};
+
+// A long row is cut into blocks, so that threads can share a 1-D input.
+constexpr int64_t kBlockColumns = 2048;
+
+inline int64_t blocks_per_row(const Layer &layer) { return (layer.columns.count - 1) / kBlockColumns + 1; }
+inline int64_t blocks_per_image(const Layer &layer) {
+    return layer.depth.count * layer.rows.count * blocks_per_row(layer);
+}
+
+// The offset in items of a block's first output.
+inline int64_t block_output(const Layer &layer, int64_t block) {
+    const int64_t blocks = blocks_per_row(layer);
+    return (block / blocks * layer.columns.count + block % blocks * kBlockColumns) * layer.channels;
+}
+
+template <class Visit>
+QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
+    const Axis &depth = layer.depth, &rows = layer.rows, &columns = layer.columns;
+    const int64_t blocks = blocks_per_row(layer), pixels = input_pixels(layer);
+    int64_t column = 0, row = 0, plane = 0, image = 0, output = 0;
+    if (begin) {
+        column = begin % blocks * kBlockColumns;
+        row = begin / blocks % rows.count;
+        plane = begin / blocks / rows.count % depth.count;
+        image = begin / blocks_per_image(layer);
+        output = block_output(layer, begin);
+    }
+    for (int64_t block = begin; block < end; ++block) {
+        const Slot &deep = slot_at(depth, plane), &tall = slot_at(rows, row);
+        const bool has_taps = deep.taps && tall.taps;
+        const int64_t line = has_taps ? first_tap(depth, plane, deep) * rows.size + first_tap(rows, row, tall) : 0;
+        for (const int64_t stop = lesser(column + kBlockColumns, columns.count); column < stop;) {
+            const Slot &wide = slot_at(columns, column);
+            const bool inside = column >= columns.lead && column < columns.tail;
+            const int64_t count = inside ? lesser(columns.tail, stop) - column : 1;
+            const int64_t position = line * columns.size + (wide.taps ? first_tap(columns, column, wide) : 0);
+            visit(Run{image, position, (image * pixels + position) * layer.channels, output, count, deep.taps,
+                      tall.taps, wide.taps, layer.stages + deep.stage + tall.stage + wide.stage});
+            column += count;
+            output += count * layer.channels;
+        }
+        if (column < columns.count) continue;
+        column = 0;
+        if (++row < rows.count) continue;
+        row = 0;
+        if (++plane < depth.count) continue;
+        plane = 0;
+        ++image;
+    }
+}
+
+// Calls visit(offset) for each tap in row-major order. K > 0 promises a K x K window, and unrolls it.
+template <int K, class Visit>
+QPOOL_INLINE void for_each_tap(const Run &run, const Steps &steps, Visit visit) {
+    if constexpr (K > 0) {
+        QPOOL_UNROLL for (int tap = 0; tap < K * K; ++tap) visit(tap / K * steps.row + tap % K * steps.column);
+    } else {
+        for (int64_t plane = 0; plane < run.planes; ++plane) {
+            for (int64_t row = 0; row < run.rows; ++row) {
+                int64_t offset = plane * steps.plane + row * steps.row;
+                for (int64_t left = run.columns; left; --left, offset += steps.column) visit(offset);
+            }
+        }
+    }
+}
+
+// Combines a window's taps, which read(offset) fetches as tiles.
+template <int K, class Acc, class Read>
+QPOOL_INLINE Acc reduce_window(const Run &run, const Steps &steps, Acc acc, Read read) {
+    bool is_first = K > 0;
+    for_each_tap<K>(run, steps, [&](int64_t offset) QPOOL_LAMBDA {
+        acc.set(is_first ? read(offset) : acc.with(read(offset)));
+        is_first = false;
+    });
+    return acc;
+}
+
+}  // namespace
+}  // namespace qpool

@@ -1,0 +1,89 @@
+// The thin vector layer: the compiler's vector types, and the few operations that they lack.
+// QPOOL_BYTES is the width. Everything here has internal linkage, so that builds never mix.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#define QPOOL_INLINE inline __attribute__((always_inline))
+#define QPOOL_LAMBDA __attribute__((always_inline))
+#define QPOOL_UNROLL _Pragma("GCC unroll 16")
+
+namespace qpool {
+namespace {
+
+constexpr int kBytes = QPOOL_BYTES;
+
+template <class T, int Bytes>
+struct VectorOf {
+    typedef T Type __attribute__((vector_size(Bytes)));
+};
+template <class T, int Bytes = kBytes>
+using Vector = typename VectorOf<T, Bytes>::Type;
+
+using U8 = Vector<uint8_t>;
+using U16 = Vector<uint16_t>;
+using U32 = Vector<uint32_t>;
+using I32 = Vector<int32_t>;
+using F32 = Vector<float>;
+
+struct Half {
+    uint16_t bits;
+};
+
+template <class V>
+QPOOL_INLINE V load(const void *source) {
+    V vector;
+    std::memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+
+template <class V>
+QPOOL_INLINE void store(void *target, V vector) {
+    std::memcpy(target, &vector, sizeof vector);
+}
+
+template <class T>
+QPOOL_INLINE Vector<T> splat(T value) {
+    return value - Vector<T>{};
+}
+
+template <class V>
+QPOOL_INLINE V lesser(V a, V b) {
+    return a < b ? a : b;
+}
+
+template <class V>
+QPOOL_INLINE V greater(V a, V b) {
+    return a > b ? a : b;
+}
+
+QPOOL_INLINE F32 to_float(I32 v) { return __builtin_convertvector(v, F32); }
+
+// Combines all the lanes of a vector, halving it at each step.
+template <class T, int Bytes = kBytes, class Combine>
+QPOOL_INLINE T fold(Vector<T, Bytes> v, Combine combine) {
+    if constexpr (Bytes == 2 * sizeof(T)) {
+        return combine(T(v[0]), T(v[1]));
+    } else {
+        Vector<T, Bytes / 2> halves[2];
+        std::memcpy(halves, &v, Bytes);
+        return fold<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
+    }
+}
+
+}  // namespace
+}  // namespace qpool
+
+// Each of these defines:
+//   greater(F32, F32)        for NaN, returns it or raises FE_INVALID
+//   multiply_high(a, b)      the upper halves of 16-bit products
+//   round_to_int(v)          to nearest, ties to even
+//   widen(pointer)           narrower items as 32-bit lanes, and narrow(pointer, v) for the way back
+//   pack_bytes(quarters, z)  byte 4 * i + q is quarters[q][i] + z, saturated to 0..255
+//   Shuffle(picks)           a callable that moves byte picks[i] to byte i
+#if defined(__aarch64__)
+#include "neon.h"
+#else
+#include "x86.h"
+#endif

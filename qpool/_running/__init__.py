@@ -1,0 +1,1 @@
+"""Layer 4: checking, planning and running a layer."""

@@ -1,0 +1,77 @@
+"""Pooling in float64 and plain NumPy, short enough to check by eye."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from qpool._descriptions.arguments import Array, as_array, as_instance, as_name
+from qpool._descriptions.checks import option_faults, structure_faults
+from qpool._descriptions.config import PoolConfig, activation_bounds
+from qpool._descriptions.geometry import Axis, requested_axes, standard_shape
+from qpool._descriptions.status import Status, ValidationError
+from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
+
+__all__ = ["pool"]
+
+
+def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
+    """Pool the real values `x` in float64, with the windows and divisors of `runtime="exact"`."""
+    x, layout = as_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
+    axes = _axes(x, as_instance(config, PoolConfig, "config"), layout)
+    takes_root = config.op in ("l2", "rms")
+    with np.errstate(all="ignore"):
+        y = np.square(x, dtype=np.float64) if takes_root else x.astype(np.float64)
+        # Every reduction here is separable, and so is the divisor: one axis is pooled at a time.
+        for position, axis in axes.items():
+            y = np.moveaxis(
+                _pool_first_axis(np.moveaxis(y, position, 0), axis, config), 0, position
+            )
+        y = np.sqrt(y) if takes_root else y
+    if config.activation:
+        y = np.clip(y, *activation_bounds(config))
+    return np.ascontiguousarray(y if config.keep_dims else y.squeeze(tuple(axes)))
+
+
+def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
+    y = np.empty((axis.count, *x.shape[1:]))
+    for output in range(axis.count):
+        start = output * axis.stride - axis.before
+        taps = range(start, start + axis.span, axis.dilation)
+        inside = _within(taps, 0, axis.size)
+        if not inside:
+            raise ValueError(f"along the {axis.name}, window {output} holds no input cell")
+        window = x[inside.start : inside.stop : inside.step]
+        y[output] = window.max(axis=0) if config.op == "max" else window.sum(axis=0)
+        if config.op in ("avg", "mean", "rms"):
+            padded = _within(taps, -axis.before, axis.size + axis.after)
+            y[output] /= len(padded if config.count_include_pad else inside)
+    return y
+
+
+def _within(taps: range, low: int, high: int) -> range:
+    return taps[bisect_left(taps, low) : bisect_left(taps, high)]
+
+
+def _axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
+    if x.dtype.kind not in "fiu":
+        raise TypeError(f"x must hold real numbers, not {x.dtype}")
+    if faults := [
+        *structure_faults(TensorInfo(x.shape, x.dtype, layout), config),
+        *option_faults(config),
+    ]:
+        raise ValidationError(Status(tuple(faults), accepted=False))
+    positions = spatial_axes(layout)
+    axes = requested_axes(config, tuple(x.shape[position] for position in positions))
+    if any(
+        min(a.size, a.kernel, a.stride, a.dilation) < 1 or min(a.before, a.after) < 0 for a in axes
+    ):
+        raise ValueError(
+            f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
+        )
+    axes = tuple(standard_shape(axis, config) for axis in axes)
+    if any(axis.count < 1 for axis in axes):
+        raise ValueError(f"the window of {config} does not fit shape {x.shape}")
+    return dict(zip(positions, axes, strict=True))

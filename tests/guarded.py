@@ -1,0 +1,18 @@
+"""Arrays beside unreadable pages, so that a stray access kills the test."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+
+def beside_a_hole(array, at_end):
+    pages = -(-array.nbytes // mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
+    for page in (0, pages + 1):
+        address = ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = (pages + 1) * mmap.PAGESIZE - array.nbytes if at_end else mmap.PAGESIZE
+    guarded = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    guarded[...] = array
+    return guarded
