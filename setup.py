@@ -18,8 +18,8 @@ from setuptools.modified import newer_group
 
 NATIVE = Path("qpool/_native")
 # Results must not depend on the compiler, so nothing is fused or reordered.
-FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math", "-ftrapping-math"]
-VECTOR_FLAGS = ["-O2", "-ftree-vectorize", "-fno-strict-aliasing", "-Wno-psabi"]
+FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
+VECTOR_FLAGS = ["-O2", "-ftree-vectorize", "-ftrapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
 VECTOR_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 faults its own headers
 AVX2 = ["-mavx2", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -70,7 +70,7 @@ def extension(name: str, *sources: str) -> Extension:
         depends=files("*.h", "vector/*"),
         include_dirs=[numpy.get_include(), str(NATIVE)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
-        extra_compile_args=[*FLAGS, "-O3", "-fno-math-errno", "-pthread"],
+        extra_compile_args=[*FLAGS, "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"],
         extra_link_args=["-pthread"],
         language="c++",
     )

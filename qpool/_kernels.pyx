@@ -20,6 +20,11 @@ ctypedef fused integer_t:
     int16_t
     int32_t
 
+ctypedef fused sum_t:
+    int16_t
+    int32_t
+    int64_t
+
 ctypedef fused real_t:
     half_t
     float
@@ -98,18 +103,23 @@ cdef inline double real_value(item_t item) noexcept nogil:
         return item
 
 
-cdef void integer_maxima(const integer_t[:, :, ::1] x, const Window *window, integer_t lowest,
-                         int64_t *totals) noexcept nogil:
-    cdef integer_t best[TILE]
+cdef void native_maxima(const native_t[:, :, ::1] x, const Window *window, native_t lowest,
+                        native_t *maxima) noexcept nogil:
+    """Compares in the input's own dtype, which gives the most lanes. NaN wins."""
+    cdef native_t best[TILE]
+    cdef native_t value
     cdef Walk walk = start_walk(window)
     cdef Py_ssize_t c, image = window.image, first = window.channel, count = window.count
     for c in range(count):
         best[c] = lowest
     while advance(&walk, window):
         for c in range(count):
-            best[c] = max(best[c], x[image, walk.position, first + c])
-    for c in range(count):
-        totals[c] = best[c]
+            value = x[image, walk.position, first + c]
+            if native_t is float or native_t is double:
+                best[c] = value if (value > best[c]) | (value != value) else best[c]
+            else:
+                best[c] = max(best[c], value)
+    memcpy(maxima, best, count * sizeof(native_t))
 
 
 cdef void locate_maxima(const item_t[:, :, ::1] x, const Window *window, double lowest,
@@ -130,36 +140,26 @@ cdef void locate_maxima(const item_t[:, :, ::1] x, const Window *window, double 
         is_first = False
 
 
-cdef void real_maxima(const real_t[:, :, ::1] x, const Window *window, double *best) noexcept nogil:
+cdef void integer_sums(const integer_t[:, :, ::1] x, const Window *window, sum_t *sums) noexcept nogil:
+    cdef sum_t totals[TILE]
     cdef Walk walk = start_walk(window)
     cdef Py_ssize_t c, image = window.image, first = window.channel, count = window.count
-    cdef double value
-    for c in range(count):
-        best[c] = -INFINITY
-    while advance(&walk, window):
-        for c in range(count):
-            value = real_value(x[image, walk.position, first + c])
-            best[c] = value if (value > best[c]) | (value != value) else best[c]
-
-
-cdef void integer_sums(const integer_t[:, :, ::1] x, const Window *window, int64_t *totals) noexcept nogil:
-    cdef int32_t narrow[TILE]
-    cdef Walk walk = start_walk(window)
-    cdef Py_ssize_t c, image = window.image, first = window.channel, count = window.count
-    if integer_t is not int32_t and window.cells <= 1 << 16:  # the sum then fits 32 bits
-        for c in range(count):
-            narrow[c] = 0
-        while advance(&walk, window):
-            for c in range(count):
-                narrow[c] += x[image, walk.position, first + c]
-        for c in range(count):
-            totals[c] = narrow[c]
-        return
     for c in range(count):
         totals[c] = 0
     while advance(&walk, window):
         for c in range(count):
             totals[c] += x[image, walk.position, first + c]
+    memcpy(sums, totals, count * sizeof(sum_t))
+
+
+cdef void small_means(const integer_t[:, :, ::1] x, const Window *window, integer_t *means) noexcept nogil:
+    """For 8 bits and a divisor of at most 128: the sum fits 16 bits, and float32 decides its ties."""
+    cdef int16_t sums[TILE]
+    cdef float divisor = window.divisor, shifter = 1.5 * 2 ** 23
+    cdef int c, count = window.count
+    integer_sums(x, window, &sums[0])
+    for c in range(count):
+        means[c] = <integer_t> <int32_t> ((sums[c] / divisor + shifter) - shifter)
 
 
 cdef void integer_squares(const integer_t[:, :, ::1] x, const Window *window,
@@ -238,6 +238,7 @@ cdef class MemoryviewKernel(Kernel):
     cdef Reduction reduction
     cdef Output output
     cdef bint per_channel, outside_is_zero
+    cdef bint is_plain  # a max or a sum that needs no output stage and no indices
     cdef double lowest
     cdef const int64_t[::1] zero_points
     cdef const double[:, ::1] parameters  # scale, output scale, output zero point, low, high
@@ -246,11 +247,12 @@ cdef class MemoryviewKernel(Kernel):
         Kernel.__init__(self, geometry)
         self.reduction = {"max": MAX, "sum": SUM, "squares": SQUARES}[binding.reduction]
         self.lowest, self.outside_is_zero = binding.lowest, binding.outside_is_zero
-        self.per_channel = binding.per_channel
+        self.per_channel, self.is_plain = binding.per_channel, binding.is_plain
         self.zero_points, self.parameters = binding.zero_points, binding.parameters
         self.output.finish = {"totals": AS_IS, "exact": EXACT, "ordered": ORDERED}[binding.finish]
         self.output.type_number = binding.out_dtype.num
         self.output.is_integer = binding.out_dtype.kind != "f"
+        self.output.may_be_nan = geometry.dtype.kind == "f"
         self.output.takes_root = self.reduction == SQUARES
         self.output.double_decides = binding.double_decides
         if self.output.finish == ORDERED:
@@ -280,11 +282,19 @@ cdef bint pool_integer_tile(MemoryviewKernel kernel, const integer_t[:, :, ::1] 
     cdef int64_t totals[TILE]
     cdef double values[TILE]
     cdef float sums[TILE]
+    cdef int32_t narrow[TILE]
+    cdef integer_t maxima[TILE]
     cdef Channels channels = kernel.channels_of(window)
     cdef const Ordered *ordered = &kernel.output.ordered
     cdef float divisor = window.divisor, one = 1
     cdef int64_t terms = 1
     cdef int c
+    if kernel.is_plain and kernel.reduction == MAX:
+        native_maxima(x, window, <integer_t> kernel.lowest, <integer_t *> call.y + at)
+        return True
+    if kernel.is_plain and sizeof(integer_t) == 1 and window.cells <= window.divisor <= 128:
+        small_means(x, window, <integer_t *> call.y + at)
+        return True
     if kernel.output.finish == ORDERED:
         if ordered.weigh_cells and window.is_whole:
             ordered_sums(x, window, ordered, one / divisor, sums)
@@ -294,13 +304,20 @@ cdef bint pool_integer_tile(MemoryviewKernel kernel, const integer_t[:, :, ::1] 
         finish_ordered(values, sums, divisor, ordered, window.count)
         return store(call.y, at, values, &kernel.output, &channels)
     if kernel.reduction == SUM:
-        integer_sums(x, window, totals)
         terms = window.cells
+        if integer_t is int32_t or terms > 1 << 16:
+            integer_sums(x, window, &totals[0])
+        else:
+            integer_sums(x, window, &narrow[0])
+            for c in range(window.count):
+                totals[c] = narrow[c]
     elif kernel.reduction == SQUARES:
         integer_squares(x, window, channels.zero_points, totals)
         terms = 0
     elif call.indices == NULL:
-        integer_maxima(x, window, <integer_t> kernel.lowest, totals)
+        native_maxima(x, window, <integer_t> kernel.lowest, &maxima[0])
+        for c in range(window.count):
+            totals[c] = maxima[c]
     else:
         locate_maxima(x, window, kernel.lowest, values, call.indices + at)
         for c in range(window.count):
@@ -319,15 +336,18 @@ cdef bint pool_real_tile(MemoryviewKernel kernel, const real_t[:, :, ::1] x, con
                          Call *call, int64_t at) noexcept nogil:
     cdef double totals[TILE]
     cdef double values[TILE]
+    cdef int64_t unused[TILE]
     cdef Channels channels = kernel.channels_of(window)
     cdef bint squares = kernel.reduction == SQUARES
     cdef int c
-    if kernel.reduction != MAX:
-        real_sums(x, window, squares, 1, totals)
-    elif call.indices == NULL:
-        real_maxima(x, window, totals)
+    if real_t is not half_t:
+        if kernel.is_plain and kernel.reduction == MAX:
+            native_maxima(x, window, <real_t> -INFINITY, <real_t *> call.y + at)
+            return True
+    if kernel.reduction == MAX:
+        locate_maxima(x, window, -INFINITY, totals, call.indices + at if call.indices else &unused[0])
     else:
-        locate_maxima(x, window, -INFINITY, totals, call.indices + at)
+        real_sums(x, window, squares, 1, totals)
     if kernel.outside_is_zero and not window.is_whole:
         for c in range(window.count):
             totals[c] = 0 if totals[c] < 0 else totals[c]

@@ -98,6 +98,11 @@ class Plan:
         """How many channels lie side by side in memory."""
         return self.channels if self.channels_last else 1
 
+    @property
+    def keeps_values(self) -> bool:
+        """Whether inputs and outputs are the same kind of number, with nothing to convert."""
+        return self.arithmetic == Exact() and self.dtype == self.out_dtype
+
     @cached_property
     def max_cells(self) -> int:
         return math.prod(int(axis.cells.max(initial=0)) for axis in self.axes)

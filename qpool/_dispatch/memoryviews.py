@@ -26,6 +26,7 @@ class MemoryviewBinding(NamedTuple):
     outside_is_zero: bool
     double_decides: bool
     per_channel: bool
+    is_plain: bool
     zero_points: Array
     parameters: Array
     ordered: OrderedSum | None
@@ -53,6 +54,9 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
         outside_is_zero=plan.outside == "zero",
         double_decides=plan.dtype.kind != "f" and _double_decides(plan, exact),
         per_channel=per_channel,
+        is_plain=plan.keeps_values
+        and plan.reduction != "squares"
+        and not (plan.bounds or plan.numbering or plan.outside == "zero"),
         zero_points=table[0].astype(np.int64),
         parameters=table[1:],
         ordered=arithmetic if isinstance(arithmetic, OrderedSum) else None,

@@ -18,7 +18,7 @@ from qpool._descriptions.plan import Plan
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import BUILDS, enabled_isas
 from qpool._dispatch.memoryviews import memoryview_kernel
-from qpool._dispatch.vectors import keeps_values, vector_kernel, vector_reduction
+from qpool._dispatch.vectors import vector_kernel, vector_reduction
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ NARROW_PIXEL_LOOPS = (
 
 def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
     copies = (
-        keeps_values(plan)
+        plan.keeps_values
         and plan.reduction != "squares"
         and plan.max_divisor == 1
         and not (plan.bounds or plan.numbering)

@@ -34,23 +34,18 @@ class VectorBinding(NamedTuple):
     careful: _kernels.Kernel | None
 
 
-def keeps_values(plan: Plan) -> bool:
-    """Whether a max's output, or a one-cell window's, is simply the input value."""
-    return plan.arithmetic == Exact() and plan.dtype == plan.out_dtype
-
-
 def vector_reduction(plan: Plan) -> str | None:
     """The reduction in `loops.cpp` that computes the plan, if there is one."""
     if not _is_regular(plan):
         return None
-    if plan.reduction == "max" and keeps_values(plan):
+    if plan.reduction == "max" and plan.keeps_values:
         return "indexed" if plan.numbering else "max"
     if plan.reduction == "squares" or plan.numbering:
         return None
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.
         averages = all(d >= c for sizes in plan.window_sizes for c, d in sizes)
-        return "sum" if keeps_values(plan) and (averages or plan.dtype.kind == "f") else None
+        return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
     if isinstance(plan.arithmetic, OrderedSum):
         return "ordered"
     if isinstance(plan.arithmetic, Formula):

@@ -17,7 +17,7 @@ cdef struct Ordered:
 cdef struct Output:
     Finish finish
     int type_number
-    bint is_integer, takes_root
+    bint is_integer, takes_root, may_be_nan
     bint double_decides  # whether rounding the double is known to give the exact result
     Ordered ordered
 
@@ -31,7 +31,7 @@ cdef struct Channels:
     const double *lows
     const double *highs
 
-ctypedef fused stored_t:
+ctypedef fused native_t:
     uint8_t
     int8_t
     int16_t
@@ -102,26 +102,27 @@ cdef inline void finish_ordered(double *values, const float *sums, float divisor
             values[c] = value
 
 
-cdef inline void write(stored_t *target, const double *values, int count) noexcept nogil:
+cdef inline void write(native_t *target, const double *values, int count) noexcept nogil:
     cdef int c
     for c in range(count):
-        target[c] = <stored_t> values[c]
+        target[c] = <native_t> values[c]
 
 
 cdef inline bint store(void *y, int64_t at, double *values, const Output *output,
                        const Channels *channels) noexcept nogil:
     """Rounds, clamps and writes. False if an integer output would have to hold NaN."""
     cdef int c
-    cdef double value
+    cdef double value, low, high
     if output.is_integer:
         for c in range(channels.count):
             values[c] = round_to_even(values[c]) + channels.out_zero_points[c]
-        for c in range(channels.count):
+        for c in range(channels.count if output.may_be_nan else 0):
             if values[c] != values[c]:
                 return False
     for c in range(channels.count):
-        value = channels.lows[c] if values[c] < channels.lows[c] else values[c]
-        values[c] = channels.highs[c] if value > channels.highs[c] else value
+        value, low, high = values[c], channels.lows[c], channels.highs[c]
+        value = low if value < low else value
+        values[c] = high if value > high else value
     if output.type_number == cnp.NPY_UINT8:
         write(<uint8_t *> y + at, values, channels.count)
     elif output.type_number == cnp.NPY_INT8:
