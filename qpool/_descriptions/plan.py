@@ -49,7 +49,7 @@ class OrderedSum:
     """An integer average that adds dequantized cells in float32, in row-major order.
 
     `round(sum(scale * (x - zero_point)) / divisor / out_scale + out_zero_point)`, each step in
-    float32.
+    float32. So is the saturation: int32 ends at 2**31 - 128.
     """
 
     scale: float = 1.0

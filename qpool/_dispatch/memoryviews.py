@@ -40,7 +40,7 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
         scales_of(exact.quant),
         scales_of(exact.out_quant),
         zero_points_of(exact.out_quant),
-        *(plan.bounds or ([limit] for limit in _limits(plan.out_dtype))),
+        *(plan.bounds or ([limit] for limit in _output_limits(plan))),
     ]
     per_channel = any(len(column) > 1 for column in columns)
     table = np.empty((len(columns), plan.channels if per_channel else _kernels.CHANNEL_TILE))
@@ -68,6 +68,12 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.kind == "f" else value_range(dtype)
+
+
+def _output_limits(plan: Plan) -> tuple[float, float]:
+    low, high = _limits(plan.out_dtype)
+    saturates_in_float32 = isinstance(plan.arithmetic, OrderedSum)
+    return low, min(high, 2**31 - 128) if saturates_in_float32 else high
 
 
 def _double_decides(plan: Plan, exact: Exact) -> bool:

@@ -47,7 +47,7 @@ def vector_reduction(plan: Plan) -> str | None:
         averages = all(d >= c for sizes in plan.window_sizes for c, d in sizes)
         return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
     if isinstance(plan.arithmetic, OrderedSum):
-        return "ordered"
+        return "ordered" if plan.out_dtype == plan.dtype else None
     if isinstance(plan.arithmetic, Formula):
         low, high = plan.total_range(plan.max_cells)
         totals = (high - low) * len(plan.bands) * math.prod(map(len, plan.window_sizes))
@@ -62,7 +62,7 @@ def _is_regular(plan: Plan) -> bool:
     return (
         plan.outside == "skip"
         and plan.pixel <= _MAX_PIXEL
-        and all(axis.stride > 0 for axis in plan.axes)
+        and all(axis.stride > 0 and axis.size for axis in plan.axes)
         and math.prod(map(len, plan.window_sizes)) <= _MAX_WINDOW_SIZES
         and (plan.bounds is None or all(len(bound) == 1 for bound in plan.bounds))
     )

@@ -68,7 +68,7 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     elif isinstance(arithmetic, Formula):
         fits = plan.out_dtype.kind != "f" and plan.reduction != "squares"
     else:
-        fits = plan.out_dtype == plan.dtype and plan.reduction == "sum"
+        fits = plan.out_dtype.kind != "f" and plan.reduction == "sum"
     if not fits:
         raise ValueError(f"{runtime.name}'s arithmetic does not suit this layer: {arithmetic}")
 
@@ -118,7 +118,7 @@ def _bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
     ends = []
     for bound in activation_bounds(layer.config):
         stored = [
-            runtime._clamp(bound, *pair) if math.isfinite(bound) else bound
+            runtime._clamp(layer, bound, *pair) if math.isfinite(bound) else bound
             for pair in zip(scales_of(quant), zero_points_of(quant), strict=True)
         ]
         clipped = tuple(min(max(value, least), most) for value in stored)

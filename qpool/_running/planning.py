@@ -57,6 +57,8 @@ def review(
     runtime = runtimes.get(runtime)
     inferred, _ = describe_outputs(src, config, runtime)
     dst = inferred if dst is None else as_instance(dst, TensorInfo, "dst")
+    if inferred.layout == "NC" and all(size is None for size in dst.shape):  # it says no shape
+        dst = TensorInfo(inferred.shape, dst.dtype, "NC", dst.quant)
     if indices is not None:
         as_instance(indices, TensorInfo, "indices")
 

@@ -6,7 +6,19 @@ from qpool._descriptions.arguments import as_name as _as_name
 from qpool._descriptions.geometry import Axis
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Exact, Formula, Numbering, OrderedSum, Windows
-from qpool.runtimes import _exact
+from qpool.runtimes import (
+    _acl,
+    _acl_2008,
+    _exact,
+    _mnn,
+    _mxnet,
+    _onednn,
+    _onnxruntime,
+    _qnnpack,
+    _tflite,
+    _torch,
+    _xnnpack,
+)
 from qpool.runtimes._features import FEATURES
 from qpool.runtimes._runtime import Runtime
 
@@ -24,7 +36,23 @@ __all__ = [
     "names",
 ]
 
-_BY_NAME = {runtime.name: runtime for runtime in (_exact.ExactRuntime(),)}
+_BY_NAME = {
+    runtime.name: runtime
+    for runtime in (
+        _exact.ExactRuntime(),
+        _acl.Acl(),
+        _acl_2008.Acl2008(),
+        _onednn.OneDnn(),
+        _mnn.Mnn(),
+        _mxnet.MxNet(),
+        _tflite.TfLite(),
+        _xnnpack.XnnPack(),
+        _onnxruntime.OnnxRuntime(),
+        _torch.Torch(),
+        _torch.TorchAvx2(),
+        _qnnpack.QnnPack(),
+    )
+}
 
 
 def names() -> tuple[str, ...]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.status import Problem
-from qpool._descriptions.tensor import DTYPES
 from qpool.runtimes._rules import Problems, dtype_among, listed
 from qpool.runtimes._runtime import Runtime
 
@@ -85,13 +84,18 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
     if layer.src.layout not in runtime.layouts:
         hint = f"Transpose or reshape the input to {listed(runtime.layouts)}."
         yield cannot_express(runtime, f"the layout {layer.src.layout}", hint)
-    if layer.dtype.name in DTYPES:  # any other is a fault under every runtime
-        yield from dtype_among(layer, runtime.dtypes, runtime.name)
+    yield from dtype_among(layer, runtime.dtypes, runtime.name)
     for name in runtime.lacks:
         if name not in _FEATURES:
             raise ValueError(f"{runtime.name} lacks {name!r}, which is not among {FEATURES}")
-        if _FEATURES[name].is_used(layer):
-            yield cannot_express(runtime, name + _values_seen(name, layer), _FEATURES[name].hint)
+        yield from lacked(runtime, layer, name)
+
+
+def lacked(runtime: Runtime, layer: Layer, feature: str, of: str = "") -> Problems:
+    """A fault if the layer uses the feature. `of` names the kind of layer that lacks it."""
+    if _FEATURES[feature].is_used(layer):
+        what = feature + _values_seen(feature, layer) + (of and f" for {of}")
+        yield cannot_express(runtime, what, _FEATURES[feature].hint)
 
 
 def _values_seen(feature: str, layer: Layer) -> str:

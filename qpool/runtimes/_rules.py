@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-from qpool._descriptions.geometry import Axis, distinct_outputs
+import numpy as np
+
+from qpool._descriptions.geometry import Axis, Ints, distinct_outputs
 from qpool._descriptions.layer import Layer, output_layout, output_shape
 from qpool._descriptions.status import Problem
-from qpool._descriptions.tensor import TensorInfo
+from qpool._descriptions.tensor import DTYPES, TensorInfo
 
 Problems = Iterator[Problem]
 
@@ -34,14 +36,29 @@ def is_well_formed(axis: Axis) -> bool:
     return min(axis.size, axis.kernel, axis.stride, axis.dilation) >= 1
 
 
+def whole_kernel(axis: Axis) -> Ints:
+    """The divisors of a runtime that always counts every tap."""
+    return np.full_like(axis.cells, axis.kernel)
+
+
+def negative_padding(axis: Axis) -> Problem:
+    message = f"the {axis.name} is padded by {(axis.before, axis.after)}"
+    return Problem("padding-negative", message, "To crop, slice the input.")
+
+
+def kernel_too_large(axis: Axis) -> Problem:
+    return Problem(
+        "kernel-too-large",
+        f"the kernel of {axis.kernel} is too long for a {axis.name} of {axis.size}, padded by "
+        f"{(axis.before, axis.after)}",
+        "Use a smaller kernel, or pad the input in a step of its own.",
+    )
+
+
 def padding_not_negative(layer: Layer) -> Problems:
     for axis in () if isinstance(layer.config.padding, str) else layer.axes:
         if min(axis.before, axis.after) < 0:
-            yield Problem(
-                "padding-negative",
-                f"the {axis.name} is padded by {(axis.before, axis.after)}",
-                "To crop, slice the input.",
-            )
+            yield negative_padding(axis)
 
 
 def padding_at_most(axis: Axis, most: int, rule: str) -> Problems:
@@ -105,7 +122,7 @@ def indices_need_max(layer: Layer) -> Problems:
 
 
 def dtype_among(layer: Layer, dtypes: Collection[str], who: str) -> Problems:
-    if layer.dtype.name not in dtypes:
+    if layer.dtype.name in DTYPES and layer.dtype.name not in dtypes:  # others fail everywhere
         yield Problem(
             "dtype-unsupported",
             f"{who} does not take {layer.dtype}",

@@ -75,7 +75,7 @@ class Runtime:
     def _global_shape(self, layer: Layer, axis: Axis) -> Axis:
         return replace(axis, count=1)
 
-    def _clamp(self, bound: float, scale: float, zero_point: int) -> float:
+    def _clamp(self, layer: Layer, bound: float, scale: float, zero_point: int) -> float:
         """An activation's finite real bound, as a stored integer."""
         return round(Fraction(bound) / Fraction(scale)) + zero_point
 
