@@ -9,7 +9,7 @@ import numpy as np
 
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.plan import Exact, Formula, OrderedSum, Plan
+from qpool._descriptions.plan import Formula, OrderedSum, Plan
 from qpool._descriptions.tensor import value_range
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.memoryviews import memoryview_kernel

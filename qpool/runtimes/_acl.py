@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
-import numpy as np
-
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.geometry import Axis, has_borders, last_start
+from qpool._descriptions.geometry import has_borders, last_start
 from qpool._descriptions.layer import Layer, output_shape
 from qpool._descriptions.plan import Arithmetic, Exact, Formula, Outside, Windows
-from qpool._descriptions.status import Problem, warning
+from qpool._descriptions.status import warning
 from qpool.runtimes import _defects, _rules
-from qpool.runtimes._acl_common import AclCommon, Requantizer, has_own_nchw_kernel
-from qpool.runtimes._numbers import f32, inverse
+from qpool.runtimes._acl_common import AclCommon, Requantizer
+from qpool.runtimes._numbers import inverse
 from qpool.runtimes._rules import Problems
 
 # The assembly path's multipliers for 1 / n, in [2**30, 2**31). Other sizes take float32's 1 / n.
@@ -122,7 +119,7 @@ def _assembly_takes_destination(layer: Layer) -> bool:
     return not layer.requantizes and not any(_rules.shape_faults(layer.dst, "dst", shape))
 
 
-def _assembly_average(w: Windows) -> Array:
+def _assembly_average(w: Windows) -> Any:
     if w.divisor == 1:
         return w.total
     fraction, exponent = math.frexp(inverse(w.divisor))
@@ -130,7 +127,7 @@ def _assembly_average(w: Windows) -> Array:
     return product + (1 << -exponent >> 1) >> -exponent
 
 
-def _requantized_nhwc(layer: Layer, sixteens: int, eights: int, w: Windows) -> Array:
+def _requantized_nhwc(layer: Layer, sixteens: int, eights: int, w: Windows) -> Any:
     requantizer = Requantizer.of(layer, w.divisor)
     if w.channel < sixteens:
         return requantizer.offset_last(w.total)

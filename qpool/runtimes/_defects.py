@@ -1,4 +1,4 @@
-"""Kinds of wrong behaviour that several runtimes have. Each yields nothing for a layer it spares."""
+"""Wrong behaviour that several runtimes have. Each yields nothing for a layer that it spares."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def empty_output(layer: Layer) -> Problems:
 
 
 def empty_windows(layer: Layer, outcome: str) -> Problems:
-    """Unlike `_rules.windows_hold_cells`, this also sees kernels and sizes that are not positive."""
+    """Unlike `_rules.windows_hold_cells`, this also sees kernels and sizes below 1."""
     if has_outputs(layer):
         yield from (_rules.empty_window(a, outcome) for a in layer.axes if not a.cells.all())
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.geometry import Axis, Ints, last_start, pad_as_named, requested_axes
+from qpool._descriptions.geometry import Axis, Ints, pad_as_named, requested_axes
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Arithmetic, Exact, Formula, OrderedSum, Outside, Windows
 from qpool._descriptions.status import warning

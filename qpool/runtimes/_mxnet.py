@@ -14,7 +14,7 @@ from qpool._descriptions.geometry import (
 )
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Arithmetic, Exact
-from qpool._descriptions.status import Problem, warning
+from qpool._descriptions.status import warning
 from qpool.runtimes import _defects, _rules
 from qpool.runtimes._features import cannot_express
 from qpool.runtimes._onednn import reference_average

@@ -13,7 +13,7 @@ FLOAT32_INTEGERS = 2**24
 
 
 def f32(value: Any) -> Any:
-    return np.float32(value) if np.isscalar(value) else np.asarray(value, np.float32)
+    return np.asarray(value, np.float32)[()]
 
 
 def inverse(value: Any) -> Any:

@@ -18,7 +18,7 @@ from qpool._descriptions.geometry import (
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Arithmetic, Exact, Formula, OrderedSum, Windows
 from qpool._descriptions.status import Problem, warning
-from qpool._descriptions.tensor import DTYPES, spatial_axes
+from qpool._descriptions.tensor import DTYPES
 from qpool.runtimes import _defects, _rules
 from qpool.runtimes._numbers import FLOAT32_INTEGERS, f32, inverse, ties_even, wrapped
 from qpool.runtimes._rules import Problems

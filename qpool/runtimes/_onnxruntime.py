@@ -46,7 +46,9 @@ class OnnxRuntime(Runtime):
         yield from self._operator_refusals(layer)
         yield from _rules.at_least_one(layer, "kernel", "stride", "dilation")
         yield from _rules.padding_not_negative(layer)
-        yield from _rules.input_not_empty(layer, channels=not (_is_qlinear(layer) and layer.is_global))
+        yield from _rules.input_not_empty(
+            layer, channels=not (_is_qlinear(layer) and layer.is_global)
+        )
         yield from _rules.outputs_at_least(layer, 0)
         yield from _rules.indices_need_max(layer)
         is_plain_float_max = (
@@ -61,14 +63,14 @@ class OnnxRuntime(Runtime):
             elif is_plain_float_max and min(axis.before, axis.after) < 0:
                 hint = "Use 'valid': with this stride, 'same' needs no padding."
                 yield replace(_rules.negative_padding(axis), hint=hint)
-        if _is_whole_image(layer) and layer.kernel_cells > 0:
-            if not 2**-32 <= _multiplier(layer) < 256 or layer.kernel_cells >= 2**24:
-                yield Problem(
-                    "scale-ratio",
-                    f"scale / (out_scale * {layer.kernel_cells} cells) is {_multiplier(layer):.3g}; "
-                    "onnxruntime needs it in [2**-32, 256), and under 2**24 cells",
-                    "Choose an output scale nearer the input's, or pool in two steps.",
-                )
+        cells = layer.kernel_cells if _is_whole_image(layer) else 0
+        if cells > 0 and not (2**-32 <= _multiplier(layer) < 256 and cells < 2**24):
+            yield Problem(
+                "scale-ratio",
+                f"scale / (out_scale * {cells} cells) is {_multiplier(layer):.3g}; onnxruntime "
+                "needs it in [2**-32, 256), and under 2**24 cells",
+                "Choose an output scale nearer the input's, or pool in two steps.",
+            )
 
     def _operator_refusals(self, layer: Layer) -> Problems:
         if _is_qlinear(layer):
@@ -133,7 +135,9 @@ def _is_qlinear(layer: Layer) -> bool:
 
 
 def _is_whole_image(layer: Layer) -> bool:
-    return _is_qlinear(layer) and not layer.is_padded and all(a.kernel == a.size for a in layer.axes)
+    return (
+        _is_qlinear(layer) and not layer.is_padded and all(a.kernel == a.size for a in layer.axes)
+    )
 
 
 def _multiplier(layer: Layer) -> Any:

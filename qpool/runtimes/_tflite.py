@@ -35,7 +35,11 @@ class TfLite(Runtime):
         """A size that makes no sense becomes 0, and the width's takes the height with it."""
         placed = _place(layer, axis)
         checked = (placed, _place(layer, layer.axes[-1]))
-        return replace(placed, count=0) if any(a.kernel < 1 or a.count < 0 for a in checked) else placed
+        return (
+            replace(placed, count=0)
+            if any(a.kernel < 1 or a.count < 0 for a in checked)
+            else placed
+        )
 
     def refusals(self, layer: Layer) -> Problems:
         if layer.config.op == "mean":
@@ -49,7 +53,7 @@ class TfLite(Runtime):
         if layer.config.activation and activation_bounds(layer.config) not in ACTIVATIONS.values():
             hint = f"Use {_rules.listed(ACTIVATIONS)}, or clamp in a step of its own."
             yield cannot_express(self, f"the activation {layer.config.activation}", hint)
-        if _clamps_without_scale(layer) and (layer.dtype, layer.op) == ("uint8", "avg"):
+        if _clamps_without_scale(layer) and layer.dtype == "uint8" and layer.op == "avg":
             yield _no_scale(self, layer)
 
     def _dtypes(self, layer: Layer) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from qpool._descriptions.plan import Arithmetic, Exact, Formula, Windows
 from qpool._descriptions.status import Problem
 from qpool.runtimes import _defects, _rules
 from qpool.runtimes._features import lacked
-from qpool.runtimes._numbers import FLOAT32_INTEGERS, f32, inverse, ties_even, wrapped
+from qpool.runtimes._numbers import f32, inverse, ties_even, wrapped
 from qpool.runtimes._rules import Problems
 from qpool.runtimes._runtime import Runtime
 
@@ -47,7 +47,9 @@ class Torch(Runtime):
             return
         yield from _rules.padding_not_negative(layer)
         for axis in layer.axes:
-            yield from _rules.padding_at_most(axis, self._most_padding(layer, axis), "half is the most")
+            yield from _rules.padding_at_most(
+                axis, self._most_padding(layer, axis), "half is the most"
+            )
         if self._checks_little(layer):
             if any(axis.stride == 0 for axis in layer.axes):
                 yield from _rules.at_least_one(layer, "stride")
@@ -102,7 +104,9 @@ class Torch(Runtime):
     def arithmetic(self, layer: Layer) -> Arithmetic:
         if layer.op == "max" or (layer.is_global and len(layer.axes) == 3):
             return Exact(layer.src.quant, layer.src.quant)
-        if not (layer.channels_last or len(layer.axes) == 3 or 1 in (layer.channels, _plane(layer))):
+        if not (
+            layer.channels_last or len(layer.axes) == 3 or 1 in (layer.channels, _plane(layer))
+        ):
             return Formula(partial(_channels_first, layer))
         lanes = self._global_lanes if layer.is_global else self._window_lanes
         in_vectors = layer.channels // lanes * lanes if layer.dtype.itemsize == 1 else 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -53,10 +53,10 @@ class XnnPack(TfLite):
         yield from super().defects(layer)
         rows = layer.axes[0]
         is_exposed = layer.op == "avg" and self._delegates(layer) and layer.config.padding == "same"
-        if is_exposed and rows.kernel > rows.size and rows.count % 2 and last_start(rows) > 0:
-            if rows.before % rows.stride:
-                what = f"a 'same' average of {rows.kernel} rows over only {rows.size}"
-                yield _defects.garbage(self, what, "Use a kernel no taller than the input.")
+        is_tall = rows.kernel > rows.size and last_start(rows) > 0
+        if is_exposed and is_tall and rows.count % 2 and rows.before % rows.stride:
+            what = f"a 'same' average of {rows.kernel} rows over only {rows.size}"
+            yield _defects.garbage(self, what, "Use a kernel no taller than the input.")
 
     def arithmetic(self, layer: Layer) -> Arithmetic:
         if self._delegates(layer) and layer.config.op == "mean":
