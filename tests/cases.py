@@ -192,3 +192,23 @@ def draw_case_for(rng, row, dtypes=None, **options):
             if "does not support" not in str(error):
                 raise
     raise AssertionError(f"found no layer for {row}")
+
+
+def is_valid(case, runtime):
+    try:
+        qpool.output_info(case.src, case.config, **case.options, runtime=runtime)
+    except qpool.ValidationError:
+        return False
+    return True
+
+
+def draw_valid_case(rng, runtime, **limits):
+    """A max or an average, without indices, that the runtime takes."""
+    for _ in range(5000):
+        case = draw_case(rng, ops=["max", "avg", "avg"], **limits)
+        case.options.pop("return_indices")
+        if case.config.op == "avg" and case.config.kernel == "global" and rng.random() < 0.5:
+            case.config = qpool.PoolConfig(**{**vars(case.config), "op": "mean"})
+        if is_valid(case, runtime):
+            return case
+    raise AssertionError(f"found no layer for {runtime}")

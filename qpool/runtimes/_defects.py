@@ -66,7 +66,8 @@ def counted_overhang(runtime: Runtime, layer: Layer) -> Problems:
             "overhang-counted",
             f"{runtime.name} divides by the whole kernel where the last window hangs past the "
             "padding, which shrinks those averages",
-            "Turn count_include_pad off, or pad so that the windows fit.",
+            "Pad so that the windows fit"
+            + (", or turn count_include_pad off." if layer.config.count_include_pad else "."),
         )
 
 

@@ -67,7 +67,7 @@ def _has_own_kernel(layer: Layer) -> bool:
 
 def _eight_bits_with_dims(layer: Layer, sixteens: int, w: Windows) -> Any:
     scaled = _rescale(w.total, *_multiplier(layer), ties_up=w.channel < sixteens)
-    return scaled + (layer.out_zero_point - _offset(layer))
+    return wrapped(scaled + (layer.out_zero_point - _offset(layer)))
 
 
 def _generic(layer: Layer, w: Windows) -> Any:
@@ -75,11 +75,11 @@ def _generic(layer: Layer, w: Windows) -> Any:
     return _rescale(centred, *_multiplier(layer), ties_up=False) + layer.out_zero_point
 
 
-def _offset(layer: Layer) -> float:
+def _offset(layer: Layer) -> int:
     """The input's zero point in output steps, rounded on its own."""
     with np.errstate(all="ignore"):
         steps = f32(layer.zero_point) * f32(layer.scale) / f32(layer.out_scale)
-        return float(np.trunc(steps + f32(0.5 if steps > 0 else -0.5)))
+    return int(steps + f32(0.5 if steps > 0 else -0.5)) if abs(steps) < 2**31 else -(2**31)
 
 
 def _multiplier(layer: Layer) -> tuple[int, int]:

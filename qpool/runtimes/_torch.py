@@ -72,7 +72,7 @@ class Torch(Runtime):
             yield from _rules.dtype_among(layer, floats, "without quant, torch's average")
         elif len(layer.axes) == 1 and not layer.indices:
             yield from _rules.dtype_among(layer, floats, "without quant or indices, a 1-D max")
-        elif layer.dtype.kind in "iu" and len(layer.axes) > 1 and _is_stored_last(layer):
+        elif layer.dtype.kind in "iu" and len(layer.axes) > 1 and layer.channels_last:
             cells, most = _plane(layer), 2 ** (8 * layer.dtype.itemsize - 1) - 1
             if cells > most:
                 yield Problem(
@@ -142,7 +142,3 @@ def _channels_last(layer: Layer, in_vectors: int, w: Windows) -> Any:
 
 def _plane(layer: Layer) -> int:
     return math.prod(axis.size for axis in layer.axes)
-
-
-def _is_stored_last(layer: Layer) -> bool:
-    return layer.channels_last

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.geometry import Axis, last_start
+from qpool._descriptions.geometry import Axis, Ints, last_start
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Arithmetic, Formula, Windows
 from qpool.runtimes import _defects, _rules
@@ -51,12 +51,18 @@ class XnnPack(TfLite):
 
     def defects(self, layer: Layer) -> Problems:
         yield from super().defects(layer)
+        yield from _defects.counted_overhang(self, layer)
         rows = layer.axes[0]
         is_exposed = layer.op == "avg" and self._delegates(layer) and layer.config.padding == "same"
         is_tall = rows.kernel > rows.size and last_start(rows) > 0
         if is_exposed and is_tall and rows.count % 2 and rows.before % rows.stride:
             what = f"a 'same' average of {rows.kernel} rows over only {rows.size}"
             yield _defects.garbage(self, what, "Use a kernel no taller than the input.")
+
+    def divisors(self, layer: Layer, axis: Axis) -> Ints:
+        if self._delegates(layer) and layer.config.padding != "same":
+            return _rules.whole_kernel(axis)
+        return axis.cells
 
     def arithmetic(self, layer: Layer) -> Arithmetic:
         if self._delegates(layer) and layer.config.op == "mean":

@@ -25,6 +25,10 @@ def torch_driver(runtime):
     torch = recorder.torch
     if recorder.CAPABILITIES.get(runtime) not in (None, torch.backends.cpu.get_cpu_capability()):
         sys.exit(f"{runtime} needs PyTorch's {recorder.CAPABILITIES[runtime]} kernels")
+    if runtime == "torch-qnnpack" and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        # What QNNPACK declines runs on the x86 engine, at this processor's width.
+        get = holding.qpool.runtimes.get
+        get(runtime)._window_lanes = get("torch-avx2")._window_lanes
     torch.set_num_threads(1)
     engine = torch.backends.quantized.engine = recorder.ENGINES.get(runtime, "x86")
     return recorder.run, partial(recorder.draw, engine=engine), recorder.spoil, recorder.undefined

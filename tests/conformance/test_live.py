@@ -15,7 +15,7 @@ CASES = 300
 RUNTIMES = {
     "torch": "avx512",
     "torch-avx2": "avx2",
-    "torch-qnnpack": "avx512",  # what QNNPACK declines runs on the x86 engine
+    "torch-qnnpack": "avx2",
     "onnxruntime": "avx2",
     "tflite": "avx2",
     "tflite-xnnpack": "avx2",

@@ -1,0 +1,52 @@
+"""Times each runtime's model against `exact`, on the suite's 8-bit NHWC layers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import partial
+from statistics import geometric_mean
+
+import suite
+from peers.case import Case, Peer, make_case
+from racing import describe, race
+
+import qpool
+from qpool._running.lowering import plan_for
+from qpool._running.planning import describe_outputs, review
+from qpool.runtimes import OrderedSum
+
+
+def prepare(case: Case, runtime: str) -> tuple[Peer, bool] | None:
+    """The layer, and whether it adds floats in order. None if the runtime refuses it."""
+    src, config, out_quant = describe(case)
+    if "explicit padding" in qpool.runtimes.get(runtime).lacks:
+        padding = "same" if any(case.layer.pads) else "valid"
+        config = qpool.PoolConfig(config.op, config.kernel, stride=config.stride, padding=padding)
+    reviewed = review(src, config, *describe_outputs(src, config, runtime, out_quant), runtime)
+    if not (reviewed.status and reviewed.layer):
+        return None
+    is_ordered = isinstance(plan_for(reviewed.layer, reviewed.runtime).arithmetic, OrderedSum)
+    layer = qpool.PoolingLayer(src, config, out_quant=out_quant, runtime=runtime, threads=1)
+    run = partial(layer, case.x, case.out.reshape(layer.dst.shape))
+    return Peer(run, run), is_ordered
+
+
+def main() -> None:
+    ratios: dict[tuple[str, bool], list[float]] = defaultdict(list)
+    for layer in suite.LAYERS:
+        for kind in (kind for kind in layer.kinds if "8" in kind):
+            case = make_case(layer, kind)
+            exact, *others = (prepare(case, name) for name in qpool.runtimes.names())
+            for name, other in zip(qpool.runtimes.names()[1:], others, strict=True):
+                if exact and other:
+                    seconds = race({"exact": exact[0], "other": other[0]}, seconds=0.03)
+                    ratios[name, other[1]].append(seconds["other"] / seconds["exact"])
+    print("| runtime | rows | time over `exact`'s: geometric mean | worst row |")
+    print("| --- | ---: | ---: | ---: |")
+    for (name, is_ordered), rows in sorted(ratios.items()):
+        label = f"`{name}`" + ", adding floats in order" * is_ordered
+        print(f"| {label} | {len(rows)} | {geometric_mean(rows):.2f} | {max(rows):.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""A runtime's bytes do not depend on the row of the table that computes them."""
+
+import cases
+import numpy as np
+import pytest
+from guarded import beside_a_hole
+from hypothesis import given
+
+import qpool
+
+
+@pytest.mark.filterwarnings("ignore:qpool does not model")
+@pytest.mark.parametrize("runtime", qpool.runtimes.names()[1:])
+@given(rng=cases.generators())
+def test_every_row_gives_what_the_formula_gives(runtime, rng):
+    case = cases.draw_valid_case(rng, runtime, dtypes=["uint8", "int8", "uint8", "int8", "int32"])
+    want = case.layer(runtime=runtime, implementation="generic")(case.x)
+    x = beside_a_hole(case.x, rng.random() < 0.5)
+    for row in qpool.implementations():
+        try:
+            layer = case.layer(runtime=runtime, implementation=row)
+        except ValueError as error:
+            if "does not support" not in str(error):
+                raise
+        else:
+            np.testing.assert_array_equal(layer(x), want, strict=True, err_msg=row)
