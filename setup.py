@@ -80,7 +80,7 @@ checks_bounds = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 setup(
     cmdclass={"build_ext": BuildWithVectorLoops},
     ext_modules=cythonize(
-        [extension("_kernels", *files("threads.cpp"))],
+        [extension("_kernels", *files("threads.cpp")), extension("_counting")],
         build_dir="build/cython-checked" if checks_bounds else "build/cython",
         compiler_directives={
             "language_level": 3,

@@ -1,6 +1,6 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
-from qpool import reference, runtimes
+from qpool import calibration, reference, runtimes
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
@@ -22,6 +22,7 @@ __all__ = [
     "TensorInfo",
     "ValidationError",
     "avg_pool",
+    "calibration",
     "dequantize",
     "global_avg_pool",
     "implementations",

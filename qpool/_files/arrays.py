@@ -1,0 +1,60 @@
+"""NumPy's own files. Nothing is unpickled."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from qpool._descriptions.arguments import Array
+from qpool._files.writing import StrPath
+
+SUFFIXES = (".npy", ".npz")
+
+
+@contextmanager
+def reading(path: StrPath, kind: str) -> Iterator[None]:
+    """Names the file in whatever a parser raises, which for damaged data can be anything."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, IsADirectoryError, ImportError):
+        raise
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise ValueError(f"{path} is damaged, or is not {kind}: {cause}") from error
+
+
+def read_arrays(path: Path, key: str | None = None) -> Iterator[tuple[str, Array]]:
+    """Each array with its label, one at a time. `key` is a name or a pattern, for a .npz file."""
+    with reading(path, "a .npy or .npz file of numbers"), path.open("rb") as file:
+        start = file.read(6)
+        if not start.startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
+            raise ValueError("it does not start as one does. Save arrays with numpy.save()")
+        loaded = np.load(path, mmap_mode="r")
+    if isinstance(loaded, np.ndarray):
+        yield str(path), loaded
+        return
+    with loaded:
+        for name in _chosen(path, loaded.files, key):
+            with reading(path, "a .npz file of numbers"):
+                array = np.asarray(loaded[name])
+            yield f"{path}[{name}]", array
+
+
+def _chosen(path: Path, names: list[str], key: str | None) -> list[str]:
+    # np.savez(file, *batches) numbers its arrays. Others are likely to be different tensors.
+    are_batches = all(re.fullmatch(r"arr_\d+", name) for name in names)
+    if key is None and len(names) > 1 and not are_batches:
+        raise ValueError(f"{path} holds several arrays: choose among {_some(names)} with a key")
+    chosen = [key] if key in names else fnmatch.filter(names, key or "*")
+    if not chosen:
+        raise ValueError(f"{path} has no array {key or ''!r}: it holds {_some(names) or 'none'}")
+    return chosen
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)

@@ -1,0 +1,6 @@
+"""Choosing scales and zero points from sample activations."""
+
+from qpool.calibration._observer import Observer, calibrate
+from qpool.calibration._pooling import PoolingCalibration, calibrate_pooling
+
+__all__ = ["Observer", "PoolingCalibration", "calibrate", "calibrate_pooling"]

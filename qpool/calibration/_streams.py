@@ -1,0 +1,68 @@
+"""Feeds batches to a summary that merges: in this process, or over Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from qpool._descriptions.arguments import Array, as_array
+
+_MERGED_AT_ONCE = 4
+
+
+class Summary(Protocol):
+    def update(self, batch: Any, *, name: str | None = None) -> Self: ...
+    def merge(self, other: Self) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+
+
+def as_batch(batch: Any, name: str) -> Array:
+    values = as_array(batch, name)
+    if values.dtype.kind == "b" or not np.can_cast(values.dtype, np.float32, "same_kind"):
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    return values
+
+
+def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -> S:
+    """A single array is one batch. `whole_axes` are those that a Dask block must not split."""
+    if hasattr(batches, "to_delayed") and hasattr(batches, "rechunk"):
+        return _summarize_blocks(batches, start, whole_axes)
+    if hasattr(batches, "shape"):
+        batches = [batches]
+    if isinstance(batches, str | bytes) or not np.iterable(batches):
+        raise TypeError(f"batches must be an array or an iterable of arrays, not {batches!r}")
+    summary = start()
+    for number, batch in enumerate(batches):
+        summary.update(batch, name=f"batch {number}")
+    return summary
+
+
+def _summarize_blocks(array: Any, start: Callable[[], S], whole_axes: Iterable[int]) -> S:
+    from dask.delayed import delayed
+
+    whole = {axis: -1 for axis in whole_axes if -array.ndim <= axis < array.ndim}
+    if any(array.numblocks[axis] > 1 for axis in whole):
+        array = array.rechunk(whole)
+    blocks = np.ndenumerate(array.to_delayed())
+    parts = [delayed(_of_block)(start, block, f"block {index}") for index, block in blocks]
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MERGED_AT_ONCE)
+        parts = [delayed(_merged)(start, *parts[at : at + _MERGED_AT_ONCE]) for at in starts]
+    summary: S = parts[0].compute()
+    return summary
+
+
+def _of_block(start: Callable[[], S], block: Array, name: str) -> S:
+    return start().update(block, name=name)
+
+
+def _merged(start: Callable[[], S], *parts: S) -> S:
+    """Into a new summary, since Dask may run a task again on the same inputs."""
+    summary = start()
+    for part in parts:
+        summary.merge(part)
+    return summary

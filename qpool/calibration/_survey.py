@@ -1,0 +1,117 @@
+"""What `calibrate_pooling` keeps of its data. Like an observer, it ignores order and batching."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._running.functions import pool
+from qpool._running.validation import validate
+from qpool.calibration._observer import Observer
+from qpool.calibration._streams import as_batch
+from qpool.runtimes import Runtime
+
+_KEPT_VALUES = 1 << 21
+_KEPT_SAMPLES = 256
+_KEPT_PEAKS = 256
+
+
+class Sample(NamedTuple):
+    rank: int  # a checksum: a random order that is the same wherever the sample is seen
+    values: Array
+
+
+@dataclass
+class Side:
+    """The high or the low end of a tensor, with the low one's sign turned."""
+
+    sign: int
+    peaks: Array = field(default_factory=lambda: np.empty(0))  # the largest of any sample, falling
+    holder: Sample | None = None  # the input that gave the largest
+
+    def offer(self, peaks: Array, holder: Sample) -> None:
+        if not self.holder or (peaks.max(), holder.rank) > (self.peaks[0], self.holder.rank):
+            self.holder = holder
+        self.peaks = np.sort(np.append(self.peaks, peaks))[::-1][:_KEPT_PEAKS].copy()
+
+
+@dataclass
+class Tensor:
+    observer: Observer = field(default_factory=Observer)
+    sides: tuple[Side, Side] = field(default_factory=lambda: (Side(-1), Side(1)))
+
+
+class Survey:
+    def __init__(self, config: PoolConfig, dtype: str, layout: str, runtime: Runtime) -> None:
+        self.config, self.dtype, self.layout, self.runtime = config, dtype, layout, runtime
+        self.input, self.output = Tensor(), Tensor()
+        self.count = 0
+        self.kept: list[Sample] = []
+        self._cutoff = math.inf  # the lowest rank that did not fit
+        self._checked: tuple[int, ...] | None = None
+
+    def update(self, batch: Any, *, name: str | None = None) -> Self:
+        values = as_batch(batch, name or "the batch")
+        self._check(values.shape, name)
+        self.input.observer.update(values, name=name)
+        step = max(min(_KEPT_VALUES // 8 // max(values[:1].size, 1), _KEPT_SAMPLES), 1)
+        for first in range(0, len(values) if values.size else 0, step):
+            x = np.ascontiguousarray(values[first : first + step], np.float32)
+            y = self.pooled(x)
+            self.output.observer.update(y, name=f"the pooling of {name}")
+            samples = [Sample(zlib.crc32(each), each[None].copy()) for each in x]
+            for tensor, rows in ((self.input, x), (self.output, y)):
+                for side in tensor.sides:
+                    extreme = np.max if side.sign > 0 else np.min
+                    peaks = side.sign * extreme(rows.reshape(len(rows), -1), axis=1)
+                    tied = (samples[at] for at in np.flatnonzero(peaks == peaks.max()))
+                    side.offer(peaks, max(tied, key=lambda sample: sample.rank))
+            self._keep(samples, len(samples))
+        return self
+
+    def merge(self, other: Self) -> Self:
+        for mine, theirs in ((self.input, other.input), (self.output, other.output)):
+            mine.observer.merge(theirs.observer)
+            for side, offered in zip(mine.sides, theirs.sides, strict=True):
+                if offered.holder:
+                    side.offer(offered.peaks, offered.holder)
+        self._cutoff = min(self._cutoff, other._cutoff)
+        self._keep(other.kept, other.count)
+        return self
+
+    def pooled(self, x: Array) -> Array:
+        return pool(x, self.config, layout=self.layout)
+
+    def _check(self, shape: tuple[int, ...], name: str | None) -> None:
+        """A layer that no scale can mend fails at once, not after all the data is read."""
+        if shape[1:] != self._checked:
+            src = TensorInfo((1, *shape[1:]), self.dtype, self.layout, QuantParams(1, 0))
+            if len(shape) != len(self.layout):
+                src = TensorInfo(shape, self.dtype, self.layout)
+            try:
+                validate(src, self.config, runtime=self.runtime).raise_if_invalid()
+            except ValueError as error:
+                error.add_note(f"in {name}")
+                raise
+            self._checked = shape[1:]
+
+    def _keep(self, samples: list[Sample], count: int) -> None:
+        self.count += count
+        ranked = sorted([*self.kept, *samples], key=lambda sample: sample.rank)
+        self.kept, size = [], 0
+        for sample in ranked:
+            if self.kept and sample.rank == self.kept[-1].rank:
+                continue
+            size += sample.values.size
+            is_full = size > _KEPT_VALUES or len(self.kept) == _KEPT_SAMPLES
+            if sample.rank >= self._cutoff or (is_full and self.kept):
+                self._cutoff = min(self._cutoff, sample.rank)
+                break
+            self.kept.append(sample)
