@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -60,12 +60,10 @@ def calibrate_pooling(
     survey.input.observer.quant_params(dtype)  # for its errors and warnings
     for symmetric in (False, True):  # some runtimes need zero points of 0
         search = _Search(survey, Codes.of(dtype, symmetric))
-        if scored := list(search.scored_pairs(sole_consumer)):
-            error, quant, out_quant = min(
-                scored, key=lambda each: each[0] * (_WORTH_REQUANTIZING if each[1] == each[2] else 1)
-            )
+        if pairs := list(search.pairs(sole_consumer)):
+            best = min(pairs, key=lambda pair: pair.risk)
             power = search.output.power / search.output.count
-            return PoolingCalibration(quant, out_quant, decibels(power, error))
+            return PoolingCalibration(best.quant, best.out_quant, decibels(power, best.error))
     search.status(search.full, search.full).raise_if_invalid()
     raise AssertionError("a valid pair always has a score")
 
@@ -74,6 +72,13 @@ def decibels(power: float, error: float) -> float:
     if not error:
         return math.inf
     return 10 * math.log10(power / error) if power else -math.inf
+
+
+class _Pair(NamedTuple):
+    quant: QuantParams
+    out_quant: QuantParams
+    risk: float
+    error: float
 
 
 class _Search:
@@ -94,21 +99,22 @@ class _Search:
             for side, ceiling in zip(survey.output.sides, self.ceilings, strict=True)
         ]
 
-    def scored_pairs(self, may_clip: bool) -> Iterator[tuple[float, QuantParams, QuantParams]]:
+    def pairs(self, may_clip: bool) -> Iterator[_Pair]:
+        """Those that the runtime accepts, with no warning that equal parameters would avoid."""
         wanted = self._output_range()
         for grid in self._input_grids(wanted, may_clip):
             shared = self.status(grid, grid)
             known = {problem.code for problem in shared.problems}
-            passed_on = self._input_clipping(grid)
+            passed_on = self._clipping(self.input_forecasts, grid) * self._passed_shares(grid)
             quantized = [quantize(x, self._params(grid), self.survey.dtype) for x in self.samples]
             for out_grid in self._output_grids(grid, wanted):
                 status = shared if out_grid == grid else self.status(grid, out_grid)
                 if status and known.issuperset(problem.code for problem in status.problems):
-                    bounds = np.abs(self.codes.ends(out_grid))
-                    clipping = [f.error(b) for f, b in zip(self.output_forecasts, bounds, strict=True)]
-                    # Both cut the same large values, so the larger stands for the two.
-                    error = self._rounding(quantized, grid, out_grid) + np.maximum(passed_on, clipping).sum()
-                    yield float(error), self._params(grid), self._params(out_grid)
+                    # Both cut the same large values, so on each side the larger stands for the two.
+                    clipping = np.maximum(passed_on, self._clipping(self.output_forecasts, out_grid))
+                    risk, error = self._rounding(quantized, grid, out_grid) + clipping.sum(axis=1)
+                    risk *= _WORTH_REQUANTIZING if out_grid == grid else 1
+                    yield _Pair(self._params(grid), self._params(out_grid), risk, error)
 
     def status(self, grid: Grid, out_grid: Grid) -> Status:
         survey = self.survey
@@ -141,7 +147,7 @@ class _Search:
             scales = np.add.outer(lows, highs) / self.codes.steps
         nonzero = self.output.weights[self.output.values != 0].sum() / self.output.count
         below, above = self.output_forecasts
-        errors = nonzero * scales**2 / 12 + np.add.outer(below.error(lows), above.error(highs))
+        errors = nonzero * scales**2 / 12 + np.add.outer(below.risk(lows), above.risk(highs))
         low, high = np.unravel_index(errors.argmin(), errors.shape)
         return -float(lows[low]), float(highs[high])
 
@@ -161,9 +167,14 @@ class _Search:
             grids.append(Grid(storable(offset / (offset // own.scale)), own.below))
         return list(dict.fromkeys(grids))
 
-    def _input_clipping(self, grid: Grid) -> Array:
-        """Each side's forecast, times the share of such an error that the pool passes on."""
-        errors = []
+    def _clipping(self, forecasts: list[Forecast], grid: Grid) -> Array:
+        """The risk and the likely error, for each side."""
+        sides = zip(forecasts, np.abs(self.codes.ends(grid)), strict=True)
+        return np.transpose([(side.risk(end), side.likely_error(end)) for side, end in sides])
+
+    def _passed_shares(self, grid: Grid) -> list[float]:
+        """For each side, the share of the input's clipping error that is left after the pool."""
+        shares = []
         for side, forecast, end in zip(
             self.survey.input.sides, self.input_forecasts, self.codes.ends(grid), strict=True
         ):
@@ -173,8 +184,8 @@ class _Search:
                 clipped = np.minimum(x, cut) if side.sign > 0 else np.maximum(x, cut)
                 before += len(x) * _mean_square(x, clipped)
                 after += len(x) * _mean_square(self.survey.pooled(x), self.survey.pooled(clipped))
-            errors.append(forecast.error(abs(end)) * (after / before if before else 0))
-        return np.array(errors)
+            shares.append(after / before if before else 0)
+        return shares
 
     def _rounding(self, quantized: list[Array], grid: Grid, out_grid: Grid) -> float:
         survey, out_quant = self.survey, self._params(out_grid)

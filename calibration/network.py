@@ -1,0 +1,94 @@
+"""ResNet-18 with timm's pretrained weights, and photos to feed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage
+import torch
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from safetensors.torch import load_file
+from torch import nn
+
+from qpool import PoolConfig
+
+Array = NDArray[Any]
+
+MODEL = "timm/resnet18.a1_in1k"
+# Each pool's module, with the name of the tensor that enters it.
+POOLS = {
+    "maxpool": ("stem_relu", PoolConfig("max", 3, stride=2, padding=1)),
+    "global_pool": ("last_relu", PoolConfig("avg", "global")),
+}
+SAMPLE_PHOTOS = (
+    *("astronaut.png", "chelsea.png", "rocket.jpg", "camera.png", "brick.png"),
+    *("hubble_deep_field.jpg", "coins.png", "grass.png", "coffee.png", "motorcycle_left.png"),
+    *("gravel.png", "ihc.png", "retina.jpg", "moon.png", "clock_motion.png", "text.png"),
+)
+CORNERS = ((0, 0), (0, 32), (32, 0), (32, 32))
+
+
+class Block(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = after // before
+        self.conv1, self.bn1 = nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after)
+        self.conv2, self.bn2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
+        shortcut = (nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after))
+        self.downsample = nn.Sequential(*shortcut[: 2 * (stride > 1)])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
+        return (residual + self.downsample(x)).relu()
+
+
+def resnet18() -> nn.Module:
+    """The network up to its last pool. The weights come from the Hugging Face Hub."""
+    model = nn.Sequential()
+    model.conv1, model.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+    model.act1, model.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    for number, width in enumerate((64, 128, 256, 512), 1):
+        stage = nn.Sequential(Block(max(width // 2, 64), width), Block(width, width))
+        model.add_module(f"layer{number}", stage)
+    model.global_pool = nn.AdaptiveAvgPool2d(1)
+    weights = load_file(weights_file())
+    model.load_state_dict({name: w for name, w in weights.items() if not name.startswith("fc.")})
+    return model.eval()
+
+
+@cache
+def weights_file() -> str:
+    return hf_hub_download(MODEL, "model.safetensors")
+
+
+def photos(folder: Path | None) -> list[Path]:
+    """The JPEG and PNG files in a folder, or else scikit-image's sample photos."""
+    if folder is None:
+        return [Path(skimage.__file__).with_name("data") / name for name in SAMPLE_PHOTOS]
+    found = sorted(p for p in folder.iterdir() if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if len(found) < 2:
+        raise SystemExit(f"{folder} needs at least two JPEG or PNG photos")
+    return found
+
+
+def pool_inputs(paths: list[Path]) -> Iterator[dict[str, Array]]:
+    """For each photo, what enters each pool for four crops of it, in NHWC."""
+    model, seen = resnet18(), {}
+    for name in POOLS:
+        model.get_submodule(name).register_forward_pre_hook(
+            lambda _, inputs, name=name: seen.update({name: inputs[0].permute(0, 2, 3, 1).numpy()})
+        )
+    for path in paths:
+        with Image.open(path) as photo:
+            pixels = np.asarray(ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (256, 256)))
+        pixels = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+        crops = np.stack([pixels[top : top + 224, left : left + 224] for top, left in CORNERS])
+        with torch.no_grad():
+            model(torch.from_numpy(crops).float().permute(0, 3, 1, 2))
+        yield dict(seen)
