@@ -84,7 +84,10 @@ def speed(sets: dict[str, Array]) -> None:
     header("data, in float32", "MB", "`mse`, ms", "`HistogramObserver`, ms", "ratio")
     for name, x in sets.items():
         batches = list(x.astype(np.float32))
-        runs = (partial(calibrate, batches, "uint8", method="mse"), partial(torch_histogram, batches))
+        runs = (
+            partial(calibrate, batches, "uint8", method="mse"),
+            partial(torch_histogram, batches),
+        )
         ours, theirs = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(5)], 0)
         row(name, round(x.size * 4e-6), 1e3 * ours, 1e3 * theirs, ours / theirs)
 
@@ -115,7 +118,9 @@ def held_out(x: Array, photos: int, config: PoolConfig, choose: Callable[[Array]
     for photo in range(photos):
         unseen = np.arange(len(x)) % photos == photo
         quant, out_quant = choose(x[~unseen])
-        y = qpool.pool(qpool.quantize(x[unseen], quant, "int8"), config, quant=quant, out_quant=out_quant)
+        y = qpool.pool(
+            qpool.quantize(x[unseen], quant, "int8"), config, quant=quant, out_quant=out_quant
+        )
         got[unseen] = qpool.dequantize(y, out_quant, dtype="float64")
     return sqnr(real, got)
 
@@ -126,7 +131,13 @@ def fitted(x: Array, **options: Any) -> tuple[QuantParams, QuantParams]:
 
 
 def pooling(pools: dict[str, tuple[Array, int, PoolConfig]]) -> None:
-    header("SQNR in dB, unseen", "shared min-max", "`calibrate_pooling`", "its forecast", "`sole_consumer`")
+    header(
+        "SQNR in dB, unseen",
+        "shared min-max",
+        "`calibrate_pooling`",
+        "its forecast",
+        "`sole_consumer`",
+    )
     for name, (x, photos, config) in pools.items():
         row(
             name,
@@ -156,7 +167,9 @@ def main(path: str | None = None) -> None:
     sets["Student t(3)"] = rng().standard_t(3, shape).astype(np.float32)
     sets["lognormal"] = rng().lognormal(size=shape).astype(np.float32)
     pooling(pools)
-    speed({**sets, "ReLU of a normal": rng().standard_normal((32, 112, 112, 64), np.float32).clip(0)})
+    speed(
+        {**sets, "ReLU of a normal": rng().standard_normal((32, 112, 112, 64), np.float32).clip(0)}
+    )
     memory()
     accuracy(sets)
 

@@ -38,7 +38,10 @@ class Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
         stride = after // before
-        self.conv1, self.bn1 = nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after)
+        self.conv1, self.bn1 = (
+            nn.Conv2d(before, after, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(after),
+        )
         self.conv2, self.bn2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
         shortcut = (nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after))
         self.downsample = nn.Sequential(*shortcut[: 2 * (stride > 1)])
@@ -86,7 +89,9 @@ def pool_inputs(paths: list[Path]) -> Iterator[dict[str, Array]]:
         )
     for path in paths:
         with Image.open(path) as photo:
-            pixels = np.asarray(ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (256, 256)))
+            pixels = np.asarray(
+                ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (256, 256))
+            )
         pixels = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
         crops = np.stack([pixels[top : top + 224, left : left + 224] for top, left in CORNERS])
         with torch.no_grad():

@@ -12,7 +12,9 @@ import qpool
 from qpool.calibration import PoolingCalibration, calibrate, calibrate_pooling
 
 
-def sqnr(x: Array, config: qpool.PoolConfig, quant: qpool.QuantParams, out_quant: qpool.QuantParams) -> float:
+def sqnr(
+    x: Array, config: qpool.PoolConfig, quant: qpool.QuantParams, out_quant: qpool.QuantParams
+) -> float:
     y = qpool.pool(qpool.quantize(x, quant, "int8"), config, quant=quant, out_quant=out_quant)
     real = qpool.reference.pool(x, config)
     noise = qpool.dequantize(y, out_quant, dtype="float64") - real
@@ -51,7 +53,9 @@ def main() -> None:
     for name, (_, config) in POOLS.items():
         shared = calibrate(inputs[name] for inputs in pool_inputs(seen))
         fitted = calibrate_pooling((inputs[name] for inputs in pool_inputs(seen)), config)
-        report(name, shared, fitted, np.concatenate([inputs[name] for inputs in pool_inputs(unseen)]))
+        report(
+            name, shared, fitted, np.concatenate([inputs[name] for inputs in pool_inputs(unseen)])
+        )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ def main() -> None:
     weights_file()  # downloaded once, before the workers ask for it
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=args.workers, **options) as cluster, Client(cluster):
-        print(f"int8, calibrated on {len(seen)} photos; SQNR after the pool on {len(unseen)} others")
+        print(
+            f"int8, calibrated on {len(seen)} photos; SQNR after the pool on {len(unseen)} others"
+        )
         for name, (_, config) in POOLS.items():
             held_out = [inputs[name] for inputs in pool_inputs(unseen)]
             batches = lazily(seen, name, like=held_out[0])

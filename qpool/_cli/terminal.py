@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-import json
-import math
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from qpool._files.documents import to_json
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def output_option(
+    *names: str, suffixes: tuple[str, ...] = (), **settings: Any
+) -> Callable[[Any], Any]:
+    """A file to write, checked before the work is done."""
+
+    def check(ctx: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+        if path and suffixes and path.suffix.lower() not in suffixes:
+            raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}")
+        if path and not path.parent.is_dir():
+            raise click.BadParameter(f"there is no folder {str(path.parent)!r}")
+        return path
+
+    kind = click.Path(dir_okay=False, path_type=Path)
+    return click.option(*names, type=kind, callback=check, **settings)
 
 
 class Mistake(click.ClickException):
@@ -22,16 +39,21 @@ class Mistake(click.ClickException):
 
 
 class Command(click.Command):
-    """Turns the library's refusals into a message and exit status 2."""
+    """Turns the library's refusals into a message and exit status 2, and its warnings into lines."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", RuntimeWarning)
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
             lines = (str(error) or type(error).__name__).split("\n")
             raise Mistake("\n".join(map(printable, lines))) from error
+        finally:
+            for message in dict.fromkeys(printable(each.message) for each in caught):
+                click.echo(f"Warning: {message}", err=True)
 
 
 def printable(value: object) -> str:
@@ -59,15 +81,4 @@ def show_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None
 
 
 def show_json(document: object) -> None:
-    click.echo(json.dumps(_plain(document), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    click.echo(to_json(document))

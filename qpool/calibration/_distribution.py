@@ -83,7 +83,9 @@ class Distribution:
         magnitudes = np.abs(self.values)
         largest = magnitudes.max()
         rest = magnitudes[magnitudes < 0.98 * largest].max(initial=0)  # past the extreme's own bin
-        return float(self.values[magnitudes.argmax()]) if 0 < rest < largest / _STRAY_RATIO else None
+        return (
+            float(self.values[magnitudes.argmax()]) if 0 < rest < largest / _STRAY_RATIO else None
+        )
 
 
 def squared_distance(moments: Array, point: Any) -> Array:
@@ -100,11 +102,12 @@ def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
 def _side(histogram: Histogram, channel: int, sign: int) -> tuple[Array, Array]:
     """One sign's rising magnitudes, and their counts."""
     extent = histogram.extents[channel, sign : sign + 1]
-    bins = np.flatnonzero(histogram.counts[channel, sign])
+    bins = np.flatnonzero(histogram.counts[channel, sign] > 0)
     counts = np.append(histogram.counts[channel, sign, bins], 0)
     starts = (bins + histogram.floors(extent) + 1) << histogram.shift
     ends = np.minimum(starts + (1 << histogram.shift), extent)
     bits = np.append((starts + ends) // 2, extent).astype(np.int32)
     if len(bins):
-        counts[-2:] += (-1, 1)
+        counts[-2] -= 1
+    counts[-1] = extent[0] > 0
     return bits.view(np.float32).astype(np.float64), counts

@@ -32,7 +32,9 @@ class Codes:
     @classmethod
     def of(cls, dtype: DTypeLike, symmetric: bool) -> Codes:
         if (dtype := as_dtype(dtype)).name not in CALIBRATED_DTYPES:
-            raise ValueError(f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}")
+            raise ValueError(
+                f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}"
+            )
         low, high = value_range(dtype)
         return cls(low, high - low, as_bool(symmetric, "symmetric"))
 

@@ -40,7 +40,9 @@ class Histogram:
         for bits, channel in self._chunks(values):
             _counting.measure(bits, channel, extents, paddings)
         if (largest := extents.max()) >= _INFINITY:
-            what = "NaN" if largest > _INFINITY else "an infinity, or a value beyond float32's range"
+            what = (
+                "NaN" if largest > _INFINITY else "an infinity, or a value beyond float32's range"
+            )
             raise ValueError(f"{name} holds {what}")
         self._widen(extents)
         self.total, self.paddings = self.total + values.size // len(extents), paddings

@@ -18,7 +18,11 @@ def choose(method: str, data: Distribution, codes: Codes, percentile: float) -> 
     if method == "percentile":
         low, high = data.quantile(1 - percentile / 100), data.quantile(percentile / 100)
         # Where nearly all values are zero, no range would be left.
-        return codes.covering(low, high) if low < 0 or high > 0 else codes.covering(data.low, data.high)
+        return (
+            codes.covering(low, high)
+            if low < 0 or high > 0
+            else codes.covering(data.low, data.high)
+        )
     return _least_divergence(data, codes) if method == "entropy" else _least_error(data, codes)
 
 
@@ -41,7 +45,7 @@ def _least_error(data: Distribution, codes: Codes) -> Grid:
     full = codes.covering(data.low, data.high).scale
     # Clipping even one value further than this costs more than all rounding does.
     least = full / (2 + data.count / codes.steps**2)
-    scales = np.append(full, np.geomspace(least, full * (1 + 4 / codes.steps), 64))
+    scales = np.append(full, np.geomspace(least, full * (1 + 4 / codes.steps), 24))
     if _sees_steps(data, codes) and len(data.values) <= codes.steps + 3:
         # So few values may lie on a coarser grid of their own.
         scales = np.append(scales, max(-data.low, data.high) / np.arange(1, codes.steps + 1))
@@ -49,7 +53,7 @@ def _least_error(data: Distribution, codes: Codes) -> Grid:
     for _ in range(3):
         errors, belows = evaluate(data, codes, scales)
         best = Grid(scales[errors.argmin()], int(belows[errors.argmin()]))
-        scales = best.scale * reach ** np.linspace(-3, 3, 49)
+        scales = best.scale * reach ** np.linspace(-1.5, 1.5, 25)
         reach **= 1 / 8
     return Grid(storable(best.scale), best.below)
 
@@ -59,7 +63,9 @@ def _stepwise_best(data: Distribution, codes: Codes, scales: Array) -> tuple[Arr
     levels = scales[:, None] * np.arange(-codes.steps, codes.steps + 1)
     edges = data.moments_below(levels[:, 1:] - scales[:, None] / 2)
     # The error of every value up to each edge, were there no lowest level.
-    rounded = squared_distance(np.diff(edges, prepend=edges[..., :1]), levels[:, :-1]).cumsum(axis=1)
+    rounded = squared_distance(np.diff(edges, prepend=edges[..., :1]), levels[:, :-1]).cumsum(
+        axis=1
+    )
     rest = data.moments_below(np.inf)[:, None, None] - edges
     first, last = np.s_[..., : codes.steps + 1], np.s_[..., codes.steps - 1 :]
     errors = squared_distance(edges[first], levels[first]) + rounded[last] - rounded[first]
@@ -100,7 +106,9 @@ def _least_divergence(data: Distribution, codes: Codes) -> Grid:
     centres = (edges[1:] + edges[:-1]) / 2
     limits = max(-data.low, data.high) * np.linspace(1, 1 / 8, 57)
     grids = [codes.covering(max(data.low, -limit), min(data.high, limit)) for limit in limits]
-    return min(grids, key=lambda grid: _divergence(counts, centres / grid.scale + grid.below, codes))
+    return min(
+        grids, key=lambda grid: _divergence(counts, centres / grid.scale + grid.below, codes)
+    )
 
 
 def _divergence(counts: Array, positions: Array, codes: Codes) -> float:

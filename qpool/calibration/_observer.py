@@ -98,7 +98,9 @@ class Observer:
         state = self._histogram.state() if self._histogram else {}
         state["axis"] = np.array([] if self.axis is None else [self.axis], np.int64)
         with replacing(path) as file:
-            np.savez_compressed(file, format=_FORMAT, version=_VERSION, batches=self._batches, **state)
+            np.savez_compressed(
+                file, format=_FORMAT, version=_VERSION, batches=self._batches, **state
+            )
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -149,7 +151,9 @@ def checked_options(
     dtype: DTypeLike, method: str, symmetric: bool, percentile: float
 ) -> tuple[Codes, str, float]:
     if not 50 < (percentile := as_float(percentile, "percentile")) <= 100:
-        raise ValueError(f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}")
+        raise ValueError(
+            f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}"
+        )
     return Codes.of(dtype, symmetric), as_name(method, METHODS, "method"), percentile
 
 

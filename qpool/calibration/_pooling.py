@@ -54,7 +54,10 @@ def calibrate_pooling(
     """
     Codes.of(dtype, False)
     sole_consumer = as_bool(sole_consumer, "sole_consumer")
-    config, layout = as_instance(config, PoolConfig, "config"), as_name(layout, POOLED_LAYOUTS, "layout")
+    config, layout = (
+        as_instance(config, PoolConfig, "config"),
+        as_name(layout, POOLED_LAYOUTS, "layout"),
+    )
     start = partial(Survey, config, as_dtype(dtype).name, layout, runtimes.get(runtime))
     survey = summarize(batches, start, range(1, len(layout)))
     survey.input.observer.quant_params(dtype)  # for its errors and warnings
@@ -111,7 +114,9 @@ class _Search:
                 status = shared if out_grid == grid else self.status(grid, out_grid)
                 if status and known.issuperset(problem.code for problem in status.problems):
                     # Both cut the same large values, so on each side the larger stands for the two.
-                    clipping = np.maximum(passed_on, self._clipping(self.output_forecasts, out_grid))
+                    clipping = np.maximum(
+                        passed_on, self._clipping(self.output_forecasts, out_grid)
+                    )
                     risk, error = self._rounding(quantized, grid, out_grid) + clipping.sum(axis=1)
                     risk *= _WORTH_REQUANTIZING if out_grid == grid else 1
                     yield _Pair(self._params(grid), self._params(out_grid), risk, error)

@@ -1,0 +1,118 @@
+"""`qpool calibrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import track
+
+from qpool._cli.terminal import Command, json_option, output_option, say, show_json, show_table
+from qpool._descriptions.arguments import as_dtype
+from qpool._descriptions.tensor import scales_of, zero_points_of
+from qpool._extras import needing
+from qpool._files.arrays import SUFFIXES, read_arrays
+from qpool._files.documents import write_document
+from qpool.calibration import Observer
+from qpool.calibration._methods import METHODS
+from qpool.calibration._observer import checked_options
+from qpool.calibration._results import Result, calibration_document, score
+
+
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--dtype", default="int8", show_default=True, help="uint8, int8 or int16.")
+@click.option(
+    "--method",
+    type=click.Choice(METHODS, case_sensitive=False),
+    default="mse",
+    show_default=True,
+    help="The method that the file names as chosen. It holds all four.",
+)
+@click.option("--symmetric", is_flag=True, help="Put real zero in the middle of the codes.")
+@click.option("--percentile", default=99.99, show_default=True, help="Kept at each end.")
+@click.option("--axis", type=int, help="Calibrate each channel along this axis.")
+@click.option("--key", help="Which arrays of a .npz file: a name, or a pattern such as 'relu*'.")
+@output_option("--output", "-o", help="Write the parameters to this JSON file.")
+@output_option("--plot", suffixes=(".png", ".svg", ".pdf"), help="Draw the histogram and ranges.")
+@json_option
+def calibrate(
+    paths: tuple[Path, ...],
+    dtype: str,
+    method: str,
+    symmetric: bool,
+    percentile: float,
+    axis: int | None,
+    key: str | None,
+    output: Path | None,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    """Choose a scale and a zero point from .npy and .npz files, or folders of them.
+
+    \b
+    Example:
+      qpool calibrate activations/ --dtype uint8 -o scales.json --plot ranges.png
+    """
+    checked_options(dtype, method, symmetric, percentile)
+    dtype, files, observer = as_dtype(dtype).name, _files(paths), Observer(axis=axis)
+    if plot:
+        with needing("report"):
+            from qpool._report.ranges import plot_ranges
+    console = Console(stderr=True)
+    for path in track(
+        files, "Reading", console=console, transient=True, disable=not console.is_terminal
+    ):
+        for name, array in read_arrays(path, key):
+            observer.update(array, name=name)
+    results = {}
+    for each in METHODS:
+        quant = observer.quant_params(
+            dtype, method=each, symmetric=symmetric, percentile=percentile
+        )
+        results[each] = score(observer, quant, dtype)
+    settings = {"dtype": dtype, "axis": axis, "symmetric": symmetric, "percentile": percentile}
+    document = calibration_document(results, **settings, count=observer.count, method=method)
+    if output:
+        write_document(output, document)
+    if plot:
+        plot_ranges(plot, observer, results)
+    if as_json:
+        show_json(document)
+        return
+    channels = "" if axis is None else f" in each of {len(scales_of(quant)):,} channels"
+    say(f"{observer.count:,} values{channels}, as {dtype}", "bold")
+    show_table(
+        ["method", "scale", "zero point", "range", "SQNR", "clipped"],
+        ([each, *_cells(result)] for each, result in results.items()),
+    )
+    if output:
+        say(f"Wrote {output}, with {method} chosen.")
+
+
+def _files(paths: tuple[Path, ...]) -> list[Path]:
+    files = []
+    for path in paths:
+        found = [path]
+        if path.is_dir():
+            # macOS leaves a hidden "._name.npy" beside each file that it copies.
+            inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
+            found = sorted(each for each in inside if not each.is_dir())
+        if not found:
+            raise ValueError(f"{path} holds no .npy or .npz file")
+        files += found
+    return list({file.resolve(): file for file in files}.values())
+
+
+def _cells(result: Result) -> list[str]:
+    def spread(values: tuple[float, ...]) -> str:
+        return " to ".join(f"{value:.6g}" for value in sorted({min(values), max(values)}))
+
+    return [
+        spread(scales_of(result.quant)),
+        spread(zero_points_of(result.quant)),
+        f"{result.low + 0:.4g} to {result.high:.4g}",
+        f"{result.sqnr_db:.2f} dB",
+        f"{100 * result.clipped:.2g}%" if result.clipped < 0.1 else f"{result.clipped:.0%}",
+    ]

@@ -1,0 +1,38 @@
+"""The histogram of calibration data, with each method's range."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from qpool._files.writing import replacing
+from qpool.calibration import Observer
+from qpool.calibration._results import Result
+
+_BINS = 200
+
+
+def plot_ranges(path: Path, observer: Observer, results: dict[str, Result]) -> None:
+    low = min(result.low for result in results.values())
+    high = max(result.high for result in results.values())
+    edges = np.linspace(low, high, _BINS + 1)
+    counts = np.zeros(_BINS)
+    for data in observer._distributions():
+        counts += np.histogram(data.values.clip(low, high), edges, weights=data.weights)[0]
+
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    histogram, ranges = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    histogram.stairs(counts, edges, fill=True, color="0.7")
+    histogram.set(yscale="log", ylabel="values", ylim=(0.5, None))
+    for row, (method, result) in enumerate(results.items()):
+        label = f"{method}, {result.sqnr_db:.1f} dB"
+        ranges.barh(label, result.high - result.low, 0.5, result.low, color=f"C{row}")
+        for end in (result.low, result.high):
+            histogram.axvline(end, color=f"C{row}", linewidth=1)
+    ranges.invert_yaxis()
+    ranges.use_sticky_edges = False
+    ranges.set_xlabel("real value" + " (the widest channel's range)" * (observer.axis is not None))
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)

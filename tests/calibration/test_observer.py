@@ -1,0 +1,162 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from qpool import QuantParams
+from qpool.calibration import Observer, calibrate
+
+METHODS = ("minmax", "percentile", "entropy", "mse")
+LOWEST = np.finfo(np.float32).min
+
+
+def all_params(observer):
+    return [
+        observer.quant_params(dtype, method=method, symmetric=symmetric)
+        for dtype in ("uint8", "int8", "int16")
+        for method in METHODS
+        for symmetric in (False, True)
+    ]
+
+
+def observed(batches, axis=None):
+    observer = Observer(axis=axis)
+    for batch in batches:
+        observer.update(batch)
+    return observer
+
+
+@pytest.mark.filterwarnings("ignore:the value")
+@pytest.mark.parametrize("axis", [None, -1])
+@pytest.mark.parametrize("seed", range(4))
+def test_order_batching_and_merging_change_nothing(seed, axis):
+    rng = np.random.default_rng(seed)
+    x = rng.laplace(size=(600, 3)) * 10.0 ** rng.uniform(-10 * seed, 10 * seed, (600, 1))
+    x[rng.random(x.shape) < 0.2] = 0
+    whole = all_params(observed([x], axis))
+    rising = x[np.argsort(np.abs(x).max(axis=1))]
+    for rows in (rising, rising[::-1], rng.permutation(x)):
+        batches = np.split(rows, np.sort(rng.integers(0, len(x), 9)))
+        assert all_params(observed(batches, axis)) == whole
+        parts = [observed(batches[start::3], axis) for start in range(3)]
+        assert all_params(parts[2].merge(parts[0]).merge(parts[1])) == whole
+
+
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", ">f4", "<f8", np.longdouble])
+def test_any_float_dtype_and_stride_gives_the_same(dtype):
+    x = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float16)
+    for axis in (None, 1):
+        clean = calibrate([x.astype(np.float32)], method="mse", axis=axis)
+        assert calibrate([np.asfortranarray(x, dtype)[::-1]], method="mse", axis=axis) == clean
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("value", [0, -0.0, 5, -5, 1e-45, 1e-38, 3.4e38, -3.4e38])
+def test_constant_data_gets_a_usable_scale(value, axis):
+    for quant in all_params(observed([np.full((1, 3), value, np.float32)], axis)):
+        assert 0 < np.float32(quant.scale) < np.inf
+
+
+def test_the_range_widens_to_hold_zero():
+    assert calibrate([[5.0, 5.0, 5.0]], "uint8") == QuantParams(5 / 255, 0)
+    assert calibrate([[-5.0]], "int8") == QuantParams(5 / 255, 127)
+    assert calibrate([[-1.0, 4.0]], "int8", symmetric=True) == QuantParams(4 / 127, 0)
+    assert calibrate([[-1.0, 4.0]], "uint8", symmetric=True) == QuantParams(4 / 127, 128)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_later_batch_may_be_far_wider(method):
+    quant = calibrate([[0, 1e-9], [0, 0.5, 1]], "uint8", method=method)
+    low, high = -quant.zero_point * quant.scale, (255 - quant.zero_point) * quant.scale
+    assert low <= 0 < 0.99 < high
+    assert calibrate([[0, 1e-9], [0, 0.5, 1]], "uint8") == QuantParams(1 / 255, 0)
+
+
+def test_a_padding_constant_is_left_out_or_named():
+    with pytest.warns(RuntimeWarning, match="padding"):
+        assert calibrate([[LOWEST, 1, 6, 2, LOWEST]], "uint8") == QuantParams(6 / 255, 0)
+    with pytest.warns(RuntimeWarning, match=r"-1e\+09"):
+        calibrate([[-1e9, 1, 6, 2, -1e9]], "uint8")
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize(("bad", "cause"), [(np.nan, "NaN"), (-np.inf, "inf"), (1e39, "range")])
+def test_a_bad_batch_is_named_and_changes_nothing(bad, cause, axis):
+    observer = observed([[1.0, 2.0], [3.0, -1.0]], axis)
+    before = all_params(observer)
+    with pytest.raises(ValueError, match=f"batch 2 .*{cause}"):
+        observer.update([1e6, bad])
+    assert all_params(observer) == before
+
+
+def test_no_data_and_mismatches_are_errors():
+    with pytest.raises(ValueError, match="no batch"):
+        calibrate([])
+    with pytest.raises(ValueError, match="batch 0 is empty"):
+        calibrate([np.empty((0, 4))])
+    with pytest.raises(ValueError, match="batch 1 has 3 channels"):
+        calibrate([np.ones((1, 2)), np.ones((1, 3))], axis=1)
+    with pytest.raises(ValueError, match="axis"):
+        Observer().merge(Observer(axis=0))
+    with pytest.raises(TypeError, match="real numbers"):
+        calibrate([["a"]])
+
+
+@pytest.mark.parametrize(("axis", "limit"), [(None, 16e6), (-1, 100 * 2**16)])
+def test_memory_is_fixed(axis, limit):
+    rng = np.random.default_rng(0)
+    tracemalloc.start()
+    observer = observed((rng.normal(size=(64, 100)) * 10.0**e for e in range(-30, 30)), axis)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert observer.count
+    assert held < limit
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_a_saved_observer_goes_on_as_before(axis, tmp_path):
+    first, second = np.random.default_rng(0).normal(size=(2, 100, 3))
+    observed([first], axis).save(tmp_path / "état 1")
+    resumed = Observer.load(tmp_path / "état 1").update(9 * second)
+    assert all_params(resumed) == all_params(observed([first, 9 * second], axis))
+    Observer(axis=axis).save(tmp_path / "empty")
+    assert (Observer.load(tmp_path / "empty").axis, Observer.load(tmp_path / "empty").count) == (
+        axis,
+        0,
+    )
+
+
+def test_an_interrupted_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def interrupted(file, **_):
+        file.write(b"PK")
+        raise KeyboardInterrupt
+
+    observed([[1.0]]).save(tmp_path / "state")
+    monkeypatch.setattr(np, "savez_compressed", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        observed([[1.0, 2.0]]).save(tmp_path / "state")
+    assert [Observer.load(path).count for path in tmp_path.iterdir()] == [1]
+
+
+def test_damage_is_an_error_or_harmless(tmp_path):
+    path, observer = tmp_path / "state.npz", observed([np.arange(-20.0, 90)])
+    observer.save(path)
+    whole, wanted = path.read_bytes(), observer.quant_params(method="percentile", percentile=90)
+    refusals = []
+    for at in range(0, len(whole), 7):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            try:
+                loaded = Observer.load(path)
+            except ValueError as error:
+                refusals.append(str(error))
+            else:
+                assert loaded.quant_params(method="percentile", percentile=90) == wanted
+    assert refusals
+    assert all("state.npz is damaged" in message for message in refusals)
+
+
+def test_a_newer_file_says_to_upgrade(tmp_path):
+    np.savez(tmp_path / "new.npz", format="qpool-observer", version=2)
+    with pytest.raises(ValueError, match="newer qpool"):
+        Observer.load(tmp_path / "new.npz")

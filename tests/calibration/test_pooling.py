@@ -1,0 +1,114 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import qpool
+from qpool import PoolConfig, TensorInfo
+from qpool.calibration import calibrate, calibrate_pooling
+
+GLOBAL, MAX = PoolConfig("avg", "global"), PoolConfig("max", 3, stride=2, padding=1)
+
+
+def sparse(seed, samples):
+    """Like a last ReLU: mostly zeros, with samples that differ in strength."""
+    rng = np.random.default_rng(seed)
+    x = (rng.laplace(size=(samples, 7, 7, 64)) - 1).clip(0)
+    return (x * rng.lognormal(0, 0.2, (samples, 1, 1, 1))).astype(np.float32)
+
+
+def sqnr(x, config, quant, out_quant):
+    y = qpool.pool(qpool.quantize(x, quant, "int8"), config, quant=quant, out_quant=out_quant)
+    real = qpool.reference.pool(x, config)
+    return 10 * np.log10(np.sum(real**2) / np.sum((qpool.dequantize(y, out_quant) - real) ** 2))
+
+
+def test_a_global_average_gains_on_unseen_data_as_forecast():
+    seen, unseen = sparse(0, 64), sparse(1, 256)
+    shared, result = calibrate(seen), calibrate_pooling(iter(np.split(seen, 8)), GLOBAL)
+    reached = sqnr(unseen, GLOBAL, result.quant, result.out_quant)
+    assert result.quant == shared
+    assert reached > sqnr(unseen, GLOBAL, shared, shared) + 10
+    assert result.sqnr_db == pytest.approx(reached, abs=2)
+
+
+def test_headroom_shrinks_as_the_samples_grow():
+    def headroom(x):
+        return 255 * calibrate_pooling(x, GLOBAL).out_quant.scale / x.mean(axis=(1, 2)).max()
+
+    few, some, many = (headroom(sparse(2, samples)) for samples in (2, 32, 1024))
+    assert few > some > many
+
+
+def test_only_a_sole_consumer_clips_the_input():
+    seen, unseen = np.random.default_rng(0).laplace(size=(2, 8, 32, 32, 32))
+    safe, sole = (calibrate_pooling(seen, MAX, sole_consumer=flag) for flag in (False, True))
+    low, high = qpool.dequantize(np.array([-128, 127]), safe.quant)
+    assert low - safe.quant.scale / 2 <= seen.min()
+    assert high + safe.quant.scale / 2 >= seen.max()
+    assert (
+        sqnr(unseen, MAX, sole.quant, sole.out_quant)
+        > sqnr(unseen, MAX, safe.quant, safe.out_quant) + 4
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*not modelled")
+@pytest.mark.parametrize("config", [GLOBAL, PoolConfig("avg", 2), PoolConfig("max", 2)], ids=repr)
+@pytest.mark.parametrize("runtime", qpool.runtimes.names())
+def test_the_result_is_sound_on_the_runtime(runtime, config):
+    x, layout = sparse(3, 8)[:, :6, :6] - 0.1, "NHWC"
+    if runtime in ("mxnet", "onnxruntime"):
+        x, layout = x.transpose(0, 3, 1, 2), "NCHW"
+    result = calibrate_pooling(x, config, "uint8", layout=layout, runtime=runtime)
+    src = TensorInfo(x.shape, "uint8", layout, result.quant)
+    dst = qpool.output_info(src, config, out_quant=result.out_quant)
+    status = qpool.validate(src, config, dst=dst, runtime=runtime)
+    assert status
+    assert set(status.problems) <= set(qpool.validate(src, config, runtime=runtime).problems)
+
+
+def test_litert_gets_equal_parameters_for_an_average_and_its_own_for_a_mean():
+    x = sparse(4, 16)
+    average, mean = (
+        calibrate_pooling(x, PoolConfig(op, "global"), runtime="tflite") for op in ("avg", "mean")
+    )
+    assert average.quant == average.out_quant
+    assert mean.out_quant.scale < mean.quant.scale / 4
+
+
+def test_order_and_batching_change_nothing():
+    x = sparse(5, 300)
+    assert calibrate_pooling(np.split(x[::-1], 20), GLOBAL) == calibrate_pooling(x, GLOBAL)
+
+
+def test_memory_does_not_grow_with_the_data():
+    def peak(batches):
+        tracemalloc.start()
+        calibrate_pooling((sparse(seed, 32) for seed in range(batches)), GLOBAL)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    assert peak(100) < 1.1 * peak(10)
+
+
+def test_bad_data_and_layers_are_errors():
+    with pytest.raises(ValueError, match="batch 1 holds NaN"):
+        calibrate_pooling([sparse(0, 1), np.full((1, 7, 7, 64), np.nan)], GLOBAL)
+    with pytest.raises(ValueError, match="no data"):
+        calibrate_pooling([], GLOBAL)
+    with pytest.raises(qpool.ValidationError, match="dilation"):
+        calibrate_pooling(sparse(0, 1), PoolConfig("max", 2, dilation=2), runtime="tflite")
+
+
+@pytest.mark.parametrize("value", [0, 5, -5, 1e-44, 3e38])
+def test_constant_data_survives_the_pool(value):
+    x = np.full((2, 4, 4, 2), value, np.float32)
+    result = calibrate_pooling(x, GLOBAL)
+    y = qpool.pool(
+        qpool.quantize(x, result.quant, "int8"),
+        GLOBAL,
+        quant=result.quant,
+        out_quant=result.out_quant,
+    )
+    assert qpool.dequantize(y, result.out_quant) == pytest.approx(x[:, :1, :1], rel=0.01, abs=0)
