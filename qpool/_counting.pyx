@@ -6,9 +6,14 @@ Values come in one flat run, with the channels innermost; `channel` is the first
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
 cdef enum:
-    BLOCK = 1024
+    BLOCK = 1024  # fewer than any channel's bins
+    AHEAD = 8
     MAGNITUDE = 0x7FFFFFFF
     LOWEST = -0x00800001  # float32's lowest value, which stands for padding
+
+cdef struct Tally:
+    int32_t places[BLOCK]
+    int32_t weights[BLOCK]
 
 
 def measure(const int32_t[::1] bits, Py_ssize_t channel, int32_t[:, ::1] extents,
@@ -38,22 +43,37 @@ def measure(const int32_t[::1] bits, Py_ssize_t channel, int32_t[:, ::1] extents
 def count(const int32_t[::1] bits, Py_ssize_t channel, int shift, const int32_t[:, ::1] floors,
           int64_t[:, :, ::1] counts):
     """Adds each value to bin `(magnitude >> shift) - floor - 1` of its channel and sign, if any."""
-    cdef Py_ssize_t channels = counts.shape[0], bins = counts.shape[2]
-    cdef Py_ssize_t i, block, found, side
-    cdef Py_ssize_t places[BLOCK]
+    cdef Py_ssize_t channels = counts.shape[0], block, size, i, j
+    cdef int32_t bins = counts.shape[2], positive = floors[0, 0], negative = floors[0, 1]
     cdef int64_t *flat = &counts[0, 0, 0]
-    cdef const int32_t *floor = &floors[0, 0]
-    cdef int32_t value, place
+    cdef const int32_t *values
+    cdef Tally tally
+    cdef int32_t ahead[AHEAD]
     with nogil:
         for block in range((bits.shape[0] + BLOCK - 1) // BLOCK):
-            # Zeros are dropped first, with no branch: adding to one bin in a row would stall.
-            found = 0
-            for i in range(block * BLOCK, min((block + 1) * BLOCK, bits.shape[0])):
-                value = bits[i]
-                side = 2 * channel + (<uint32_t> value >> 31)
-                place = ((value & MAGNITUDE) >> shift) - floor[side] - 1
-                places[found] = side * bins + place
-                found += (<uint32_t> place < bins) & (value != LOWEST)
-                channel = 0 if channel + 1 == channels else channel + 1
-            for i in range(found):
-                flat[places[i]] += 1
+            values, size = &bits[block * BLOCK], min(bits.shape[0] - block * BLOCK, BLOCK)
+            if channels == 1:
+                for i in range(size):
+                    locate(&tally, i, values[i], shift, bins, 0, positive, negative)
+            else:
+                for i in range(size):
+                    positive, negative = floors[channel, 0], floors[channel, 1]
+                    locate(&tally, i, values[i], shift, bins, channel, positive, negative)
+                    channel = 0 if channel + 1 == channels else channel + 1
+            for i in range(size, BLOCK):
+                tally.places[i], tally.weights[i] = i, 0
+            # Reading several places first lets their additions overlap.
+            for i in range((size + AHEAD - 1) // AHEAD):
+                for j in range(AHEAD):
+                    ahead[j] = tally.places[i * AHEAD + j]
+                for j in range(AHEAD):
+                    flat[ahead[j]] += tally.weights[i * AHEAD + j]
+
+
+cdef inline void locate(Tally *tally, int32_t i, int32_t value, int shift, int32_t bins,
+                        int32_t channel, int32_t positive, int32_t negative) noexcept nogil:
+    """A value with no bin adds 0 to a bin of its own: adding to one bin in a row would stall."""
+    cdef int32_t place = ((value & MAGNITUDE) >> shift) - (negative if value < 0 else positive) - 1
+    cdef int32_t counted = (<uint32_t> place < <uint32_t> bins) & (value != LOWEST)
+    place += 2 * channel * bins + (bins & (value >> 31))
+    tally.places[i], tally.weights[i] = i ^ ((place ^ i) & -counted), counted

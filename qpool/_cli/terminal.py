@@ -39,7 +39,7 @@ class Mistake(click.ClickException):
 
 
 class Command(click.Command):
-    """Turns the library's refusals into a message and exit status 2, and its warnings into lines."""
+    """Turns refusals into a message and exit status 2, and warnings into single lines."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -56,7 +56,7 @@ class Distribution:
 
     def moments_below(self, bounds: Any) -> Array:
         """The count, sum and sum of squares of the values below each bound."""
-        return self._moments[:, self.values.searchsorted(bounds)]
+        return np.asarray(self._moments.take(self.values.searchsorted(bounds), axis=1))
 
     def error_below(self, bounds: Any) -> Array:
         return squared_distance(self.moments_below(bounds), bounds)
@@ -102,7 +102,7 @@ def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
 def _side(histogram: Histogram, channel: int, sign: int) -> tuple[Array, Array]:
     """One sign's rising magnitudes, and their counts."""
     extent = histogram.extents[channel, sign : sign + 1]
-    bins = np.flatnonzero(histogram.counts[channel, sign] > 0)
+    bins = np.flatnonzero(histogram.counts[channel, sign, : extent[0] >> histogram.shift] > 0)
     counts = np.append(histogram.counts[channel, sign, bins], 0)
     starts = (bins + histogram.floors(extent) + 1) << histogram.shift
     ends = np.minimum(starts + (1 << histogram.shift), extent)

@@ -42,7 +42,7 @@ class Forecast:
             self._feared, self._typical = (np.minimum(1 + gain, most) for gain in (feared, typical))
 
     def risk(self, bounds: Any) -> Array:
-        """One value's mean squared error over all records that may come: the figure to choose by."""
+        """One value's mean squared error over all likely records: the figure to choose by."""
         return self._error(bounds, self._feared)
 
     def likely_error(self, bounds: Any) -> Array:

@@ -105,7 +105,7 @@ class Histogram:
         self.extents = extents
 
     def _chunks(self, values: Array) -> Iterator[tuple[Array, int]]:
-        chunks = np.nditer(
+        chunks = np.nditer(  # type: ignore[call-overload]  # NumPy's stub lacks "contig"
             values,
             ["external_loop", "buffered", "zerosize_ok"],
             [["readonly", "contig", "aligned"]],

@@ -50,11 +50,11 @@ def _least_error(data: Distribution, codes: Codes) -> Grid:
         # So few values may lie on a coarser grid of their own.
         scales = np.append(scales, max(-data.low, data.high) / np.arange(1, codes.steps + 1))
     reach = scales[2] / scales[1]
-    for _ in range(3):
+    for _ in range(2 if evaluate is _stepwise_best else 3):  # 16 bits need the finer scan
         errors, belows = evaluate(data, codes, scales)
         best = Grid(scales[errors.argmin()], int(belows[errors.argmin()]))
-        scales = best.scale * reach ** np.linspace(-1.5, 1.5, 25)
-        reach **= 1 / 8
+        scales = best.scale * reach ** np.linspace(-1, 1, 25)
+        reach **= 1 / 12
     return Grid(storable(best.scale), best.below)
 
 

@@ -37,7 +37,7 @@ def score(observer: Observer, quant: QuantParams, dtype: str) -> Result:
     for data, grid in zip(observer._distributions(), grids, strict=True):
         low, high = codes.ends(grid)
         outside = (data.values < low - grid.scale / 2) | (data.values > high + grid.scale / 2)
-        totals += (data.power, error_of(grid, data, codes), data.weights @ outside, data.count)
+        totals += (data.power, error_of(grid, data, codes), data.weights[outside].sum(), data.count)
     power, error, clipped, count = totals.tolist()
     lows, highs = zip(*map(codes.ends, grids), strict=True)
     return Result(quant, min(lows), max(highs), decibels(power, error), clipped / count)
