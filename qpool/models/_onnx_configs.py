@@ -1,0 +1,80 @@
+"""What the attributes of ONNX's pooling operators mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx import NodeProto
+
+from qpool._descriptions.config import Padding, PoolConfig
+from qpool.models._onnx_file import MICROSOFT, attributes_of, operator_of
+from qpool.models._problems import Unreadable, text
+
+WINDOWED_POOLS = {
+    "MaxPool": "max",
+    "AveragePool": "avg",
+    "LpPool": "l2",
+    f"{MICROSOFT}.NhwcMaxPool": "max",
+    f"{MICROSOFT}.QLinearAveragePool": "avg",
+}
+GLOBAL_POOLS = {
+    "GlobalMaxPool": "max",
+    "GlobalAveragePool": "avg",
+    "GlobalLpPool": "l2",
+    f"{MICROSOFT}.QLinearGlobalAveragePool": "avg",
+}
+POOLS = WINDOWED_POOLS | GLOBAL_POOLS
+REDUCTIONS = {"ReduceMean": "mean", "ReduceMax": "max", f"{MICROSOFT}.QLinearReduceMean": "mean"}
+AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+
+
+def has_channels_last(node: NodeProto) -> bool:
+    is_named_so = "nhwc" in operator_of(node).lower()
+    return is_named_so or bool(attributes_of(node).get("channels_last"))
+
+
+def pool_config(node: NodeProto) -> PoolConfig:
+    """For an operator in `POOLS`."""
+    op, power = POOLS[operator_of(node)], attributes_of(node).get("p", 2)
+    if op == "l2" and power != 2:
+        raise Unreadable(f"it takes the norm with p={power}, and qpool has only p=2")
+    if operator_of(node) in GLOBAL_POOLS:
+        return PoolConfig(op, "global")
+    return window_config(op, node)
+
+
+def window_config(op: str, node: NodeProto) -> PoolConfig:
+    attributes = attributes_of(node)
+    kernel = integers(attributes, "kernel_shape")
+    if not kernel:
+        raise Unreadable("it has no kernel_shape")
+    return PoolConfig(
+        op,
+        kernel,
+        stride=integers(attributes, "strides") or (1,) * len(kernel),
+        padding=_padding(attributes),
+        dilation=integers(attributes, "dilations") or 1,
+        ceil_mode=bool(attributes.get("ceil_mode")),
+        count_include_pad=op == "avg" and bool(attributes.get("count_include_pad")),
+    )
+
+
+def integers(attributes: dict[str, Any], name: str) -> list[int]:
+    values = attributes.get(name, [])
+    if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
+        raise Unreadable(f"its attribute {name} is not a list of integers")
+    return values
+
+
+def _padding(attributes: dict[str, Any]) -> Padding:
+    value = attributes.get("auto_pad", b"")
+    auto_pad = text(value) if isinstance(value, bytes) else repr(value)
+    if auto_pad in AUTO_PADS:  # ONNX Runtime then ignores `pads`
+        return AUTO_PADS[auto_pad]
+    if auto_pad not in ("", "NOTSET"):
+        raise Unreadable(f"its auto_pad, {auto_pad!r}, is not one that ONNX defines")
+    pads = integers(attributes, "pads")
+    half, is_odd = divmod(len(pads), 2)
+    if is_odd:
+        raise Unreadable(f"its pads, {pads}, are not a start and an end for each axis")
+    return list(zip(pads[:half], pads[half:], strict=True)) or 0

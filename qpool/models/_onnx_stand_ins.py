@@ -1,0 +1,100 @@
+"""Standard operators that give the same shape and type as those ONNX cannot infer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import NodeProto, TensorProto, helper
+
+from qpool._descriptions.geometry import requested_axes
+from qpool.models._onnx_configs import (
+    GLOBAL_POOLS,
+    WINDOWED_POOLS,
+    has_channels_last,
+    integers,
+    window_config,
+)
+from qpool.models._onnx_file import MICROSOFT, attributes_of, input_of, operator_of
+
+SAME_AS_INPUT = (
+    *("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"),
+    *("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasAdd", "BiasSoftmax", "GroupNorm"),
+    *("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
+)
+CONVOLUTION = ("kernel_shape", "strides", "pads", "auto_pad", "dilations", "group")
+# A com.microsoft operator: its stand-in, and the inputs and attributes which that takes.
+EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], tuple[str, ...]]] = {
+    **dict.fromkeys(SAME_AS_INPUT, ("Identity", (0,), ())),
+    "QuantizeLinear": ("QuantizeLinear", (0, 1, 2), ()),
+    "DequantizeLinear": ("DequantizeLinear", (0, 1, 2), ()),
+    "QLinearAdd": ("Add", (0, 3), ()),
+    "QLinearMul": ("Add", (0, 3), ()),
+    "QLinearWhere": ("Where", (0, 1, 4), ()),
+    "QLinearConv": ("QLinearConv", tuple(range(8)), CONVOLUTION),
+    "FusedConv": ("Conv", (0, 1), CONVOLUTION),
+    "FusedGemm": ("Gemm", (0, 1, 2), ("transA", "transB")),
+    "MatMulIntegerToFloat": ("MatMul", (0, 1), ()),
+    "DynamicQuantizeMatMul": ("MatMul", (0, 1), ()),
+    # The third input is there because Gemm needed one before opset 11.
+    "QGemm": ("Gemm", (0, 3, 0), ("transA", "transB")),
+}
+
+
+def stand_ins(node: NodeProto) -> list[NodeProto]:
+    """The node itself where none is needed, or known. May raise `Unreadable`."""
+    operator, attributes = operator_of(node), attributes_of(node)
+    if not node.input or not node.output:
+        return [node]
+    if operator in WINDOWED_POOLS:
+        swapped = helper.make_node("MaxPool", node.input[:1], node.output, **_floor_window(node))
+    elif operator in GLOBAL_POOLS:
+        swapped = _node("GlobalMaxPool", node.input[:1], node.output[0])
+    elif operator == f"{MICROSOFT}.QLinearConcat":
+        swapped = _node("Concat", node.input[2::3], node.output[0])
+        swapped.attribute.extend(each for each in node.attribute if each.name == "axis")
+    elif node.domain == MICROSOFT and node.op_type in EQUIVALENTS:
+        op_type, positions, kept = EQUIVALENTS[node.op_type]
+        swapped = _node(op_type, [input_of(node, at) for at in positions], node.output[0])
+        swapped.attribute.extend(each for each in node.attribute if each.name in kept)
+    else:
+        return [node]
+    if node.op_type == "MatMulIntegerToFloat" or (
+        node.op_type == "QGemm" and not input_of(node, 7)
+    ):
+        swapped.output[0] += "/integers"
+        return [swapped, _node("Cast", swapped.output, node.output[0], to=TensorProto.FLOAT)]
+    if has_channels_last(node):
+        return _between_transposes(swapped, 2 + (len(integers(attributes, "kernel_shape")) or 2))
+    return [swapped]
+
+
+def _node(op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> NodeProto:
+    return helper.make_node(op_type, inputs, [output], **attributes)
+
+
+def _floor_window(node: NodeProto) -> dict[str, Any]:
+    """A window with no ceil_mode that gives as many outputs.
+
+    Before opset 22, ONNX's inference keeps a last window that starts past the input, which ONNX
+    Runtime drops. An end padded by stride - 1 more rounds up, and no window starts in padding that
+    is shorter than a span.
+    """
+    config = window_config("max", node)
+    kernel = integers(attributes_of(node), "kernel_shape")
+    axes = requested_axes(config, (0,) * len(kernel))
+    window = {"kernel_shape": [a.span for a in axes], "strides": [a.stride for a in axes]}
+    if config.padding in ("same", "same_lower"):
+        return {**window, "auto_pad": "SAME_UPPER"}
+    ends = [min(a.after + a.stride - 1, a.span - 1) if config.ceil_mode else a.after for a in axes]
+    return {**window, "pads": [axis.before for axis in axes] + ends}
+
+
+def _between_transposes(node: NodeProto, rank: int) -> list[NodeProto]:
+    x, y = node.input[0], node.output[0]
+    node.input[0], node.output[0] = f"{y}/input with channels first", f"{y}/channels first"
+    return [
+        _node("Transpose", [x], node.input[0], perm=[0, rank - 1, *range(1, rank - 1)]),
+        node,
+        _node("Transpose", node.output[:1], y, perm=[0, *range(2, rank), 1]),
+    ]

@@ -1,0 +1,61 @@
+"""Layouts and output shapes, for both formats."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.geometry import requested_axes, standard_shape
+from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, spatial_axes
+from qpool.models._problems import Unreadable
+
+Shape = tuple[int | None, ...]
+
+
+def layout_of(shape: Shape | None, channels_last: bool) -> str:
+    if shape is None:
+        raise Unreadable("the rank of its input is not in the file, and cannot be inferred")
+    for layout in CHANNELS_LAST if channels_last else CHANNELS_FIRST:
+        if len(layout) == len(shape):
+            return layout
+    raise Unreadable(f"it has a tensor of rank {len(shape)}, and qpool pools ranks 3 to 5")
+
+
+def layouts_pooled_by(
+    axes: Collection[int] | None, shape: Shape | None, layouts: Collection[str]
+) -> list[str]:
+    """Those of `layouts` in which a reduction may be over exactly the spatial axes."""
+
+    def fits(layout: str) -> bool:
+        rank = len(layout)
+        if shape is not None and len(shape) != rank:
+            return False
+        return axes is None or {a + rank * (a < 0) for a in axes} == set(spatial_axes(layout))
+
+    return list(filter(fits, layouts))
+
+
+def pooled_shape(shape: Shape, layout: str, config: PoolConfig | None) -> tuple[Shape, str]:
+    """The output's shape and layout. A size that an invalid window leaves undefined is None."""
+    if config and not config.keep_dims:
+        return (shape[0], shape[layout.index("C")]), "NC"
+    positions = spatial_axes(layout)
+    plane = _pooled_plane(tuple(shape[axis] for axis in positions), config)
+    return shape[: positions[0]] + plane + shape[positions[-1] + 1 :], layout
+
+
+def _pooled_plane(sizes: Shape, config: PoolConfig | None) -> Shape:
+    if config is None:
+        return (None,) * len(sizes)
+    if config.kernel == "global":
+        return (1,) * len(sizes)
+    per_axis = (config.kernel, config.stride, config.padding, config.dilation)
+    if any(isinstance(each, tuple) and len(each) != len(sizes) for each in per_axis):
+        return (None,) * len(sizes)
+    axes = requested_axes(config, tuple(size or 0 for size in sizes))
+    return tuple(
+        None
+        if size is None or min(axis.kernel, axis.stride, axis.dilation) < 1
+        else max(standard_shape(axis, config).count, 0)
+        for size, axis in zip(sizes, axes, strict=True)
+    )
