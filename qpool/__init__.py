@@ -1,6 +1,10 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
-from qpool import calibration, reference, runtimes
+from qpool import calibration, models, reference, runtimes
+from qpool._accuracy.comparison import Accuracy, Comparison, compare
+from qpool._accuracy.equivalence import Equivalence, equivalent
+from qpool._accuracy.explanation import Explanation, Outcome, explain
+from qpool._accuracy.identification import Identification, identify
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
@@ -14,6 +18,12 @@ from qpool._running.validation import output_info, validate, validate_all
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accuracy",
+    "Comparison",
+    "Equivalence",
+    "Explanation",
+    "Identification",
+    "Outcome",
     "PoolConfig",
     "PoolingLayer",
     "Problem",
@@ -23,11 +33,16 @@ __all__ = [
     "ValidationError",
     "avg_pool",
     "calibration",
+    "compare",
     "dequantize",
+    "equivalent",
+    "explain",
     "global_avg_pool",
+    "identify",
     "implementations",
     "max_pool",
     "max_unpool",
+    "models",
     "output_info",
     "pool",
     "quantize",

@@ -5,13 +5,16 @@ from __future__ import annotations
 import click
 
 import qpool
-from qpool._cli.calibrate import calibrate
-from qpool._cli.demo import demo
-from qpool._cli.info import info
+from qpool._cli import audit, calibrate, demo, dumps, info, validate, vectors
 
 
 @click.group(
-    commands=[calibrate, demo, info], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[
+        *(audit.audit, calibrate.calibrate, demo.demo, info.info, vectors.vectors),
+        *(dumps.run, dumps.compare, dumps.explain, dumps.identify),
+        *(validate.validate, validate.equivalent),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(qpool.__version__, prog_name="qpool")
 def main() -> None:
@@ -20,5 +23,5 @@ def main() -> None:
     \b
     Exit status: 0 fine, 1 a finding, 2 a wrong call or unreadable input.
     Example:
-      qpool demo
+      qpool audit model.tflite --target acl
     """

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from qpool._accuracy.tables import Tabular, printable
 from qpool._files.documents import to_json
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -56,9 +57,9 @@ class Command(click.Command):
                 click.echo(f"Warning: {message}", err=True)
 
 
-def printable(value: object) -> str:
-    """Shows control characters as escapes, so that a name from a file cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+def finish(is_fine: bool) -> None:
+    """A finding is exit status 1."""
+    click.get_current_context().exit(0 if is_fine else 1)
 
 
 def text(value: object, style: str = "") -> Text:
@@ -78,6 +79,16 @@ def show_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None
         table.add_row(*map(text, row))
     console = Console()
     (console if console.is_terminal else Console(width=160)).print(table)
+
+
+def show_result(result: Tabular) -> None:
+    title, headers, rows, notes = result._table()
+    for line in title.splitlines():
+        say(line)
+    if rows:
+        show_table(headers, rows)
+    for note in notes:
+        say(note, "dim")
 
 
 def show_json(document: object) -> None:

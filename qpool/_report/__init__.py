@@ -1,1 +1,1 @@
-"""Layer 6: plots, and the audit's page. It needs the extra `report`."""
+"""Layer 6: results in words, plots and pages. Drawing needs the extra `report`."""

@@ -28,7 +28,7 @@ _REDUCTIONS: dict[str, Reduction] = {"max": "max", "l2": "squares", "rms": "squa
 
 def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     axes = layer.axes
-    divisors = tuple(_divisors(layer, runtime, axis) for axis in axes)
+    divisors = tuple(divisors_along(layer, runtime, axis) for axis in axes)
     if all(map(covers_input, axes)):  # one window, which is one contiguous run of pixels
         cells = math.prod(axis.size for axis in axes)
         axes = (Axis("plane", cells, cells, count=1),)
@@ -43,7 +43,7 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         axes=axes,
         divisors=divisors,
         arithmetic=Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer),
-        bounds=_bounds(layer, runtime),
+        bounds=stored_bounds(layer, runtime),
         outside=_outside(layer, runtime),
         numbering=runtime.numbering(layer) if layer.indices else None,
     )
@@ -51,7 +51,7 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     return replace(plan, arithmetic=_simplest(plan))
 
 
-def _divisors(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:
+def divisors_along(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:
     if layer.op not in ("avg", "rms"):
         return np.ones_like(axis.cells)
     divisors = np.asarray(runtime.divisors(layer, axis), np.int64)
@@ -105,7 +105,7 @@ def _outside(layer: Layer, runtime: Runtime) -> Outside:
     return outside
 
 
-def _bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
+def stored_bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
     """Rounding keeps order, so clamping the stored value is clamping the real one."""
     if layer.config.activation is None:
         return None

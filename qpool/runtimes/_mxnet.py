@@ -32,6 +32,7 @@ class MxNet(Runtime):
         *("asymmetric padding", "same_lower padding", "dilation", "activation", "indices"),
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
+    _prefers_channels_last = False
     _checks_quantization = False
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:

@@ -39,6 +39,9 @@ class Runtime:
 
     # Whether its own check looks at scales and zero points.
     _checks_quantization = True
+    # What a converter needs to know of it.
+    _prefers_channels_last = True
+    _has_mean_kernel = False
 
     def __repr__(self) -> str:
         return f"<Runtime {self.name!r}>"

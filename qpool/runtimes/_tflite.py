@@ -30,6 +30,7 @@ class TfLite(Runtime):
         *("indices", "per-channel quantization"),
     )
     _checks_quantization = False
+    _has_mean_kernel = True
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """A size that makes no sense becomes 0, and the width's takes the height with it."""
@@ -74,7 +75,8 @@ class TfLite(Runtime):
                 "quant-ignored",
                 f"{self.name} pools the stored integers and labels them {layer.dst.quant}, without "
                 f"converting them from {layer.src.quant}",
-                "Give the output the input's scale and zero point, and requantize afterwards.",
+                "Give the output the input's scale and zero point, and requantize afterwards."
+                + " Or use MEAN, which takes a scale." * (layer.op == "avg" and layer.is_global),
             )
 
     def arithmetic(self, layer: Layer) -> Arithmetic:

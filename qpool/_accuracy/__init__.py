@@ -1,0 +1,1 @@
+"""Layer 5: how runtimes differ, on data and on all inputs."""

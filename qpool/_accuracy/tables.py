@@ -1,0 +1,49 @@
+"""Results as plain text and as HTML, with NumPy as the only dependency."""
+
+from __future__ import annotations
+
+import html
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
+class Tabular(ABC):
+    """Prints as a table, in a notebook too."""
+
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    def __repr__(self) -> str:
+        title, headers, rows, notes = self._table()
+        cells = [list(map(printable, row)) for row in (headers, *rows)] if rows else []
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n".join([*map(printable, title.splitlines()), *lines, *map(printable, notes)])
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: list[str]) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        title, headers, rows, notes = self._table()
+        lines = [tagged("th", headers), *(tagged("td", row) for row in rows)] if rows else []
+        body = "".join(f"<tr>{line}</tr>" for line in lines)
+        return f"{tagged('p', title.splitlines())}<table>{body}</table>{tagged('p', notes)}"
+
+
+def printable(value: object) -> str:
+    """Shows control characters as escapes, so that a name from a file cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def percent(share: float) -> str:
+    """Never rounds a few to none, or most to all."""
+    if 0 < share < 0.001:
+        return f"{100 * share:.1g}%" if share >= 1e-6 else "<0.0001%"
+    return f"{min(share, 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"

@@ -1,0 +1,115 @@
+import itertools
+
+import numpy as np
+import pytest
+from cases import draw_valid_case, draw_values, is_valid
+
+import qpool
+from qpool import PoolConfig, QuantParams, TensorInfo, equivalent
+from qpool.runtimes import Formula, Runtime
+
+NAMES = qpool.runtimes.names()
+AVERAGE = PoolConfig("avg", 2)
+
+
+def outputs(x, src, config, names, out_quant=None):
+    options = {"layout": src.layout, "quant": src.quant, "out_quant": out_quant}
+    return [qpool.pool(x, config, runtime=name, **options) for name in names]
+
+
+def image(scale=0.1, zero_point=-128, size=8, channels=4, dtype="int8"):
+    return TensorInfo((None, size, size, channels), dtype, quant=QuantParams(scale, zero_point))
+
+
+@pytest.mark.filterwarnings("ignore:.*not modelled")
+@pytest.mark.parametrize("name", NAMES)
+def test_no_verdict_is_contradicted_by_running_both(name):
+    rng, verdicts = np.random.default_rng(NAMES.index(name)), set()
+    for _ in range(25):
+        case = draw_valid_case(rng, name, dtypes=["uint8", "int8"] * 4 + ["int32", "float32"])
+        if case.options.pop("out_dtype", case.x.dtype) != case.x.dtype:
+            continue
+        out_quant = case.options.get("out_quant")
+        for other in rng.permutation([n for n in NAMES if n != name and is_valid(case, n)])[:3]:
+            result = equivalent(case.src, case.config, name, other, out_quant=out_quant)
+            verdicts.add(result.verdict)
+            if result.verdict == "different":
+                a, b = outputs(
+                    result.counterexample, case.src, case.config, (name, other), out_quant
+                )
+                assert a.shape != b.shape or a[result.index] != b[result.index]
+            elif result.verdict == "equal":
+                x = np.concatenate(
+                    [draw_values(rng, case.x.shape, case.x.dtype) for _ in range(12)]
+                )
+                np.testing.assert_array_equal(
+                    *outputs(x, case.src, case.config, (name, other), out_quant)
+                )
+    assert verdicts >= {"equal", "different"}
+
+
+@pytest.mark.parametrize("other", ["exact", "torch", "tflite", "mnn"])
+@pytest.mark.parametrize("seed", range(12))
+def test_an_ordered_sum_of_two_cells_is_decided_as_trying_all_does(seed, other):
+    rng = np.random.default_rng(seed)
+    scale = [0.5, 0.375, 0.1][seed] if seed < 3 else rng.uniform(0.01, 1)
+    out_quant = QuantParams(scale * rng.choice([0.7, 1.3, 2]), 3) if seed % 2 else None
+    x = np.array(list(itertools.product(range(256), repeat=2)), np.uint8).reshape(1, 256, 512, 1)
+    src = TensorInfo(x.shape, "uint8", quant=QuantParams(scale, int(rng.integers(128)) * 2))
+    config, names = PoolConfig("avg", (1, 2)), ("onnxruntime", other)
+    verdict = equivalent(src, config, *names, out_quant=out_quant).verdict
+    if qpool.validate(
+        src, config, dst=qpool.output_info(src, config, out_quant=out_quant), runtime=other
+    ):
+        agree = np.array_equal(*outputs(x, src, config, names, out_quant))
+        assert verdict == ("equal" if agree else "different")
+    else:
+        assert verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("src", "config", "a", "b", "verdict"),
+    [
+        (image(), AVERAGE, "exact", "tflite", "different"),
+        (image(), AVERAGE, "exact", "onnxruntime", "different"),
+        (image(scale=0.25), AVERAGE, "exact", "onnxruntime", "equal"),
+        (
+            image(),
+            PoolConfig("avg", 3),
+            "tflite",
+            "onnxruntime",
+            "equal",
+        ),  # an odd count has no ties
+        (image(size=13), PoolConfig("avg", 7), "exact", "onnxruntime", "equal"),
+        (image(), PoolConfig("max", 2), "exact", "mnn", "different"),
+        (image(), PoolConfig("max", 3, padding="same"), "acl", "tflite-xnnpack", "equal"),
+        (image(zero_point=1, channels=24), AVERAGE, "torch", "torch-avx2", "different"),
+        (image(zero_point=0, dtype="int16"), PoolConfig("avg", 3), "exact", "tflite", "equal"),
+        (TensorInfo((1, 4, 4, 2), "int32"), AVERAGE, "exact", "onednn", "different"),
+        (TensorInfo((1, 4, 4, 2), "float32"), AVERAGE, "exact", "tflite", "unknown"),
+        (image(size=None), AVERAGE, "exact", "tflite", "unknown"),
+        (image(size=2**15), AVERAGE, "exact", "tflite", "unknown"),
+    ],
+)
+def test_known_verdicts(src, config, a, b, verdict):
+    result = equivalent(src, config, a, b)
+    assert (result.verdict, bool(result)) == (verdict, verdict == "equal")
+
+
+def test_one_wrong_total_in_one_channel_is_found():
+    class Glitch(Runtime):
+        def arithmetic(self, layer):
+            return Formula(
+                lambda w: np.rint(w.total / w.divisor) + (w.total == 777) * (w.channel == 3), (3,)
+            )
+
+    src, config = image(1, 0, size=7), PoolConfig("avg", "global")
+    result = equivalent(src, config, "exact", Glitch())
+    assert result.index == (0, 0, 0, 3)
+    assert result.counterexample[..., 3].sum() == 777
+
+
+def test_a_refusal_is_the_reason_unless_a_converter_mends_it():
+    config = PoolConfig("max", 3, stride=1, padding=1)
+    assert "explicit padding" in equivalent(image(), config, "exact", "tflite").reason
+    assert equivalent(image(), config, "exact", "tflite", convert=True)

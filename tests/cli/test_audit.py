@@ -1,0 +1,84 @@
+import re
+import sys
+from pathlib import Path
+
+from commands import qpool_error, qpool_json, qpool_run
+from model_files import write_qdq_onnx, write_tflite
+
+import qpool
+
+
+def audited(line, status):
+    (layer,) = qpool_json(f"audit {line}", status)["layers"]
+    return layer, layer["targets"]
+
+
+def test_a_portable_layer_is_no_finding():
+    write_tflite("m.tflite", op="MAX_POOL_2D", kernel=(3, 3), padding="SAME")
+    _, targets = audited("m.tflite --target acl onnxruntime -t torch", 0)
+    assert {name: each["verdict"] for name, each in targets.items()} == dict.fromkeys(
+        ("acl", "onnxruntime", "torch"), "equal"
+    )
+    assert targets["onnxruntime"]["translations"] == ["NHWC as NCHW"]
+    assert "ceil_mode on" in targets["torch"]["translations"]
+
+
+def test_every_other_runtime_is_a_target_by_default():
+    write_tflite("m.tflite")
+    _, targets = audited("m.tflite", 1)
+    assert set(qpool.runtimes.names()) - set(targets) == {"exact", "tflite-xnnpack"}
+    assert (targets["tflite"]["verdict"], targets["acl"]["verdict"]) == ("equal", "different")
+    assert (
+        0.05 < targets["acl"]["differing"] < 0.2
+    )  # a quarter are ties, and half of those negative
+    assert targets["acl"]["max_steps"] == 1
+
+
+def test_a_mean_becomes_an_average():
+    write_tflite("m.tflite", op="MEAN", shape=(1, 7, 7, 8), out_quant=(0.02, -128))
+    _, targets = audited("m.tflite -t onnxruntime tflite mxnet", 1)
+    assert "mean as avg" in targets["onnxruntime"]["translations"]
+    assert not targets["tflite"]["translations"]
+    assert (targets["mxnet"]["accepted"], targets["mxnet"]["verdict"]) == (False, "refused")
+
+
+def test_the_first_screen_says_what_to_change():
+    write_qdq_onnx("m.onnx", op="GlobalAveragePool", out_quant=(0.02, -128))
+    screen = qpool_run("audit m.onnx -t tflite", 1).stdout.splitlines()[:6]
+    assert screen[1].strip() == "tflite: other bytes"
+    assert "MEAN" in screen[-1]
+
+
+def test_a_defect_at_home_is_a_finding():
+    write_tflite("m.tflite", out_quant=(0.2, -128))
+    layer, _ = audited("m.tflite -t tflite", 1)
+    assert [problem["code"] for problem in layer["problems"]] == ["quant-ignored"]
+
+
+def test_floats_agree_to_rounding():
+    write_tflite("m.tflite", dtype="float32", quant=None)
+    assert audited("m.tflite -t acl", 0)[1]["acl"]["verdict"] == "close"
+
+
+def test_an_unread_node_is_a_finding():
+    write_qdq_onnx("m.onnx", op="LpPool", kernel_shape=[2, 2], p=3)
+    layer, _ = audited("m.onnx --html page.html", 1)
+    assert layer["problem"] in qpool_run("audit m.onnx", 1).stdout
+
+
+def test_names_stay_text_and_the_page_stands_alone():
+    write_tflite("m.tflite", name="<script>alert(1)</script>[bold]\x1b[2J")
+    printed = qpool_run("audit m.tflite --html page.html", 1).stdout
+    page = Path("page.html").read_text()
+    assert "<script>alert(1)</script>[bold]\\x1b[2J" in printed
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<script" not in page
+    assert [link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:image/"]
+
+
+def test_a_missing_extra_is_one_line(monkeypatch):
+    write_tflite("m.tflite")
+    monkeypatch.delitem(sys.modules, "qpool._report.page", raising=False)
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    (line,) = qpool_error("audit m.tflite --html page.html").splitlines()
+    assert "pip install 'qpool[report]'" in line
