@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +39,7 @@ class Identification(Tabular):
     def _table(self) -> Table:
         if self.matches:
             return Table(f"The output is that of: {', '.join(self.matches)}", [], [], [])
-        lines = ["No runtime gives this output."]
+        lines = ["None of the runtimes tried gives this output."]
         if self.nearest:
             lines.append(f"Nearest: {', '.join(self.nearest)}")
             lines.append(
@@ -114,17 +115,22 @@ def _patterns(port: Port, x: Array, y: Array, own: Array, differs: Array) -> lis
     by_channel = channels_last(differs, port.out_layout)
     channels = np.flatnonzero(by_channel.reshape(-1, port.layer.channels).any(axis=0)).tolist()
     listed = ", ".join(map(str, channels[:16])) + ", ..." * (len(channels) > 16)
-    spare = port.layer.channels - len(channels)
-    is_run = 1 < len(channels) == channels[-1] - channels[0] + 1  # such as a vector's tail
     inside = (slice(r.start, r.stop) for r in map(interior, port.axes) if y.ndim > 2)
     inner = by_channel[(slice(None), *inside)]
     found = {
         "ties only": np.abs(steps).max() == 1 and _are_ties(port, x, differs),
         "borders only": inner.size and not inner.any(),
-        f"some channels only ({listed})": spare and (count >= 2 * len(channels) or is_run),
+        f"some channels only ({listed})": _is_confined(channels, port.layer.channels, count),
         f"always {steps[0]:+g}": count >= _ENOUGH and (steps == steps[0]).all(),
     }
     return [pattern for pattern, holds in found.items() if holds]
+
+
+def _is_confined(channels: list[int], total: int, count: int) -> bool:
+    """Whether `count` differences would fall into so few channels by chance once in 100 or less."""
+    is_run = len(channels) == channels[-1] - channels[0] + 1  # such as a vector's tail
+    choices = total if is_run else math.comb(total, len(channels))
+    return math.log(choices) + count * math.log(len(channels) / total) < math.log(0.01)
 
 
 def _are_ties(port: Port, x: Array, differs: Array) -> bool:

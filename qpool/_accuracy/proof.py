@@ -74,6 +74,9 @@ class Prover:
         cells = a.window.cells
         tried = self._rng.choice(totals, min(max(_SEARCHED_CELLS // max(cells, 1), 1), 8192))
         windows = self._windows(a, tried)
+        # Rounding errors pile up most where like cells follow each other.
+        level = (tried[:, None] + np.arange(cells)) // max(cells, 1)
+        windows = np.concatenate([windows, level, rising := np.sort(windows), rising[:, ::-1]])
         if len(found := windows[a.of_windows(windows) != b.of_windows(windows)]):
             return np.asarray(found[0])
         ordered = [response.ordered for response in (a, b) if response.ordered]

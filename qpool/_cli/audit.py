@@ -78,7 +78,8 @@ def audit(
 def _show(result: Audit) -> None:
     say(wording.headline(result), "bold")
     for answer in wording.answers(result):
-        say(f"  {answer.targets}: {answer.text}", _STYLES[answer.tone])
+        verdicts = text("; ").join(text(each.words, _STYLES[each.tone]) for each in answer.verdicts)
+        say(text(f"  {answer.targets}: ") + verdicts)
     if advice := wording.advice(result):
         say()
         say("What to change", "bold")
@@ -98,9 +99,11 @@ def _show(result: Audit) -> None:
 
 
 def _cells(finding: Finding) -> list[object]:
-    words = ": ".join(filter(None, (wording.verdict(finding), wording.detail(finding))))
+    words, tone = wording.verdict(finding)
+    if detail := wording.detail(finding):
+        words = f"{words.partition(', by')[0]}: {detail}"
     codes = ", ".join(dict.fromkeys(problem.code for problem in finding.problems))
-    return [text(words, _STYLES[wording.tone(finding)]), codes, ", ".join(finding.translations)]
+    return [text(words, _STYLES[tone]), codes, ", ".join(finding.translations)]
 
 
 def _layer_document(layer: LayerAudit) -> dict[str, object]:

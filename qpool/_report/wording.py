@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from qpool._accuracy.audit import Audit, Finding, LayerAudit
 from qpool._accuracy.tables import percent
 from qpool._descriptions.tensor import TensorInfo
 
-# Each verdict's words and tone, the worst first.
-VERDICTS = {
+_VERDICTS = {
     "fails": ("accepted, then fails", "bad"),
     "refused": ("refused", "bad"),
     "different": ("other bytes", "warn"),
@@ -20,10 +19,27 @@ VERDICTS = {
 }
 
 
+class _Fault(NamedTuple):
+    rank: int  # the order of telling
+    message: str
+    hint: str
+
+
+_ROUNDING = _Fault(
+    3,
+    "only the rounding differs",
+    "Allow one step in tests, or test against the target's bytes from qpool run.",
+)
+
+
+class Verdict(NamedTuple):
+    words: str
+    tone: str  # "bad", "warn" or "good"
+
+
 class Answer(NamedTuple):
     targets: str
-    tone: str
-    text: str
+    verdicts: tuple[Verdict, ...]  # the worst first
 
 
 class Advice(NamedTuple):
@@ -39,15 +55,13 @@ def headline(audit: Audit) -> str:
     return f"{audit.model}: {count} pooling layer{'s' * (count > 1)}, compared with {audit.home}"
 
 
-def tone(finding: Finding) -> str:
-    usual = VERDICTS[finding.verdict][1]
-    return "warn" if usual == "good" and finding.problems else usual
-
-
-def verdict(finding: Finding) -> str:
-    return VERDICTS[finding.verdict][0] + " with a warning" * (
-        tone(finding) != VERDICTS[finding.verdict][1]
-    )
+def verdict(finding: Finding) -> Verdict:
+    words, tone = _VERDICTS[finding.verdict]
+    if (finding.max_steps or 0) > 2:
+        return Verdict(f"{words}, by many steps", "bad")
+    if tone == "good" and finding.problems:
+        return Verdict(f"{words}, with a warning", "warn")
+    return Verdict(words, tone)
 
 
 def detail(finding: Finding) -> str:
@@ -64,72 +78,47 @@ def _up_to(steps: int) -> str:
 
 def answers(audit: Audit) -> list[Answer]:
     """Targets with the same answer share a line."""
-    groups: dict[tuple[str, str], list[str]] = {}
-    read = [layer for layer in audit.layers if layer.findings]
-    for number, target in enumerate(audit.targets if read else ()):
-        kinds: dict[str, list[LayerAudit]] = {}
-        findings = sorted(
-            read, key=lambda each: list(VERDICTS).index(each.findings[number].verdict)
-        )
-        for layer in findings:
-            kinds.setdefault(verdict(layer.findings[number]), []).append(layer)
-        text = "; ".join(
-            words + (f" in {_numbers(layers)}" if len(audit.layers) > 1 else "")
-            for words, layers in kinds.items()
-        )
-        tones = {tone(layer.findings[number]) for layer in read}
-        worst = next(each for each in ("bad", "warn", "good") if each in tones)
-        groups.setdefault((worst, text), []).append(target)
-    return [Answer(", ".join(targets), *key) for key, targets in groups.items()]
+    verdicts: dict[str, dict[Verdict, list[LayerAudit]]] = {}
+    for layer in audit.layers:
+        for finding in layer.findings:
+            verdicts.setdefault(finding.target, {}).setdefault(verdict(finding), []).append(layer)
+    groups: dict[tuple[Verdict, ...], list[str]] = {}
+    for target, layers in verdicts.items():
+        ordered = sorted(layers, key=lambda each: ("bad", "warn", "good").index(each.tone))
+        if len(audit.layers) > 1:
+            ordered = [Verdict(f"{v.words} in {_numbers(layers[v])}", v.tone) for v in ordered]
+        groups.setdefault(tuple(ordered), []).append(target)
+    return [Answer(", ".join(targets), answer) for answer, targets in groups.items()]
 
 
 def advice(audit: Audit) -> list[Advice]:
     """What to change, errors first. Each fault is told once, with the layers that have it."""
-    found: dict[tuple[int, str, str, str], tuple[str, list[LayerAudit]]] = {}
-
-    def add(rank: int, who: str, kind: str, fault: str, change: str, layer: LayerAudit) -> None:
-        found.setdefault((rank, who, kind, change), (fault, []))[1].append(layer)
-
-    rounders: dict[str, None] = {}
-    rounded: list[LayerAudit] = []
+    layers: dict[tuple[str, _Fault], list[LayerAudit]] = {}
     for layer in audit.layers:
-        if fault := layer.node.problem:
-            add(
-                0,
-                "any target",
-                fault,
-                f"not checked: {fault}",
-                "Check it on the target itself.",
-                layer,
-            )
-        sources = {f.target: f.problems for f in layer.findings} | {
-            layer.baseline: layer.home_problems
-        }
-        for who, problems in sources.items():
-            for each in problems:
-                add(1 + (each.severity != "error"), who, each.code, each.message, each.hint, layer)
-        for finding in layer.findings:
-            if finding.verdict == "different" and not (finding.problems or layer.home_problems):
-                if finding.max_steps in (0, 1):
-                    rounders[finding.target] = None
-                    rounded.append(layer)
-                else:
-                    change = "Trace an element with qpool equivalent -o and qpool explain."
-                    add(3, finding.target, "", finding.reason, change, layer)
-    told = [
-        Advice(f"{_numbers(layers)} on {who}", fault, change)
-        for (_, who, _, change), (fault, layers) in sorted(
-            found.items(), key=lambda item: item[0][0]
-        )
+        for who, problem in _faults(layer):
+            nameless = problem._replace(message=problem.message.replace(f"{who} ", "it ", 1))
+            layers.setdefault((who, nameless), []).append(layer)
+    targets: dict[tuple[str, _Fault], list[str]] = {}
+    for (who, problem), found in layers.items():
+        targets.setdefault((_numbers(found), problem), []).append(who)
+    told = sorted(targets, key=lambda key: key[1].rank)
+    return [
+        Advice(f"{numbers} on {', '.join(targets[numbers, each])}", each.message, each.hint)
+        for numbers, each in told
     ]
-    if rounded:
-        change = "Allow one step in tests, or test against the target's bytes from qpool run."
-        told.append(
-            Advice(
-                f"{_numbers(rounded)} on {', '.join(rounders)}", "only the rounding differs", change
-            )
-        )
-    return told
+
+
+def _faults(layer: LayerAudit) -> Iterator[tuple[str, _Fault]]:
+    if cause := layer.node.problem:
+        yield "any target", _Fault(0, f"not checked: {cause.rstrip('.')}", "Test it there.")
+    sources = {finding.target: finding.problems for finding in layer.findings}
+    for who, problems in (sources | {layer.baseline: layer.home_problems}).items():
+        yield from ((who, _Fault(1 + (p.severity != "error"), p.message, p.hint)) for p in problems)
+    for finding in layer.findings:
+        if finding.verdict == "different" and not (finding.problems or layer.home_problems):
+            hint = "Trace it with qpool equivalent -o, and then qpool explain."
+            is_rounding = finding.max_steps in (0, 1)
+            yield finding.target, _ROUNDING if is_rounding else _Fault(2, finding.reason, hint)
 
 
 def title(layer: LayerAudit) -> str:

@@ -100,7 +100,7 @@ def lacked(runtime: Runtime, layer: Layer, feature: str, of: str = "") -> Proble
 
 def _values_seen(feature: str, layer: Layer) -> str:
     return {
-        "explicit padding": f" ({layer.config.padding})",
+        "explicit padding": f" of {layer.config.padding}",
         "asymmetric padding": f" {layer.config.padding}",
         "dilation": f" ({layer.config.dilation})",
         "activation": f" ({layer.config.activation})",

@@ -45,7 +45,7 @@ def test_a_mean_becomes_an_average():
 def test_the_first_screen_says_what_to_change():
     write_qdq_onnx("m.onnx", op="GlobalAveragePool", out_quant=(0.02, -128))
     screen = qpool_run("audit m.onnx -t tflite", 1).stdout.splitlines()[:6]
-    assert screen[1].strip() == "tflite: other bytes"
+    assert screen[1].strip() == "tflite: other bytes, by many steps"
     assert "MEAN" in screen[-1]
 
 
