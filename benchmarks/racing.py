@@ -12,6 +12,7 @@ from peers.case import Case, Peer, after, is_right, reference
 import qpool
 
 BATCH_SECONDS = 1e-3
+ALWAYS_TIMED = ("qpool", "alone", "limit")
 
 
 def race(contenders: Mapping[str, Peer], seconds: float = 0.25) -> dict[str, float]:
@@ -27,7 +28,7 @@ def race(contenders: Mapping[str, Peer], seconds: float = 0.25) -> dict[str, flo
     while rounds < 5 or timeit.default_timer() < deadline:
         cutoff = 3 * sorted(best.values())[:3][-1]
         for name, timer in timers.items():
-            if rounds >= 2 and best[name] > cutoff:
+            if rounds >= 2 and best[name] > cutoff and name not in ALWAYS_TIMED:
                 continue
             contenders[name].select()
             calls = max(1, int(BATCH_SECONDS / best[name]))

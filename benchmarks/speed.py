@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import math
 import runpy
+from dataclasses import replace
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
+import numpy as np
 import peers
 import suite
+from matplotlib.figure import Figure
 from peers.case import make_case
 from racing import ours, race
 
@@ -20,6 +24,7 @@ class Row(NamedTuple):
     peer: str
     ratio: float  # the best peer's time over qpool's
     share: float  # the memory limit's time over qpool's
+    gain: float  # qpool's time on one thread over its time here
 
 
 def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
@@ -27,6 +32,8 @@ def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
     right, _ = peers.prepare(case)
     mine = ours(case, implementation=args.implementation)
     contenders = {**right, "qpool": mine, "limit": peers.memory_floor(case)}
+    if args.threads > 1:
+        contenders["alone"] = ours(replace(case, threads=1), implementation=args.implementation)
     runs = [race(contenders) for _ in range(args.runs)]
     seconds = {name: median(run[name] for run in runs) for name in contenders}
     return Row(
@@ -36,6 +43,7 @@ def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
         min(right, key=seconds.__getitem__),
         median(min(run[name] for name in right) / run["qpool"] for run in runs),
         median(run["limit"] / run["qpool"] for run in runs),
+        median(run.get("alone", run["qpool"]) / run["qpool"] for run in runs),
     )
 
 
@@ -46,25 +54,61 @@ def main() -> None:
     parser.add_argument("--implementation", help="force one, such as 'generic'")
     parser.add_argument("--threads", type=int, default=1, help="for qpool and the peers")
     parser.add_argument("--runs", type=int, default=5, help="a row is the median of this many")
+    parser.add_argument("--second", action="store_true", help="take the suite's second list")
+    parser.add_argument("--least", type=float, default=0, help="keep inputs of this many MB")
+    parser.add_argument("--chart", help="also draw the rows to this file")
     args = parser.parse_args()
-    listed = runpy.run_path(args.layers)["LAYERS"] if args.layers else suite.LAYERS
-    print("| layer | implementation | µs | best peer | speed-up | share of limit |")
+    listed = suite.SECOND_LAYERS if args.second else suite.LAYERS
+    listed = runpy.run_path(args.layers)["LAYERS"] if args.layers else listed
+    last = "over one thread" if args.threads > 1 else "share of limit"
+    print(f"| layer | implementation | µs | best peer | speed-up | {last} |")
     print("| --- | --- | ---: | --- | ---: | ---: |")
     rows = []
     for layer in map(suite.Layer._make, listed):
         for kind in (kind for kind in layer.kinds if args.only in f"{layer.name} {kind}"):
+            if (
+                math.prod(layer.shape) * np.dtype(kind.removesuffix("-rq")).itemsize
+                < args.least * 1e6
+            ):
+                continue
             rows.append(row := measure(layer, kind, args))
+            figure = f"{row.gain:.2f}" if args.threads > 1 else f"{row.share:.0%}"
             print(
                 f"| {row.name} | {row.implementation} | {row.seconds * 1e6:.2f} | {row.peer} "
-                f"| {row.ratio:.2f} | {row.share:.0%} |",
+                f"| {row.ratio:.2f} | {figure} |",
                 flush=True,
             )
     worst = min(rows, key=lambda row: row.ratio)
+    figure = f"{geometric_mean(row.share for row in rows):.0%} of the limit"
+    if args.threads > 1:
+        figure = f"{geometric_mean(row.gain for row in rows):.2f} over one thread"
     print(
         f"\n{len(rows)} rows: geometric mean {geometric_mean(row.ratio for row in rows):.2f}, "
-        f"{geometric_mean(row.share for row in rows):.0%} of the limit; "
-        f"worst {worst.ratio:.2f} ({worst.name})"
+        f"{figure}; worst {worst.ratio:.2f} ({worst.name})."
     )
+    if args.chart:
+        draw(rows, args.chart)
+
+
+def draw(rows: list[Row], path: str) -> None:
+    names = list(dict.fromkeys(row.name.split()[0] for row in rows))
+    figure = Figure(figsize=(8, 1.2 + 0.28 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    for kind in dict.fromkeys(row.name.split()[1] for row in rows):
+        chosen = [row for row in rows if row.name.endswith(f" {kind}")]
+        places = [names.index(row.name.split()[0]) for row in chosen]
+        axes.scatter([row.ratio for row in chosen], places, label=kind, alpha=0.8)
+    axes.axvline(1, color="0.2", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set(
+        xlabel="the best peer's time over qpool's", yticks=range(len(names)), yticklabels=names
+    )
+    axes.invert_yaxis()
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ def identify_job(job: Job, x: Array, y: Array, runtimes: Runtimes, convert: bool
 
 
 def _patterns(port: Port, x: Array, y: Array, own: Array, differs: Array) -> list[str]:
-    count, steps = np.count_nonzero(differs), steps_between(y, own)[differs]
+    count, steps = int(differs.sum()), steps_between(y, own)[differs]
     by_channel = channels_last(differs, port.out_layout)
     channels = np.flatnonzero(by_channel.reshape(-1, port.layer.channels).any(axis=0)).tolist()
     listed = ", ".join(map(str, channels[:16])) + ", ..." * (len(channels) > 16)

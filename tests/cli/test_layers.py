@@ -19,6 +19,11 @@ LAYER = {"format": "qpool-layer", "version": 1, "op": "avg", "kernel": [2, 2], "
 LAYER |= {"zero_point": -128, "shape": [None, 8, 8, 16], "dtype": "int8"}
 
 
+def arrays_in(path):
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
 def pooled(runtime, x=X):
     return qpool.avg_pool(x, 2, quant=QuantParams(0.1, -128), runtime=runtime)
 
@@ -55,7 +60,7 @@ def test_indices_need_a_file_that_holds_two_arrays():
     assert ".npz" in qpool_error("run x.npy --op max -k 2 --indices -o y.npy")
     qpool_run("run x.npy --op max -k 2 --indices -o y.npz")
     np.testing.assert_array_equal(
-        np.load("y.npz")["indices"], qpool.max_pool(X, 2, return_indices=True)[1]
+        arrays_in("y.npz")["indices"], qpool.max_pool(X, 2, return_indices=True)[1]
     )
 
 
@@ -155,11 +160,11 @@ def test_equivalent_writes_a_counterexample():
 
 def test_vectors_hold_ties_and_limits():
     qpool_run(f"vectors {DESCRIBED} -r tflite -o v.npz")
-    made = np.load("v.npz")
+    made = arrays_in("v.npz")
     np.testing.assert_array_equal(made["output"], pooled("tflite", made["input"]), strict=True)
     assert {-128, 127} <= set(made["output"].ravel())
     qpool_run(f"vectors {DESCRIBED} -k global --count 1 -o v.npz")
-    sums = np.load("v.npz")["input"].sum(axis=(1, 2))
+    sums = arrays_in("v.npz")["input"].sum(axis=(1, 2))
     assert np.isin(sums % 64, (31, 32, 33)).all()
 
 
@@ -175,7 +180,7 @@ def test_a_header_compiles_and_holds_the_vectors(dtype):
         f'#include <stdio.h>\n#include "v.h"\nint main(void) {{ {writes} }}\n'
     )
     subprocess.run(["cc", "-std=c99", "-Wall", "-pedantic", "-Werror", "main.c"], check=True)
-    made = np.load("v.npz")
+    made = arrays_in("v.npz")
     assert subprocess.check_output(["./a.out"]) == b"".join(
         made[n].tobytes() for n in ("input", "output", "indices")
     )
