@@ -39,6 +39,10 @@ EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], tuple[str, ...]]] = {
     # The third input is there because Gemm needed one before opset 11.
     "QGemm": ("Gemm", (0, 3, 0), ("transA", "transB")),
 }
+# Inference follows a computed shape into a Reshape from opset 14. Opsets 11 to 13 are lifted to
+# that, for which these attributes must become the second input.
+LIFTED_OPSETS = range(11, 14)
+BECAME_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "ReduceSum": "axes", "Split": "split"}
 
 
 def stand_ins(node: NodeProto) -> list[NodeProto]:
@@ -67,6 +71,22 @@ def stand_ins(node: NodeProto) -> list[NodeProto]:
     if has_channels_last(node):
         return _between_transposes(swapped, 2 + (len(integers(attributes, "kernel_shape")) or 2))
     return [swapped]
+
+
+def lifted(node: NodeProto) -> list[NodeProto]:
+    """A node of one of `LIFTED_OPSETS`, as the opset after them spells it."""
+    if not node.input or not node.output:
+        return [node]
+    if node.op_type == "Dropout":
+        return [_node("Identity", node.input[:1], node.output[0])]
+    attributes = attributes_of(node)
+    if (name := BECAME_INPUTS.get(node.op_type)) and (values := integers(attributes, name)):
+        operand = f"{node.output[0]}/{name}"
+        tensor = helper.make_tensor(operand, TensorProto.INT64, [len(values)], values)
+        moved = helper.make_node(node.op_type, [node.input[0], operand], node.output)
+        moved.attribute.extend(each for each in node.attribute if each.name != name)
+        return [_node("Constant", [], operand, value=tensor), moved]
+    return [node]
 
 
 def _node(op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> NodeProto:

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from qpool.models._onnx_constants import stored_array
 from qpool.models._onnx_file import attributes_of, graphs_in, in_running_order, subgraphs_of
-from qpool.models._onnx_stand_ins import stand_ins
+from qpool.models._onnx_stand_ins import LIFTED_OPSETS, lifted, stand_ins
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape
 
@@ -79,7 +79,10 @@ class _Skeleton:
             entry.domain: min(entry.version, onnx.defs.onnx_opset_version())
             for entry in model.opset_import
         }
-        self._opsets.setdefault("", onnx.defs.onnx_opset_version())
+        opset = self._opsets.setdefault("", onnx.defs.onnx_opset_version())
+        self._is_lifted = opset in LIFTED_OPSETS
+        if self._is_lifted:
+            self._opsets[""] = LIFTED_OPSETS.stop
         self._context.opset_imports = self._opsets
 
     def infer(self) -> dict[tuple[str, str], ValueInfoProto]:
@@ -87,7 +90,11 @@ class _Skeleton:
             self._graph(self._model.graph),
             opset_imports=[helper.make_opsetid(*entry) for entry in self._opsets.items()],
         )
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        for follows_values in (True, False):
+            # A node that contradicts the file stops it, and leaves only what was declared.
+            with suppress(onnx.shape_inference.InferenceError):
+                model = onnx.shape_inference.infer_shapes(model, data_prop=follows_values)
+                break
         return {
             (graph.name, info.name): info
             for graph in graphs_in(model.graph)
@@ -135,6 +142,8 @@ class _Skeleton:
         """None for a malformed node: inference trusts what it is given, and can crash on one."""
         try:
             nodes = stand_ins(node)
+            if self._is_lifted and not node.domain:
+                nodes = [each for original in nodes for each in lifted(original)]
         except (Unreadable, ValueError):
             return []
         if not any(subgraphs_of(node)):
