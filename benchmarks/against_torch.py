@@ -85,9 +85,8 @@ def main() -> None:
             f"| {layer.name} |", " | ".join(f"{c:.1f}" if c else "" for c in cells), "|", flush=True
         )
         ratios += filter(None, cells)
-    print(
-        f"\n{len(ratios)} cells: geometric mean {geometric_mean(ratios):.1f}; worst {min(ratios):.2f}."
-    )
+    mean = geometric_mean(ratios)
+    print(f"\n{len(ratios)} cells: geometric mean {mean:.1f}; worst {min(ratios):.2f}.")
 
 
 if __name__ == "__main__":
