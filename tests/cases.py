@@ -152,16 +152,24 @@ def cases(**limits):
     return generators().map(lambda rng: draw_case(rng, **limits))
 
 
+UNROLLED = [
+    *({"kernel": kernel, "ranks": [2]} for kernel in (2, 2, 3, 3, (1, 3), (2, 1))),
+    {"kernel": 4, "ranks": [1]},
+    {"kernel": (2, 1, 2), "ranks": [3]},
+]
 # For each loop of the table, where to look for layers that it takes.
 HABITATS = {
     "copy": {"kernel": 1, "stride": 1},
     "sliding3x3": {"kernel": 3, "stride": 1, "ranks": [2]},
     "sliding3x3s2": {"kernel": 3, "stride": 2, "ranks": [2]},
     "sliding5x5": {"kernel": 5, "stride": 1, "ranks": [2]},
-    "fixed2x2": {"kernel": 2, "ranks": [2]},
-    "fixed3x3": {"kernel": 3, "ranks": [2]},
-    "packed2x2": {"kernel": 2, "ranks": [2]},
-    "packed3x3": {"kernel": 3, "ranks": [2]},
+    "fixed": UNROLLED,
+    "packed": [*UNROLLED, {}, {}, {}],
+    "streamed": [
+        {"kernel": 33, "stride": 33, "ranks": [1], "channels": [1024, 1033]},
+        {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [1024, 1033]},
+        {"kernel": "global", "ranks": [1], "channels": [1033, 2048, 4109]},
+    ],
     "separable": [{"kernel": k, "stride": 1, "ranks": [2]} for k in (5, 7, (3, 8), (11, 2))],
     "planes": {"kernel": "global", "channels": [1, 2, 3, 9]},
     "large": [

@@ -95,7 +95,7 @@ def _stage(plan: Plan, reduction: str, in_doubles: bool, cells: int, divisor: in
         return _ordered_stage(plan.arithmetic, max(divisor, 1), cells == _kernel_cells(plan))
     if plan.dtype.itemsize > 1:
         divisor = max(divisor, 1)
-        return Stage(words=(*_floats(divisor, 256 / divisor), divisor % 2**32), reals=(divisor,))
+        return Stage(words=(*_floats(divisor, 1 / divisor), divisor % 2**32), reals=(divisor,))
     by_band = [steps_of(plan, cells, divisor, channel) for channel in plan.bands]
     rising = [steps for steps in by_band if steps]
     if len(rising) < len(by_band):

@@ -61,6 +61,11 @@ def _is_global(plan: Plan) -> bool:
     return len(plan.axes) == 1 and covers_input(plan.axes[0])
 
 
+def _unrolls(plan: Plan, lanes: int) -> bool:
+    cells = math.prod(axis.kernel for axis in plan.axes)
+    return plan.pixel >= lanes and cells in (2, 3, 4, 9) and _fits_lanes(plan)
+
+
 def _slides(kernel: int, stride: int, plan: Plan, lanes: int) -> bool:
     return plan.pixel >= lanes and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
 
@@ -69,19 +74,25 @@ def _separates(plan: Plan, lanes: int) -> bool:
     if plan.pixel < lanes or not _is_dense_2d(plan, 1) or not _fits_lanes(plan):
         return False
     rows, columns = plan.axes
+    overlaps = rows.count * columns.count * plan.max_cells >= 8 * rows.size * columns.size
     # The scratch space holds that many tiles of 256 bytes.
-    return plan.max_cells >= 20 and min(rows.kernel, rows.count) * columns.size <= 1 << 16
+    return plan.max_cells >= 20 and overlaps and min(rows.kernel, rows.count) * columns.size <= 1 << 16
+
+
+def _streams(plan: Plan, lanes: int) -> bool:
+    is_wide = plan.pixel * plan.dtype.itemsize >= 4096
+    return is_wide and plan.axes[-1].kernel >= 7 and plan.max_cells >= 32 and _fits_lanes(plan)
 
 
 def _is_large(plan: Plan, lanes: int) -> bool:
     # Its totals are doubles, which hold a sum of 2**20 int32 with a bit to spare for rounding.
     most = 2**20 if plan.dtype == "int32" and plan.reduction == "sum" else 2**40
     row = int(plan.axes[-1].cells.max())
-    is_long = row * plan.pixel >= (16 if plan.pixel < lanes else 512) * lanes
+    is_long = row > 256 and (plan.pixel < lanes or row * plan.pixel >= 2048 * lanes)
     return (
         plan.axes[-1].dilation == 1
         and max(plan.max_cells, plan.max_divisor) <= most
-        and (not _fits_lanes(plan) or (is_long and (plan.pixel < lanes or row > 256)))
+        and (not _fits_lanes(plan) or is_long)
     )
 
 
@@ -102,18 +113,13 @@ LOOPS = (
         partial(_slides, 5, 1),
     ),
     Loop(
-        "fixed2x2",
-        "2x2 windows",
-        lambda plan, lanes: plan.pixel >= lanes and _is_square(plan, 2),
-    ),
-    Loop(
-        "fixed3x3",
-        "3x3 windows",
-        lambda plan, lanes: plan.pixel >= lanes and _is_square(plan, 3),
+        "fixed",
+        "windows of 2, 3, 4 or 9 cells, unrolled",
+        _unrolls,
     ),
     Loop(
         "separable",
-        "2-D windows of 20 cells or more with stride 1",
+        "overlapping 2-D windows of 20 cells or more with stride 1",
         _separates,
     ),
     Loop(
@@ -127,6 +133,11 @@ LOOPS = (
         _is_large,
     ),
     Loop(
+        "streamed",
+        "windows of many cells, on wide pixels",
+        _streams,
+    ),
+    Loop(
         "window",
         "any window whose sum fits the lanes",
         lambda plan, lanes: plan.pixel >= lanes and _fits_lanes(plan),
@@ -135,16 +146,6 @@ LOOPS = (
 # These come after all of the above: a narrower vector that a pixel fills beats a wide one that
 # it does not.
 NARROW_PIXEL_LOOPS = (
-    Loop(
-        "packed2x2",
-        "2x2 windows of narrow pixels",
-        lambda plan, lanes: plan.pixel < lanes and _is_square(plan, 2),
-    ),
-    Loop(
-        "packed3x3",
-        "3x3 windows of narrow pixels",
-        lambda plan, lanes: plan.pixel < lanes and _is_square(plan, 3),
-    ),
     Loop(
         "packed",
         "any window of narrow pixels whose sum fits the lanes",

@@ -13,6 +13,10 @@ namespace qpool {
 using Finder = Loop(const char *loop, const char *reduction, const char *dtype);
 Finder find_avx512, find_avx2, find_avx2_128, find_neon;
 
+#ifdef __x86_64__
+inline bool runs_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#endif
+
 inline Finder *finder_for([[maybe_unused]] const char *build) {
 #ifdef QPOOL_HAS_avx512
     if (!std::strcmp(build, "avx512") && __builtin_cpu_supports("avx512bw") &&
@@ -20,10 +24,10 @@ inline Finder *finder_for([[maybe_unused]] const char *build) {
         return find_avx512;
 #endif
 #ifdef QPOOL_HAS_avx2
-    if (!std::strcmp(build, "avx2") && __builtin_cpu_supports("avx2")) return find_avx2;
+    if (!std::strcmp(build, "avx2") && runs_avx2()) return find_avx2;
 #endif
 #ifdef QPOOL_HAS_avx2_128
-    if (!std::strcmp(build, "avx2_128") && __builtin_cpu_supports("avx2")) return find_avx2_128;
+    if (!std::strcmp(build, "avx2_128") && runs_avx2()) return find_avx2_128;
 #endif
 #ifdef QPOOL_HAS_neon
     if (!std::strcmp(build, "neon")) return find_neon;

@@ -116,7 +116,7 @@ cdef class VectorKernel(Kernel):
             self.layer.bounds[0], self.layer.bounds[1] = binding.bounds
             self.clamp = find_loop(binding.build, "clamp", "", binding.out_dtype)
         if self.careful is not None:
-            self.watched = FE_OVERFLOW if binding.reduction == "sum" else FE_INVALID
+            self.watched = FE_OVERFLOW | FE_INVALID
 
     cdef inline void run_loops(self, Call *call) noexcept nogil:
         self.loop.run(self.layer, call[0])

@@ -1,7 +1,7 @@
 // A max with the position of each maximum, for pixels of any width. A plane has under 2**31 cells.
 #pragma once
 
-#include "direct.h"
+#include "packed.h"
 
 namespace qpool {
 namespace {
@@ -14,66 +14,82 @@ struct Indexed {
     using Item = typename Op::Item;
     using Lanes = typename Op::Lanes;
     using Positions = Vector<int64_t, 2 * kBytes>;
+    static constexpr int kLanes = Op::kLanes;
 
+    template <int N>
     struct Best {
-        Lanes value;
-        I32 position;
+        Lanes values[N];
+        I32 positions[N];
     };
 
     // The first maximum wins. Comparing NaN raises FE_INVALID, which sends the call to the careful kernel.
-    template <class Read>
-    static QPOOL_INLINE Best search(const Run &run, const Steps &cells, int64_t channels, Read read) {
-        Best best{read(0), I32{}};
-        for_each_tap<0>(run, cells, [&](int64_t cell) QPOOL_LAMBDA {
-            const Lanes value = read(cell * channels);
-            const auto wins = value > best.value;
-            best = {wins ? value : best.value, wins ? splat(int32_t(cell)) : best.position};
+    template <int N, class Read>
+    static QPOOL_INLINE Best<N> search(const Run &run, const Steps &cells, int64_t channels, Read read) {
+        Best<N> best;
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) best.values[i] = read(0, i), best.positions[i] = I32{};
+        for_each_tap(run, cells, [&](int64_t cell) QPOOL_LAMBDA {
+            QPOOL_UNROLL for (int i = 0; i < N; ++i) {
+                const Lanes value = read(cell * channels, i);
+                best.positions[i] = value > best.values[i] ? splat(int32_t(cell)) : best.positions[i];
+                best.values[i] = greater(value, best.values[i]);
+            }
         });
         return best;
     }
 
-    static QPOOL_INLINE void put_positions(int64_t *target, I32 positions, int64_t count = Op::kLanes) {
+    static QPOOL_INLINE void put_positions(int64_t *target, I32 positions, int64_t count = kLanes) {
         const Positions wide = __builtin_convertvector(positions, Positions);
         std::memcpy(target, &wide, count * sizeof(int64_t));
     }
 
+    static __attribute__((noinline)) void pool_wide(const Run run, const Steps cells, int64_t channels, const Item *in,
+                                                    Item *out, int64_t *indices) {
+        for (int64_t pixel = 0; pixel < run.pixels; ++pixel, in += cells.window * channels, out += channels, indices += channels) {
+            const int32_t origin = run.position + pixel * cells.window;
+            for_each_span<kLanes, 4>(channels, [&](auto span) QPOOL_LAMBDA {
+                const auto read = [&](int64_t at, int i) QPOOL_LAMBDA { return Op::fetch(in + at + span[i]); };
+                const auto best = search<span.kVectors>(run, cells, channels, read);
+                QPOOL_UNROLL for (int i = 0; i < span.kVectors; ++i) {
+                    Op::put(out + span[i], best.values[i]);
+                    put_positions(indices + span[i], best.positions[i] + origin);
+                }
+            });
+        }
+    }
+
+    static QPOOL_INLINE void pool_narrow(const Run run, const Steps &cells, const Packed<Op> &packed, I32 lane_cells,
+                                         const Item *in, Item *out, int64_t *indices) {
+        const int64_t channels = packed.channels, out_step = packed.pixels * channels;
+        for (int64_t pixel = 0; pixel < run.pixels;
+             pixel += packed.pixels, in += packed.pixels * packed.steps.window, out += out_step, indices += out_step) {
+            const auto read = [&](int64_t at, int) QPOOL_LAMBDA { return Op::fetch(in + at); };
+            const auto read_end = [&](int64_t at, int) { return Op::fetch_some(in + at, packed.input_end - in - at); };
+            const auto best = packed.input_end - in >= packed.reach(run) ? search<1>(run, cells, channels, read)
+                                                                         : search<1>(run, cells, channels, read_end);
+            const I32 positions = packed.compress(best.positions[0] + lane_cells) + int32_t(run.position + pixel * cells.window);
+            if (const int64_t room = packed.output_end - out; room >= kLanes) {
+                Op::put(out, packed.compress(best.values[0]));
+                put_positions(indices, positions);
+            } else {
+                Op::put_some(out, packed.compress(best.values[0]), room);
+                put_positions(indices, positions, room);
+            }
+        }
+    }
+
     static void pool_blocks(const Layer &layer, const Call &call, int64_t begin, int64_t end) {
-        const Packing<Op> packing(layer, call, end);
-        const int64_t channels = layer.channels;
+        const Packed<Op> packed(layer, call, end);
         Layer plane = layer;
         plane.channels = 1;
         const Steps cells(plane);
         I32 lane_cells;
-        for (int i = 0; i < Op::kLanes; ++i) lane_cells[i] = i / channels;
+        for (int i = 0; i < kLanes; ++i) lane_cells[i] = i / layer.channels;
 
-        for_each_run(layer, begin, end, [&](const Run run) {
-            for (int64_t pixel = 0; pixel < run.pixels; pixel += packing.pixels) {
-                const Item *in = static_cast<const Item *>(call.x) + run.input + pixel * packing.steps.window;
-                Item *out = static_cast<Item *>(call.y) + run.output + pixel * channels;
-                int64_t *indices = call.indices + run.output + pixel * channels;
-                const int32_t origin = run.position + pixel * cells.window;
-                const auto search_from = [&](const Item *first) QPOOL_LAMBDA {
-                    return search(run, cells, channels, [=](int64_t at) QPOOL_LAMBDA { return Op::fetch(first + at); });
-                };
-                if (channels >= Op::kLanes) {
-                    for_each_tile<Op::kLanes, 1>(channels, [&](auto, int64_t channel) QPOOL_LAMBDA {
-                        const Best best = search_from(in + channel);
-                        Op::put(out + channel, best.value);
-                        put_positions(indices + channel, best.position + origin);
-                    });
-                    continue;
-                }
-                const auto read_end = [&](int64_t at) { return Op::fetch_some(in + at, packing.input_end - in - at); };
-                const Best best = packing.can_read(run, in) ? search_from(in) : search(run, cells, channels, read_end);
-                const I32 positions = packing.compress(best.position + lane_cells) + origin;
-                if (const int64_t room = packing.output_end - out; room >= Op::kLanes) {
-                    Op::put(out, packing.compress(best.value));
-                    put_positions(indices, positions);
-                } else {
-                    Op::put_some(out, packing.compress(best.value), room);
-                    put_positions(indices, positions, room);
-                }
-            }
+        for_each_run(layer, begin, end, [&](const Run &run) {
+            const Item *in = static_cast<const Item *>(call.x) + run.input;
+            Item *out = static_cast<Item *>(call.y) + run.output;
+            if (layer.channels >= kLanes) pool_wide(run, cells, layer.channels, in, out, call.indices + run.output);
+            else pool_narrow(run, cells, packed, lane_cells, in, out, call.indices + run.output);
         });
     }
 

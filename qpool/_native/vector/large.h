@@ -1,7 +1,7 @@
 // Loops for windows with more taps than an accumulator holds, global ones above all.
 #pragma once
 
-#include "tiles.h"
+#include "streamed.h"
 
 namespace qpool {
 namespace {
@@ -21,7 +21,7 @@ struct Large {
     using Item = typename Op::Item;
     static constexpr int kLanes = Op::kLanes;
     // A large global window is always cut the same way, so that floats do not depend on the threads.
-    static constexpr int64_t kParts = 16, kBytesWorthParts = 1 << 20;
+    static constexpr int64_t kMostParts = 16, kBytesPerPart = 1 << 19;
     const Layer &layer;
     int64_t channels, width, length;  // width: items in a group; length: totals, in whole vectors
 
@@ -38,23 +38,13 @@ struct Large {
         for (int64_t i = 0; i < length; ++i) totals[i] = Op::kNoTotal;
     }
 
-    void add_items(const Item *in, int64_t items, double *totals) const {
+    void add_items(const Item *in, int64_t items, typename Op::Acc *accs, double *totals) const {
         const Op op(*layer.stages);
         const int64_t step = width;
-        for (int64_t groups = items / step; groups;) {
-            const int64_t terms = lesser(groups, Op::kMaxTerms);
-            for_each_tile<kLanes, 4>(step, [&](auto vectors, int64_t first) QPOOL_LAMBDA {
-                constexpr int kVectors = vectors();
-                using Acc = Tile<Op, kVectors>;
-                Acc acc = Acc::blank(op);
-                const Item *tap = in + first;
-                for (int64_t left = terms; left; --left, tap += step) acc.set(acc.with(Acc::at(op, tap)));
-                // An overlapping last vector has totals of its own.
-                double *const target = totals + (first + kLanes - 1) / kLanes * kLanes;
-                QPOOL_UNROLL for (int i = 0; i < kVectors; ++i) Op::spill(acc.parts[i], target + i * kLanes);
-            });
-            groups -= terms;
-            in += terms * step;
+        for (int64_t groups = items / step, terms; groups; groups -= terms, in += terms * step) {
+            terms = lesser(groups, Op::kMaxTerms);
+            Stream<Op>{accs, step}.add(op, in, terms, step);
+            for (int64_t i = 0; i < length / kLanes; ++i) Op::spill(accs[i], totals + i * kLanes);
         }
         for (int64_t first = 0, rest = items % step; first < rest; first += kLanes) {
             const int64_t count = lesser<int64_t>(rest - first, kLanes);
@@ -74,7 +64,8 @@ struct Large {
 
     void pool_windows(Call &call, int64_t begin, int64_t end) const {
         const Scratch<double> totals(call, length);
-        if (!totals) return;
+        const Scratch<typename Op::Acc> accs(call, length / kLanes);
+        if (!totals || !accs) return;
         const Steps steps(layer);
         for_each_run(layer, begin, end, [&](const Run &run) {
             for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
@@ -82,7 +73,7 @@ struct Large {
                 clear(totals);
                 for (int64_t plane = 0; plane < run.planes; ++plane) {
                     for (int64_t row = 0; row < run.rows; ++row) {
-                        add_items(in + plane * steps.plane + row * steps.row, run.columns * channels, totals);
+                        add_items(in + plane * steps.plane + row * steps.row, run.columns * channels, accs, totals);
                     }
                 }
                 finish(totals, static_cast<Item *>(call.y) + run.output + pixel * channels, *run.stage);
@@ -90,21 +81,22 @@ struct Large {
         });
     }
 
-    void pool_in_parts(Call &call, int64_t items) const {
-        const Scratch<double> totals(call, kParts * length);
-        const int64_t part_items = (items / width / kParts + 1) * width;
+    void pool_in_parts(Call &call, int64_t items, int64_t parts) const {
+        const Scratch<double> totals(call, parts * length);
+        const int64_t part_items = (items / width / parts + 1) * width;
         for (int64_t image = 0; image < call.images && !call.outcome; ++image) {
             const Item *in = static_cast<const Item *>(call.x) + image * items;
-            in_parallel(call, kParts, layer.nanoseconds, [&](int64_t begin, int64_t end) {
-                for (int64_t part = begin; part < end; ++part) {
+            in_parallel(call, parts, layer.nanoseconds, [&](int64_t begin, int64_t end) {
+                const Scratch<typename Op::Acc> accs(call, length / kLanes);
+                for (int64_t part = begin; accs && part < end; ++part) {
                     const int64_t first = lesser(part * part_items, items);
                     clear(totals + part * length);
-                    add_items(in + first, lesser(part_items, items - first), totals + part * length);
+                    add_items(in + first, lesser(part_items, items - first), accs, totals + part * length);
                 }
             });
             // As a task, so that its floating-point exceptions are watched too.
             in_parallel(call, !call.outcome, 0, [&](int64_t, int64_t) {
-                for (int64_t part = 1; part < kParts; ++part) merge(totals, totals + part * length, length);
+                for (int64_t part = 1; part < parts; ++part) merge(totals, totals + part * length, length);
                 finish(totals, static_cast<Item *>(call.y) + image * channels, *layer.stages);
             });
         }
@@ -115,7 +107,8 @@ struct Large {
         const int64_t items = input_pixels(layer) * layer.channels;
         const bool is_global = output_pixels(layer) == 1 && layer.depth.slots->taps * layer.rows.slots->taps == 1 &&
                                layer.columns.slots->taps == input_pixels(layer);
-        if (is_global && items * int64_t{sizeof(Item)} >= kBytesWorthParts) return large.pool_in_parts(call, items);
+        const int64_t parts = lesser<int64_t>(items * sizeof(Item) / kBytesPerPart / 2 * 2, kMostParts);
+        if (is_global && parts) return large.pool_in_parts(call, items, parts);
         in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
                     [&](int64_t begin, int64_t end) { large.pool_windows(call, begin, end); });
     }

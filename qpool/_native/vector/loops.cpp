@@ -3,7 +3,9 @@
 #include "direct.h"
 #include "indexed.h"
 #include "large.h"
+#include "packed.h"
 #include "sliding.h"
+#include "streamed.h"
 
 namespace qpool {
 namespace {
@@ -23,21 +25,20 @@ void clamp(const Layer &layer, Call &call) {
 
 template <class Op>
 Loop find_in_order(const char *loop) {
-    if (is(loop, "window")) return {Direct<Op, 0>::run, Op::kLanes};
-    if (is(loop, "packed")) return {Packed<Op, 0>::run, Op::kLanes};
+    if (is(loop, "window")) return {pool_runs<Direct<Op>, 0>, Op::kLanes};
+    if (is(loop, "packed")) return {pool_runs<Packed<Op>, 0>, Op::kLanes};
     return {};
 }
 
 template <class Op>
 Loop find_in_any_order(const char *loop) {
-    if (is(loop, "fixed2x2")) return {Direct<Op, 2>::run, Op::kLanes};
-    if (is(loop, "fixed3x3")) return {Direct<Op, 3>::run, Op::kLanes};
-    if (is(loop, "packed2x2")) return {Packed<Op, 2>::run, Op::kLanes};
-    if (is(loop, "packed3x3")) return {Packed<Op, 3>::run, Op::kLanes};
+    if (is(loop, "fixed")) return {pool_runs_unrolled<Direct<Op>>, Op::kLanes};
+    if (is(loop, "packed")) return {pool_runs_unrolled<Packed<Op>>, Op::kLanes};
     if (is(loop, "sliding3x3")) return {Sliding<Op, 3, 1>::run, Op::kLanes};
     if (is(loop, "sliding3x3s2")) return {Sliding<Op, 3, 2>::run, Op::kLanes};
     if (is(loop, "sliding5x5")) return {Sliding<Op, 5, 1>::run, Op::kLanes};
     if (is(loop, "separable")) return {Separable<Op>::run, Op::kLanes};
+    if (is(loop, "streamed")) return {Streamed<Op>::run, Op::kLanes};
     if (is(loop, "large")) return {Large<Op>::run, Op::kLanes};
     if (is(loop, "planes")) return {Planes<Op>::run, Op::kLanes};
     return find_in_order<Op>(loop);

@@ -6,6 +6,9 @@
 namespace qpool {
 namespace {
 
+constexpr int kRegisters = 32;
+
+QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return F32(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b))); }
 QPOOL_INLINE F32 greater(F32 a, F32 b) { return F32(vmaxq_f32(float32x4_t(a), float32x4_t(b))); }
 QPOOL_INLINE I32 round_to_int(F32 v) { return I32(vcvtnq_s32_f32(float32x4_t(v))); }
 

@@ -71,6 +71,18 @@ QPOOL_INLINE V word(const Stage &stage, int index) {
 // To nearest with ties to even, for |value| < 2**51.
 QPOOL_INLINE double round_double(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
+// Divides by a stage's first word, given its reciprocal in the second, at a fraction of the cost of
+// a division. A quotient that float32 can hold comes out exactly. An infinity raises FE_INVALID.
+struct Divisor {
+    F32 value, reciprocal;
+
+    explicit Divisor(const Stage &stage) : value(word<F32>(stage, 0)), reciprocal(word<F32>(stage, 1)) {}
+    QPOOL_INLINE F32 divide(F32 total) const {
+        const F32 estimate = total * reciprocal;
+        return multiply_add(multiply_add(-estimate, value, total), reciprocal, estimate);
+    }
+};
+
 template <class T>
 struct Max : Storage<T, NaturalLane<T>> {
     using Lane = NaturalLane<T>;
@@ -112,13 +124,13 @@ struct SumFloats : Storage<T, float>, Adding {
     using Acc = F32;
     // 128 roundings of 2**-24 each stay below the documented 1e-5.
     static constexpr int64_t kMaxTerms = 128;
-    F32 divisor;
+    Divisor divisor;
 
-    explicit SumFloats(const Stage &stage) : divisor(word<F32>(stage, 0)) {}
+    explicit SumFloats(const Stage &stage) : divisor(stage) {}
     static QPOOL_INLINE F32 blank() { return F32{}; }
     static QPOOL_INLINE Acc start(F32 lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
-    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return acc / divisor; }
+    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return divisor.divide(acc); }
 
     static QPOOL_INLINE double total(Acc acc) { return fold<float>(acc, kPlus); }
     static QPOOL_INLINE void spill(Acc acc, double *totals) {
@@ -138,11 +150,10 @@ struct SumInts : Storage<T, int32_t>, Adding {
         I32 coarse;   // the sum of each item / 256, which cannot overflow
     };
     static constexpr int64_t kMaxTerms = 256;
-    F32 divisor, coarse_scale;
+    Divisor divisor;
     U32 whole_divisor;
 
-    explicit SumInts(const Stage &stage)
-        : divisor(word<F32>(stage, 0)), coarse_scale(word<F32>(stage, 1)), whole_divisor(word<U32>(stage, 2)) {}
+    explicit SumInts(const Stage &stage) : divisor(stage), whole_divisor(word<U32>(stage, 2)) {}
     static QPOOL_INLINE I32 blank() { return I32{}; }
     static QPOOL_INLINE Acc start(I32 lanes) { return {U32(lanes), lanes >> 8}; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return {a.wrapped + b.wrapped, a.coarse + b.coarse}; }
@@ -150,10 +161,10 @@ struct SumInts : Storage<T, int32_t>, Adding {
     // An even estimate within 2**10 of the mean leaves a remainder that float32 divides exactly
     // enough, and keeps the parity that decides a tie.
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
-        if (sizeof(T) == 2) return round_to_int(to_float(I32(acc.wrapped)) / divisor);
-        const U32 estimate = U32(round_to_int(to_float(acc.coarse) * coarse_scale)) & ~1u;
+        if (sizeof(T) == 2) return round_to_int(divisor.divide(to_float(I32(acc.wrapped))));
+        const U32 estimate = U32(round_to_int(to_float(acc.coarse) * divisor.reciprocal)) << 8;
         const I32 remainder = I32(acc.wrapped - estimate * whole_divisor);
-        return I32(estimate + U32(round_to_int(to_float(remainder) / divisor)));
+        return I32(estimate + U32(round_to_int(divisor.divide(to_float(remainder)))));
     }
 
     static QPOOL_INLINE I32 fine(Acc acc) { return I32(acc.wrapped - (U32(acc.coarse) << 8)); }
@@ -202,12 +213,12 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
         const U16 even = even_of(acc), odd = acc.odd;
         if (form == kShort) return U8(divide(even) | divide(odd) << 8) ^ flip;
         if (form == kShortEven) return U8(divide_to_even(even) | divide_to_even(odd) << 8) ^ flip;
-        if (form == kSingle) {
+        if (__builtin_expect(form == kSingle, 1)) {
             const I32 quarters[4] = {scale(U32(even) & 0xffff), scale(U32(odd) & 0xffff),
                                      scale(U32(even) >> 16), scale(U32(odd) >> 16)};
             return pack_bytes(quarters, U16(words[3])) ^ flip;
         }
-        return look_up(even, odd, channel) ^ flip;
+        return look_up(stage, even, odd, channel) ^ flip;
     }
 
     QPOOL_INLINE U16 divide(U16 sums) const { return multiply_high(sums + U16(words[0]), U16(words[1])); }
@@ -217,7 +228,7 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
     QPOOL_INLINE I32 scale(U32 sums) const {
         return round_to_int((to_float(I32(sums)) - F32(words[0])) * F32(words[1]) + F32(words[2]));
     }
-    QPOOL_INLINE U8 look_up(U16 even, U16 odd, int64_t channel) const {
+    static __attribute__((noinline)) U8 look_up(const Stage &stage, U16 even, U16 odd, int64_t channel) {
         const uint8_t *table = static_cast<const uint8_t *>(stage.table), *bands = stage.bands + channel;
         const size_t length = stage.words[0];
         uint16_t sums[2][kLanes / 2];

@@ -13,12 +13,42 @@ struct Sliding {
     using Item = typename Op::Item;
     using Acc = Tile<Op, 1>;
     static constexpr int kRows = K + S;
+    // The more of a pixel that one walk covers, the closer it comes to reading memory in order.
+    static constexpr int kHeld = 2 * (K - S) * sizeof(Acc) / kBytes;
+    static constexpr int kWidest = 8 * kHeld <= kRegisters ? 4 : 4 * kHeld <= kRegisters ? 2 : 1;
 
     struct RowPair {
         const Item *in[kRows];
         Item *out[2];  // the second is null past the last row
         const Stage *stages[2];
     };
+
+    // The last K columns of one vector, reduced for each of the two output rows.
+    struct Columns {
+        Acc upper[K] = {}, lower[K] = {};
+
+        QPOOL_INLINE void push(const Acc &above, const Acc &below) {
+            QPOOL_UNROLL for (int i = 1; i < K; ++i) upper[i - 1].set(upper[i]), lower[i - 1].set(lower[i]);
+            upper[K - 1].set(above), lower[K - 1].set(below);
+        }
+
+        QPOOL_INLINE void skip(const Op &op) { push(Acc::blank(op), Acc::blank(op)); }
+
+        QPOOL_INLINE void take(const Op &op, const RowPair &pair, int64_t offset) {
+            const auto row = [&](int i) QPOOL_LAMBDA { return Acc::at(op, pair.in[i] + offset); };
+            Acc above = row(S);
+            QPOOL_UNROLL for (int i = S + 1; i < K; ++i) above = above.with(row(i));
+            Acc below = above;
+            QPOOL_UNROLL for (int i = 0; i < S; ++i) above = above.with(row(i)), below = below.with(row(K + i));
+            push(above, below);
+        }
+    };
+
+    static QPOOL_INLINE Acc total(const Acc (&columns)[K]) {
+        Acc acc = columns[0];
+        QPOOL_UNROLL for (int i = 1; i < K; ++i) acc = acc.with(columns[i]);
+        return acc;
+    }
 
     static __attribute__((noinline)) void pool_pair(const Axis &shared_columns, int64_t channels, const RowPair &shared) {
         // Local copies, which the stores below cannot be thought to change.
@@ -27,37 +57,26 @@ struct Sliding {
         const int64_t inner_stage = slot_at(columns, lesser(columns.lead, columns.count - 1)).stage;
         const Op upper_op(pair.stages[0][inner_stage]), lower_op(pair.stages[1][inner_stage]);
 
-        for_each_tile<Op::kLanes, 1>(channels, [&](auto, int64_t channel) QPOOL_LAMBDA {
-            Acc upper[K], lower[K];
-            int64_t column = -columns.before, offset = column * channels + channel;
-
-            const auto take_column = [&](bool checked) QPOOL_LAMBDA {
-                QPOOL_UNROLL for (int i = 1; i < K; ++i) upper[i - 1] = upper[i], lower[i - 1] = lower[i];
-                if (checked && (column < 0 || column >= columns.size)) {
-                    upper[K - 1] = lower[K - 1] = Acc::blank(upper_op);
-                } else {
-                    const auto row = [&](int i) QPOOL_LAMBDA { return Acc::at(upper_op, pair.in[i] + offset); };
-                    Acc both = row(S);
-                    QPOOL_UNROLL for (int i = S + 1; i < K; ++i) both = both.with(row(i));
-                    upper[K - 1] = lower[K - 1] = both;
-                    QPOOL_UNROLL for (int i = 0; i < S; ++i) {
-                        upper[K - 1] = upper[K - 1].with(row(i));
-                        lower[K - 1] = lower[K - 1].with(row(K + i));
-                    }
-                }
-                ++column;
-                offset += channels;
+        for_each_span<Op::kLanes, kWidest>(channels, [&](auto span) QPOOL_LAMBDA {
+            constexpr int kVectors = span.kVectors;
+            Columns held[kVectors];
+            const auto take = [&](int vector, int64_t column, bool checked) QPOOL_LAMBDA {
+                if (checked && (column < 0 || column >= columns.size)) return held[vector].skip(upper_op);
+                held[vector].take(upper_op, pair, column * channels + span[vector]);
             };
             const auto emit = [&](int64_t output, bool checked, const Op &for_upper, const Op &for_lower) QPOOL_LAMBDA {
-                QPOOL_UNROLL for (int i = 0; i < S; ++i) take_column(checked);
-                Acc above = upper[0], below = lower[0];
-                QPOOL_UNROLL for (int i = 1; i < K; ++i) above = above.with(upper[i]), below = below.with(lower[i]);
-                above.finish(for_upper, pair.out[0] + output * channels, channel);
-                if (pair.out[1]) below.finish(for_lower, pair.out[1] + output * channels, channel);
+                QPOOL_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+                    QPOOL_UNROLL for (int i = K - S; i < K; ++i) take(vector, output * S - columns.before + i, checked);
+                    const Span<1, Op::kLanes> channel{span[vector], span[vector]};
+                    total(held[vector].upper).finish(for_upper, pair.out[0] + output * channels, channel);
+                    if (pair.out[1]) total(held[vector].lower).finish(for_lower, pair.out[1] + output * channels, channel);
+                }
             };
 
-            QPOOL_UNROLL for (int i = 0; i < K; ++i) upper[i] = lower[i] = Acc::blank(upper_op);
-            for (int i = 0; i < K - S; ++i) take_column(true);
+            QPOOL_UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+                QPOOL_UNROLL for (int i = 0; i < K; ++i) held[vector].skip(upper_op);
+                for (int i = 0; i < K - S; ++i) take(vector, i - columns.before, true);
+            }
             for (int64_t output = 0; output < columns.count; ++output) {
                 if (output == columns.lead) {
                     for (; output < columns.tail; ++output) emit(output, false, upper_op, lower_op);
@@ -126,15 +145,15 @@ struct Separable {
         const Axis rows = layer.rows, columns = layer.columns;
         const int64_t channels = layer.channels, height = lesser(rows.kernel, rows.count - first_row);
         const Op reader(*layer.stages);
-        for_each_tile<Op::kLanes, kWidest>(channels, [&](auto width, int64_t channel) {
-            using Acc = Tile<Op, width()>;
+        for_each_span<Op::kLanes, kWidest>(channels, [&](auto span) {
+            using Acc = Tile<Op, span.kVectors>;
             Acc *const lines = static_cast<Acc *>(scratch), *const suffixes = lines + height * columns.size;
             const Acc blank = Acc::blank(reader);
             for (int64_t column = 0; column < columns.size; ++column) {
                 const auto line = [&](int64_t i) QPOOL_LAMBDA -> Acc & { return lines[i * columns.size + column]; };
                 pool_block(
                     rows, first_row, height, blank,
-                    [&](int64_t row) QPOOL_LAMBDA { return Acc::at(reader, in + (row * columns.size + column) * channels + channel); },
+                    [&](int64_t row) QPOOL_LAMBDA { return Acc::at(reader, in + (row * columns.size + column) * channels, span); },
                     line, [&](int64_t i, const Acc &acc) QPOOL_LAMBDA { line(i).set(acc); });
             }
             for (int64_t row = 0; row < height; ++row) {
@@ -146,7 +165,7 @@ struct Separable {
                         [&](int64_t column) QPOOL_LAMBDA -> const Acc & { return lines[row * columns.size + column]; },
                         [&](int64_t i) QPOOL_LAMBDA -> Acc & { return suffixes[i]; },
                         [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
-                            acc.finish(Op(stages[slot_at(columns, first + i).stage]), out_row + (first + i) * channels, channel);
+                            acc.finish(Op(stages[slot_at(columns, first + i).stage]), out_row + (first + i) * channels, span);
                         });
                 }
             }

@@ -9,10 +9,16 @@
 namespace qpool {
 namespace {
 
-template <int N>
-using Count = std::integral_constant<int, N>;
+// Where N adjacent vectors of a pixel start. The last may step back to overlap the one before it.
+template <int N, int Lanes>
+struct Span {
+    static constexpr int kVectors = N;
+    int64_t first, last;
 
-// The accumulators of N adjacent vectors.
+    QPOOL_INLINE int64_t operator[](int i) const { return i == N - 1 ? last : first + i * Lanes; }
+};
+
+// The accumulators of a span.
 template <class Op, int N>
 struct Tile {
     using Item = typename Op::Item;
@@ -24,9 +30,9 @@ struct Tile {
         return tile;
     }
 
-    static QPOOL_INLINE Tile at(const Op &op, const Item *source) {
+    static QPOOL_INLINE Tile at(const Op &op, const Item *pixel, Span<N, Op::kLanes> span = {}) {
         Tile tile;
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(Op::fetch(source + i * Op::kLanes));
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(Op::fetch(pixel + span[i]));
         return tile;
     }
 
@@ -40,24 +46,24 @@ struct Tile {
         QPOOL_UNROLL for (int i = 0; i < N; ++i) parts[i] = other.parts[i];
     }
 
-    QPOOL_INLINE void finish(const Op &op, Item *pixel, int64_t channel) const {
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) {
-            const int64_t first = channel + i * Op::kLanes;
-            Op::put(pixel + first, op.finish(parts[i], first));
-        }
+    QPOOL_INLINE void finish(const Op &op, Item *pixel, Span<N, Op::kLanes> span) const {
+        QPOOL_UNROLL for (int i = 0; i < N; ++i) Op::put(pixel + span[i], op.finish(parts[i], span[i]));
     }
 };
 
-// Covers `channels >= Lanes` with tiles of at most Widest vectors, calling visit(Count<N>, first).
-// A last partial vector steps back to overlap the one before it.
-template <int Lanes, int Widest, class Visit>
-QPOOL_INLINE void for_each_tile(int64_t channels, Visit visit, int64_t first = 0) {
-    if constexpr (Widest == 1) {
-        for (; first < channels; first += Lanes) visit(Count<1>{}, lesser(first, channels - Lanes));
-    } else {
-        for (; first + Widest * Lanes <= channels; first += Widest * Lanes) visit(Count<Widest>{}, first);
-        for_each_tile<Lanes, Widest / 2>(channels, visit, first);
+// Eight registers of accumulators hide the latency of adding floats, and leave room for the rest.
+template <class Op>
+constexpr int kWidestTile = 8 * kBytes / sizeof(typename Op::Acc);
+
+// Covers `channels >= Lanes` with spans of at most Widest vectors.
+template <int Lanes, int Widest, bool Repeats = true, class Visit>
+QPOOL_INLINE void for_each_span(int64_t channels, Visit visit, int64_t first = 0) {
+    while (first + (Widest - 1) * Lanes < channels) {
+        visit(Span<Widest, Lanes>{first, lesser(first + (Widest - 1) * Lanes, channels - Lanes)});
+        first += Widest * Lanes;
+        if (!Repeats) break;
     }
+    if constexpr (Widest > 1) for_each_span<Lanes, Widest / 2, false>(channels, visit, first);
 }
 
 template <class Body>
@@ -86,25 +92,26 @@ private:
     T *data_ = reinterpret_cast<T *>(local_);
 };
 
-// The distance in items between a window's taps, and between the windows of a row.
+// The distance in items between a window's taps, and between windows: across, and down.
 struct Steps {
-    int64_t plane, row, column, window;
+    int64_t plane, row, column, window, line;
 
     explicit Steps(const Layer &layer)
         : plane(step(layer.depth, layer.rows.size * layer.columns.size * layer.channels)),
           row(step(layer.rows, layer.columns.size * layer.channels)),
           column(step(layer.columns, layer.channels)),
-          window(lesser(layer.columns.stride, layer.columns.size) * layer.channels) {}
+          window(lesser(layer.columns.stride, layer.columns.size) * layer.channels),
+          line(lesser(layer.rows.stride, layer.rows.size) * layer.columns.size * layer.channels) {}
 
     // A step past the axis is never taken, and capping it keeps the product in range.
     static int64_t step(const Axis &axis, int64_t items) { return lesser(axis.dilation, axis.size) * items; }
 };
 
-// Adjacent outputs of one row whose windows have the same taps.
+// Adjacent outputs whose windows have the same taps: part of one row, or several whole rows.
 struct Run {
     int64_t image, position;  // of the first window's first tap
     int64_t input, output;    // offsets in items
-    int64_t pixels;
+    int64_t pixels, lines;
     int64_t planes, rows, columns;
     const Stage *stage;
 };
@@ -123,10 +130,12 @@ inline int64_t block_output(const Layer &layer, int64_t block) {
     return (block / blocks * layer.columns.count + block % blocks * kBlockColumns) * layer.channels;
 }
 
-template <class Visit>
+// A run has one line, unless the caller takes several.
+template <bool TakesLines = false, class Visit>
 QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
     const Axis &depth = layer.depth, &rows = layer.rows, &columns = layer.columns;
     const int64_t blocks = blocks_per_row(layer), pixels = input_pixels(layer);
+    const bool joins_rows = TakesLines && blocks == 1 && columns.lead == 0 && columns.tail == columns.count;
     int64_t column = 0, row = 0, plane = 0, image = 0, output = 0;
     if (begin) {
         column = begin % blocks * kBlockColumns;
@@ -135,7 +144,8 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
         image = begin / blocks_per_image(layer);
         output = block_output(layer, begin);
     }
-    for (int64_t block = begin; block < end; ++block) {
+    for (int64_t block = begin, lines; block < end; block += lines) {
+        lines = joins_rows && row >= rows.lead && row < rows.tail ? lesser(rows.tail - row, end - block) : 1;
         const Slot &deep = slot_at(depth, plane), &tall = slot_at(rows, row);
         const bool has_taps = deep.taps && tall.taps;
         const int64_t line = has_taps ? first_tap(depth, plane, deep) * rows.size + first_tap(rows, row, tall) : 0;
@@ -144,14 +154,14 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
             const bool inside = column >= columns.lead && column < columns.tail;
             const int64_t count = inside ? lesser(columns.tail, stop) - column : 1;
             const int64_t position = line * columns.size + (wide.taps ? first_tap(columns, column, wide) : 0);
-            visit(Run{image, position, (image * pixels + position) * layer.channels, output, count, deep.taps,
-                      tall.taps, wide.taps, layer.stages + deep.stage + tall.stage + wide.stage});
+            visit(Run{image, position, (image * pixels + position) * layer.channels, output, count, lines,
+                      deep.taps, tall.taps, wide.taps, layer.stages + deep.stage + tall.stage + wide.stage});
             column += count;
-            output += count * layer.channels;
+            output += lines * count * layer.channels;
         }
         if (column < columns.count) continue;
         column = 0;
-        if (++row < rows.count) continue;
+        if ((row += lines) < rows.count) continue;
         row = 0;
         if (++plane < depth.count) continue;
         plane = 0;
@@ -159,30 +169,15 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
     }
 }
 
-// Calls visit(offset) for each tap in row-major order. K > 0 promises a K x K window, and unrolls it.
-template <int K, class Visit>
+// Calls visit(offset) for each tap, in row-major order.
+template <class Visit>
 QPOOL_INLINE void for_each_tap(const Run &run, const Steps &steps, Visit visit) {
-    if constexpr (K > 0) {
-        QPOOL_UNROLL for (int tap = 0; tap < K * K; ++tap) visit(tap / K * steps.row + tap % K * steps.column);
-    } else {
-        for (int64_t plane = 0; plane < run.planes; ++plane) {
-            for (int64_t row = 0; row < run.rows; ++row) {
-                int64_t offset = plane * steps.plane + row * steps.row;
-                for (int64_t left = run.columns; left; --left, offset += steps.column) visit(offset);
-            }
+    for (int64_t plane = 0; plane < run.planes; ++plane) {
+        for (int64_t row = 0; row < run.rows; ++row) {
+            int64_t offset = plane * steps.plane + row * steps.row;
+            for (int64_t left = run.columns; left; --left, offset += steps.column) visit(offset);
         }
     }
-}
-
-// Combines a window's taps, which read(offset) fetches as tiles.
-template <int K, class Acc, class Read>
-QPOOL_INLINE Acc reduce_window(const Run &run, const Steps &steps, Acc acc, Read read) {
-    bool is_first = K > 0;
-    for_each_tap<K>(run, steps, [&](int64_t offset) QPOOL_LAMBDA {
-        acc.set(is_first ? read(offset) : acc.with(read(offset)));
-        is_first = false;
-    });
-    return acc;
 }
 
 }  // namespace

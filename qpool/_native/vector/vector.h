@@ -76,8 +76,10 @@ QPOOL_INLINE T fold(Vector<T, Bytes> v, Combine combine) {
 }  // namespace qpool
 
 // Each of these defines:
+//   kRegisters               how many vectors the processor holds
 //   greater(F32, F32)        for NaN, returns it or raises FE_INVALID
 //   multiply_high(a, b)      the upper halves of 16-bit products
+//   multiply_add(a, b, c)    a * b + c, rounded once
 //   round_to_int(v)          to nearest, ties to even
 //   widen(pointer)           narrower items as 32-bit lanes, and narrow(pointer, v) for the way back
 //   pack_bytes(quarters, z)  byte 4 * i + q is quarters[q][i] + z, saturated to 0..255

@@ -15,6 +15,7 @@ namespace qpool {
 namespace {
 
 using Bits = Vector<long long>;
+constexpr int kRegisters = kBytes == 64 ? 32 : 16;
 
 // The first bytes of a register that is at least 16 bytes wide.
 template <int Bytes>
@@ -26,6 +27,7 @@ QPOOL_INLINE auto load_low(const void *source) {
 
 QPOOL_INLINE F32 greater(F32 a, F32 b) { return X86(max_ps)(a, b); }
 QPOOL_INLINE U16 multiply_high(U16 a, U16 b) { return U16(X86(mulhi_epu16)(Bits(a), Bits(b))); }
+QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return X86(fmadd_ps)(a, b, c); }
 QPOOL_INLINE I32 round_to_int(F32 v) { return I32(X86(cvtps_epi32)(v)); }
 
 QPOOL_INLINE I32 widen(const uint8_t *p) { return I32(X86(cvtepu8_epi32)(load_low<kBytes / 4>(p))); }
