@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import timeit
 from collections.abc import Mapping
 from functools import partial
@@ -15,7 +16,9 @@ BATCH_SECONDS = 1e-3
 ALWAYS_TIMED = ("qpool", "alone", "limit")
 
 
-def race(contenders: Mapping[str, Peer], seconds: float = 0.25) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Peer], seconds: float = 0.25, threads: int = 1
+) -> dict[str, float]:
     """Return each contender's best seconds per call, from interleaved warm batches.
 
     After two rounds, those over three times slower than the third fastest drop out, which
@@ -31,12 +34,22 @@ def race(contenders: Mapping[str, Peer], seconds: float = 0.25) -> dict[str, flo
             if rounds >= 2 and best[name] > cutoff and name not in ALWAYS_TIMED:
                 continue
             contenders[name].select()
+            if threads > 1:
+                settle(timer)
             calls = max(1, int(BATCH_SECONDS / best[name]))
             if best[name] < 5 * BATCH_SECONDS:
                 timer.timeit(2)  # bring this contender's buffers back into the caches
             best[name] = min(best[name], timer.timeit(calls) / calls)
         rounds += 1
     return best
+
+
+def settle(timer: timeit.Timer) -> None:
+    """Let the last contender's threads stop spinning, and wake this one's."""
+    time.sleep(0.03)
+    spent = 0.0
+    while spent < 5 * BATCH_SECONDS:
+        spent += timer.timeit(1)
 
 
 def describe(case: Case) -> tuple[qpool.TensorInfo, qpool.PoolConfig, qpool.QuantParams | None]:

@@ -34,7 +34,7 @@ def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
     contenders = {**right, "qpool": mine, "limit": peers.memory_floor(case)}
     if args.threads > 1:
         contenders["alone"] = ours(replace(case, threads=1), implementation=args.implementation)
-    runs = [race(contenders) for _ in range(args.runs)]
+    runs = [race(contenders, threads=args.threads) for _ in range(args.runs)]
     seconds = {name: median(run[name] for run in runs) for name in contenders}
     return Row(
         f"{layer.name} {kind}",

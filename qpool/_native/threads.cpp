@@ -1,6 +1,7 @@
 #include "threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 
 #include <algorithm>
@@ -57,6 +58,14 @@ struct Job {
     }
 };
 
+int current_core() {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return 0;
+#endif
+}
+
 template <class Condition>
 bool spin_until(Condition condition) {
     const auto deadline = std::chrono::steady_clock::now() + kSpin;
@@ -71,6 +80,7 @@ public:
     // Offers the job to helpers. False if the pool is serving another call.
     bool open(Job &job, int helpers) {
         if (busy_.exchange(true)) return false;
+        callers_core_.store(current_core(), std::memory_order_relaxed);
         hire(helpers);
         {
             std::lock_guard<std::mutex> lock(mutex_);
@@ -78,8 +88,9 @@ public:
             seats_ = helpers;
         }
         ++generation_;
+        if (sleepers_ == 0) return true;
         std::unique_lock<std::mutex> lock(mutex_);
-        const int wanted = std::min(helpers - (workers_ - sleepers_), sleepers_);
+        const int wanted = std::min(helpers - (workers_ - sleepers_), sleepers_.load());
         lock.unlock();
         for (int i = 0; i < wanted; ++i) wake_.notify_one();
         return true;
@@ -117,11 +128,17 @@ private:
     void serve() {
         for (uint64_t seen = 0;;) {
             const auto offered = [&] { return generation_ != seen; };
-            spin_until(offered);
+            const bool is_awake = spin_until([&] {
+                // When no core is idle, a helper may be woken on the caller's, and must not hold it up.
+                if (current_core() == callers_core_) std::this_thread::yield();
+                return offered();
+            });
             std::unique_lock<std::mutex> lock(mutex_);
-            ++sleepers_;
-            wake_.wait(lock, offered);
-            --sleepers_;
+            if (!is_awake) {
+                ++sleepers_;
+                wake_.wait(lock, offered);
+                --sleepers_;
+            }
             seen = generation_;
             if (seats_ == 0) continue;
             --seats_;
@@ -140,8 +157,8 @@ private:
     int workers_ = 0;  // guarded by busy_
     std::mutex mutex_;
     Job *job_ = nullptr;
-    int seats_ = 0, sleepers_ = 0;
-    std::atomic<int> working_{0};
+    int seats_ = 0;
+    std::atomic<int> sleepers_{0}, working_{0}, callers_core_{-1};
     std::atomic<uint64_t> generation_{0};
     std::condition_variable wake_, done_;
 };
