@@ -169,11 +169,14 @@ def _rounded(values: Array, zero: int) -> Array:
 
 def _single_forms(totals: Ints, lines: Iterator[_Line]) -> Iterator[tuple[Stage, Array]]:
     for line in lines:
-        centre, bias = np.float32(line.centre), np.float32(line.bias)
         nearest = np.float32(line.numerator / line.denominator)
-        for slope in (nearest, *np.nextafter(nearest, np.array([np.inf, 0], np.float32))):
-            stage = Stage(Form.SINGLE, _floats(centre, slope, bias) + _shorts(line.zero))
-            yield stage, _rounded((totals.astype(np.float32) - centre) * slope + bias, line.zero)
+        slopes = (nearest, *np.nextafter(nearest, np.array([np.inf, 0], np.float32)))
+        # A large even lift rounds away the slope's error, which puts ties back on their halves.
+        for lift, slope in itertools.product((0, 1536), slopes):
+            centre, bias = np.float32(line.centre), np.float32(line.bias + lift)
+            zero = line.zero - lift
+            stage = Stage(Form.SINGLE, _floats(centre, slope, bias) + _shorts(zero))
+            yield stage, _rounded((totals.astype(np.float32) - centre) * slope + bias, zero)
 
 
 def _double_forms(totals: Ints, lines: Iterator[_Line]) -> Iterator[tuple[Stage, Array]]:

@@ -67,7 +67,9 @@ def _unrolls(plan: Plan, lanes: int) -> bool:
 
 
 def _slides(kernel: int, stride: int, plan: Plan, lanes: int) -> bool:
-    return plan.pixel >= lanes and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
+    # Past this, a walk along a row steps over whole pages, which no prefetcher follows.
+    is_near = kernel > 3 or plan.pixel * plan.dtype.itemsize <= 4096
+    return plan.pixel >= lanes and is_near and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
 
 
 def _separates(plan: Plan, lanes: int) -> bool:
@@ -80,8 +82,12 @@ def _separates(plan: Plan, lanes: int) -> bool:
 
 
 def _streams(plan: Plan, lanes: int) -> bool:
-    is_wide = plan.pixel * plan.dtype.itemsize >= 4096
-    return is_wide and plan.axes[-1].kernel >= 7 and plan.max_cells >= 32 and _fits_lanes(plan)
+    is_wide = plan.pixel >= (512 if plan.dtype.itemsize == 4 else 4096)
+    # A pass adds up 4 taps first, so 500 floats round no more often than 128 in a row.
+    fits = plan.dtype.kind == "f" or _fits_lanes(plan)
+    # Threads can share one window only in the loop "large".
+    is_shared = _is_global(plan) and plan.max_cells * plan.pixel * plan.dtype.itemsize >= 1 << 20
+    return is_wide and 32 <= plan.max_cells <= 500 and fits and not is_shared
 
 
 def _is_large(plan: Plan, lanes: int) -> bool:
@@ -128,14 +134,14 @@ LOOPS = (
         lambda plan, lanes: plan.pixel == 1 and _is_global(plan) and plan.max_cells <= 120 * lanes,
     ),
     Loop(
-        "large",
-        "large windows, global ones above all",
-        _is_large,
-    ),
-    Loop(
         "streamed",
         "windows of many cells, on wide pixels",
         _streams,
+    ),
+    Loop(
+        "large",
+        "large windows, global ones above all",
+        _is_large,
     ),
     Loop(
         "window",

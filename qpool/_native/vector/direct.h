@@ -53,7 +53,7 @@ void pool_runs(const Layer &layer, Call &call) {
         for_each_run<true>(stacked(layer, call.images), begin, end, [&](const Run &run) QPOOL_LAMBDA {
             const Item *in = static_cast<const Item *>(call.x) + run.input;
             Item *out = static_cast<Item *>(call.y) + run.output;
-            if (N > 0 && run.planes * run.rows * run.columns == N) pool_run(pool, run, whole, in, out);
+            if (N > 0 && run.taps() == N) pool_run(pool, run, whole, in, out);
             else pool_run(pool, run, any, in, out);
         });
     });
@@ -88,25 +88,32 @@ __attribute__((noinline)) void pool_run(const Direct<Op> &direct, const Run &sha
     const Window<N> window = shared_window;
     const int64_t channels = direct.channels;
     const Op op(*run.stage);
-    const Item *in;
-    const auto pool = [&](auto span) QPOOL_LAMBDA {
+    constexpr int kLanes = Op::kLanes;
+    const auto pool = [&](const Item *in, Item *pixel, auto span) QPOOL_LAMBDA {
         using Acc = Tile<Op, span.kVectors>;
         const auto read = [&](int64_t offset) QPOOL_LAMBDA { return Acc::at(op, in + offset, span); };
-        window.reduce(run, Acc::blank(op), read).finish(op, out, span);
+        window.reduce(run, Acc::blank(op), read).finish(op, pixel, span);
     };
-    const auto for_each_pixel = [&](auto visit) QPOOL_LAMBDA {
-        for (int64_t lines = run.lines; lines; --lines, line += window.steps.line) {
-            in = line;
-            for (int64_t left = run.pixels; left; --left, in += window.steps.window, out += channels) visit();
+    const auto walk = [&](auto span) QPOOL_LAMBDA {
+        const Item *in = line;
+        Item *pixel = out;
+        for (int64_t left = run.pixels; left; --left, in += window.steps.window, pixel += channels) pool(in, pixel, span);
+    };
+    for (int64_t lines = run.lines; lines; --lines, line += window.steps.line, out += run.pixels * channels) {
+        if constexpr (N == 0) {
+            // A span at a time, so that what neighbouring windows share is still in the cache.
+            for_each_span<kLanes, kWidestTile<Op>>(channels, walk);
+        } else if (channels == kLanes) {
+            walk(Span<1, kLanes>{});
+        } else if (channels <= 2 * kLanes) {
+            walk(Span<2, kLanes>{0, channels - kLanes});
+        } else {
+            const Item *in = line;
+            Item *pixel = out;
+            for (int64_t left = run.pixels; left; --left, in += window.steps.window, pixel += channels) {
+                for_each_span<kLanes, 1>(channels, [&](auto span) QPOOL_LAMBDA { pool(in, pixel, span); });
+            }
         }
-    };
-    constexpr int kLanes = Op::kLanes;
-    if (N > 0 && channels == kLanes) {
-        for_each_pixel([&]() QPOOL_LAMBDA { pool(Span<1, kLanes>{}); });
-    } else if (N > 0 && channels <= 2 * kLanes) {
-        for_each_pixel([&]() QPOOL_LAMBDA { pool(Span<2, kLanes>{0, channels - kLanes}); });
-    } else {
-        for_each_pixel([&]() QPOOL_LAMBDA { for_each_span<kLanes, N ? 1 : kWidestTile<Op>>(channels, pool); });
     }
 }
 

@@ -38,17 +38,34 @@ struct Large {
         for (int64_t i = 0; i < length; ++i) totals[i] = Op::kNoTotal;
     }
 
+    // Adds `groups <= kMaxTerms` groups to the totals. An overlapping last vector has totals of its own.
+    static void add_groups(const Op &op, const Item *in, int64_t groups, int64_t width, typename Op::Acc *accs, double *totals) {
+        const auto spill = [&](auto acc, int64_t) QPOOL_LAMBDA { Op::spill(acc, totals), totals += kLanes; };
+        if (width >= (sizeof(Item) == 1 ? 4096 : 256) && groups > Stream<Op>::kTapsPerPass) {
+            Stream<Op> stream(accs, width, groups);
+            for (; groups; --groups, in += width) stream.add(in);
+            return stream.finish(spill);
+        }
+        for_each_span<kLanes, kWidestTile<Op>>(width, [&](auto span) QPOOL_LAMBDA {
+            using Acc = Tile<Op, span.kVectors>;
+            Acc acc = Acc::blank(op);
+            const Item *tap = in;
+            for (int64_t left = groups; left; --left, tap += width) acc.set(acc.with(Acc::at(op, tap, span)));
+            QPOOL_UNROLL for (int i = 0; i < span.kVectors; ++i) spill(acc.parts[i], 0);
+        });
+    }
+
     void add_items(const Item *in, int64_t items, typename Op::Acc *accs, double *totals) const {
         const Op op(*layer.stages);
-        const int64_t step = width;
-        for (int64_t groups = items / step, terms; groups; groups -= terms, in += terms * step) {
+        const int64_t rest = items % width;
+        for (int64_t groups = items / width, terms; groups; groups -= terms, in += terms * width) {
             terms = lesser(groups, Op::kMaxTerms);
-            Stream<Op>{accs, step}.add(op, in, terms, step);
-            for (int64_t i = 0; i < length / kLanes; ++i) Op::spill(accs[i], totals + i * kLanes);
+            add_groups(op, in, terms, width, accs, totals);
         }
-        for (int64_t first = 0, rest = items % step; first < rest; first += kLanes) {
-            const int64_t count = lesser<int64_t>(rest - first, kLanes);
-            Op::spill(op.start(keep_first<Op>(Op::fetch_some(in + first, count), count)), totals + first);
+        for (int64_t first = 0; first < rest; first += kLanes) {
+            const int64_t left = rest - first;
+            const auto lanes = left >= kLanes ? Op::fetch(in + first) : keep_first<Op>(Op::fetch_some(in + first, left), left);
+            Op::spill(op.start(lanes), totals + first);
         }
     }
 

@@ -137,8 +137,8 @@ struct SumFloats : Storage<T, float>, Adding {
         for (int i = 0; i < SumFloats::kLanes; ++i) totals[i] += acc[i];
     }
     static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
-        const double divisor = stage.reals[0];
-        SumFloats::put_each(out, count, [=](int64_t i) { return float(totals[i] / divisor); });
+        const double reciprocal = 1 / stage.reals[0];
+        SumFloats::put_each(out, count, [=](int64_t i) { return float(totals[i] * reciprocal); });
     }
 };
 

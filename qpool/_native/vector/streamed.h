@@ -1,76 +1,91 @@
 // Many taps of wide pixels. Taking them all for one tile at a time would jump through memory in
-// steps that defeat the prefetcher and collide in the cache, so a pass takes a few for every tile.
+// steps that defeat the prefetcher and collide in the cache, so each pass takes four for every tile.
 #pragma once
 
-#include "tiles.h"
+#include "direct.h"
 
 namespace qpool {
 namespace {
 
-// A pixel's accumulators, in memory. An overlapping last vector has one of its own.
+// Takes more than kTapsPerPass taps through add(), and gives each vector's result to finish().
 template <class Op>
-struct Stream {
+class Stream {
+public:
     using Item = typename Op::Item;
-    static constexpr int kLanes = Op::kLanes, kWidest = kWidestTile<Op>;
-    static constexpr int64_t kTapsPerPass = 8;
-    typename Op::Acc *accs;
-    int64_t channels;
-    bool is_empty = true;
+    using Acc = typename Op::Acc;
+    static constexpr int kTapsPerPass = 4;
 
-    static int64_t vectors_in(int64_t items) { return (items + kLanes - 1) / kLanes; }
+    // `accs` has room for each vector of a pixel, an overlapping last one included.
+    Stream(Acc *accs, int64_t channels, int64_t taps) : accs_(accs), channels_(channels), wanted_((taps - 1) % kTapsPerPass + 1) {}
 
-    __attribute__((noinline)) void add(const Op &op, const Item *in, int64_t taps, int64_t step) {
-        // Local copies, which the stores below cannot be thought to change.
-        auto *const accs = this->accs;
-        const int64_t channels = this->channels;
-        const int64_t per_pass = channels > 2 * kWidest * kLanes ? kTapsPerPass : taps;
-        for (int64_t terms; taps; taps -= terms, in += terms * step, is_empty = false) {
-            terms = taps < per_pass + per_pass / 2 ? taps : per_pass;
-            for_each_span<kLanes, kWidest>(channels, [&, is_empty = is_empty](auto span) QPOOL_LAMBDA {
-                using Acc = Tile<Op, span.kVectors>;
-                Acc &kept = *reinterpret_cast<Acc *>(accs + span.first / kLanes);
-                Acc acc = Acc::blank(op);
-                if (!is_empty) acc.set(kept);
-                const Item *tap = in;
-                for (int64_t left = terms; left; --left, tap += step) acc.set(acc.with(Acc::at(op, tap, span)));
-                kept.set(acc);
-            });
-        }
+    QPOOL_INLINE void add(const Item *tap) {
+        if (count_ == wanted_) keep();
+        waiting_[count_++] = tap;
     }
+
+    template <class Visit>
+    QPOOL_INLINE void finish(Visit visit) const {
+        pass<kTapsPerPass>([&](Acc &kept, Acc acc, int64_t channel) QPOOL_LAMBDA { visit(Op::combine(kept, acc), channel); });
+    }
+
+private:
+    // The first pass takes the odd taps, so that all the others are full.
+    __attribute__((noinline)) void keep() {
+        const auto set = [](Acc &kept, Acc acc, int64_t) QPOOL_LAMBDA { kept = acc; };
+        if (has_begun_) pass<kTapsPerPass>([](Acc &kept, Acc acc, int64_t) QPOOL_LAMBDA { kept = Op::combine(kept, acc); });
+        else if (count_ == 1) pass<1>(set);
+        else if (count_ == 2) pass<2>(set);
+        else if (count_ == 3) pass<3>(set);
+        else pass<4>(set);
+        has_begun_ = true, count_ = 0, wanted_ = kTapsPerPass;
+    }
+
+    template <int Taps, class Visit>
+    QPOOL_INLINE void pass(Visit visit) const {
+        const Item *taps[Taps];
+        QPOOL_UNROLL for (int i = 0; i < Taps; ++i) taps[i] = waiting_[i];
+        Acc *kept = accs_;
+        const auto take = [&](int64_t channel) QPOOL_LAMBDA {
+            Acc acc = Op::start(Op::fetch(taps[0] + channel));
+            QPOOL_UNROLL for (int i = 1; i < Taps; ++i) acc = Op::combine(acc, Op::start(Op::fetch(taps[i] + channel)));
+            visit(*kept++, acc, channel);
+        };
+        const int64_t last = channels_ - Op::kLanes;
+        for (int64_t channel = 0; channel < last; channel += Op::kLanes) take(channel);
+        take(last);
+    }
+
+    Acc *accs_;
+    int64_t channels_, wanted_, count_ = 0;
+    bool has_begun_ = false;
+    const Item *waiting_[kTapsPerPass];
 };
 
 template <class Op>
 struct Streamed {
     using Item = typename Op::Item;
 
-    static void pool_pixel(const Run &run, const Steps &steps, Stream<Op> stream, const Item *in, Item *out) {
-        const Op op(*run.stage);
-        for (int64_t plane = 0; plane < run.planes; ++plane) {
-            for (int64_t row = 0; row < run.rows; ++row) {
-                stream.add(op, in + plane * steps.plane + row * steps.row, run.columns, steps.column);
+    static void pool_blocks(const Layer &layer, Call &call, int64_t begin, int64_t end) {
+        const int64_t channels = layer.channels;
+        const Scratch<typename Op::Acc> accs(call, channels / Op::kLanes + 1);
+        if (!accs) return;
+        const Window<0> window(layer);
+        for_each_run(layer, begin, end, [&](const Run &run) {
+            const Item *in = static_cast<const Item *>(call.x) + run.input;
+            Item *out = static_cast<Item *>(call.y) + run.output;
+            if (run.taps() <= Stream<Op>::kTapsPerPass) return pool_run(Direct<Op>(layer, call, end), run, window, in, out);
+            const Op op(*run.stage);
+            for (int64_t left = run.pixels; left; --left, in += window.steps.window, out += channels) {
+                Stream<Op> stream(accs, channels, run.taps());
+                for_each_tap(run, window.steps, [&](int64_t offset) QPOOL_LAMBDA { stream.add(in + offset); });
+                stream.finish([&](auto acc, int64_t channel) QPOOL_LAMBDA { Op::put(out + channel, op.finish(acc, channel)); });
             }
-        }
-        const auto *acc = stream.accs;
-        const auto blank = op.start(op.blank());
-        for_each_span<Op::kLanes, 1>(stream.channels, [&, is_empty = stream.is_empty](auto span) QPOOL_LAMBDA {
-            Op::put(out + span[0], op.finish(is_empty ? blank : *acc++, span[0]));
         });
     }
 
     static void run(const Layer &layer, Call &call) {
-        const auto task = [&](int64_t begin, int64_t end) {
-            const Scratch<typename Op::Acc> accs(call, Stream<Op>::vectors_in(layer.channels));
-            if (!accs) return;
-            const Steps steps(layer);
-            for_each_run(layer, begin, end, [&](const Run &run) {
-                for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-                    pool_pixel(run, steps, {accs, layer.channels},
-                               static_cast<const Item *>(call.x) + run.input + pixel * steps.window,
-                               static_cast<Item *>(call.y) + run.output + pixel * layer.channels);
-                }
-            });
-        };
-        in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds, task);
+        in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
+                    [&](int64_t begin, int64_t end) { pool_blocks(layer, call, begin, end); });
     }
 };
 

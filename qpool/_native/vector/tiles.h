@@ -51,9 +51,9 @@ struct Tile {
     }
 };
 
-// Eight registers of accumulators hide the latency of adding floats, and leave room for the rest.
+// Many accumulators hide the latency of adding floats, and read memory in longer pieces.
 template <class Op>
-constexpr int kWidestTile = 8 * kBytes / sizeof(typename Op::Acc);
+constexpr int kWidestTile = sizeof(typename Op::Acc) > kBytes ? 4 : kRegisters / 2;
 
 // Covers `channels >= Lanes` with spans of at most Widest vectors.
 template <int Lanes, int Widest, bool Repeats = true, class Visit>
@@ -114,6 +114,8 @@ struct Run {
     int64_t pixels, lines;
     int64_t planes, rows, columns;
     const Stage *stage;
+
+    int64_t taps() const { return planes * rows * columns; }
 };
 
 // A long row is cut into blocks, so that threads can share a 1-D input.
