@@ -3,13 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := pyproject.toml setup.py $(wildcard qpool/*.pyx qpool/_native/*.* qpool/_native/vector/*)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-arm test-arm-quick lint bench clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
 
 test: .venv/with-test
 	$(BIN)/pytest -q -n auto
+
+test-arm: .venv/with-test
+	tools/test_arm.sh tests/kernels tests/runtimes/test_rows.py tests/conformance/test_corpus.py
+
+test-arm-quick: .venv/with-test
+	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
 
 lint: .venv/with-test
 	$(BIN)/ruff check
@@ -23,7 +29,16 @@ $(CURDIR)/.cache/onednn/lib/libdnnl.so.3:
 
 bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/pip uninstall -q -y openvino-telemetry
-	$(BIN)/python benchmarks/speed.py
+	mkdir -p build
+	$(BIN)/python benchmarks/speed.py --chart build/speed.png
+	$(BIN)/python benchmarks/speed.py --second
+	QPOOL_MAX_ISA=avx2 $(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --implementation generic --runs 1
+	$(BIN)/python benchmarks/speed.py --threads 2 --least 3
+	$(BIN)/python benchmarks/against_torch.py
+	$(BIN)/python benchmarks/against_torch.py --second
+	$(BIN)/python benchmarks/runtimes.py
+	$(BIN)/python benchmarks/overheads.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

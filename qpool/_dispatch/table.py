@@ -69,7 +69,9 @@ def _unrolls(plan: Plan, lanes: int) -> bool:
 def _slides(kernel: int, stride: int, plan: Plan, lanes: int) -> bool:
     # Past this, a walk along a row steps over whole pages, which no prefetcher follows.
     is_near = kernel > 3 or plan.pixel * plan.dtype.itemsize <= 4096
-    return plan.pixel >= lanes and is_near and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
+    return (
+        plan.pixel >= lanes and is_near and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
+    )
 
 
 def _separates(plan: Plan, lanes: int) -> bool:
@@ -78,7 +80,9 @@ def _separates(plan: Plan, lanes: int) -> bool:
     rows, columns = plan.axes
     overlaps = rows.count * columns.count * plan.max_cells >= 8 * rows.size * columns.size
     # The scratch space holds that many tiles of 256 bytes.
-    return plan.max_cells >= 20 and overlaps and min(rows.kernel, rows.count) * columns.size <= 1 << 16
+    return (
+        plan.max_cells >= 20 and overlaps and min(rows.kernel, rows.count) * columns.size <= 1 << 16
+    )
 
 
 def _streams(plan: Plan, lanes: int) -> bool:
