@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := pyproject.toml setup.py $(wildcard qpool/*.pyx qpool/_native/*.* qpool/_native/vector/*)
 
-.PHONY: demo test test-arm test-arm-quick lint bench clean
+.PHONY: demo test test-arm test-arm-quick sanitize release-check lint bench clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -17,10 +17,17 @@ test-arm: .venv/with-test
 test-arm-quick: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
 
+sanitize: .venv/with-test
+	tools/sanitize.sh tests/kernels tests/running tests/runtimes/test_rows.py tests/conformance/test_corpus.py -k 'not billion'
+
+release-check:
+	PYTHON=$(PYTHON) tools/release_check.sh
+
 lint: .venv/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # oneDNN comes from conda-forge. Set QPOOL_BENCH_DNNL to use another OpenMP build.
 export QPOOL_BENCH_DNNL ?= $(CURDIR)/.cache/onednn/lib/libdnnl.so.3

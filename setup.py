@@ -17,12 +17,15 @@ from setuptools.errors import CompileError
 from setuptools.modified import newer_group
 
 NATIVE = Path("qpool/_native")
+CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 # Results must not depend on the compiler, so nothing is fused or reordered.
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
+KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 VECTOR_FLAGS = ["-O2", "-ftree-vectorize", "-ftrapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
 VECTOR_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 faults its own headers
 AVX2 = ["-mavx2", "-mf16c", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+CHECKED_FLAGS = ["-O1"] * CHECKS_BOUNDS  # instrumented code takes far too long to optimize further
 # Per processor and build: the vector width in bytes, and the flags.
 BUILDS = {
     "x86_64": {"avx512": (64, AVX512), "avx2": (32, AVX2), "avx2_128": (16, AVX2)},
@@ -56,7 +59,7 @@ class BuildWithVectorLoops(build_ext):
                 sources,
                 output_dir=folder,
                 macros=[("QPOOL_BYTES", str(width)), ("QPOOL_FINDER", f"find_{name}")],
-                extra_postargs=[*FLAGS, *VECTOR_FLAGS, *flags],
+                extra_postargs=[*FLAGS, *VECTOR_FLAGS, *flags, *CHECKED_FLAGS],
             )
         except CompileError:
             print(f"warning: building without the {name} vector loops", file=sys.stderr)
@@ -70,25 +73,25 @@ def extension(name: str, *sources: str) -> Extension:
         depends=files("*.h", "vector/*"),
         include_dirs=[numpy.get_include(), str(NATIVE)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
-        extra_compile_args=[*FLAGS, "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"],
+        extra_compile_args=[*FLAGS, *KERNEL_FLAGS, *CHECKED_FLAGS],
         extra_link_args=["-pthread"],
         language="c++",
     )
 
 
-checks_bounds = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 setup(
     cmdclass={"build_ext": BuildWithVectorLoops},
     ext_modules=cythonize(
         [extension("_kernels", *files("threads.cpp")), extension("_counting")],
-        build_dir="build/cython-checked" if checks_bounds else "build/cython",
+        build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
         compiler_directives={
             "language_level": 3,
-            "boundscheck": checks_bounds,
+            "boundscheck": CHECKS_BOUNDS,
             "wraparound": False,
             "initializedcheck": False,
             "cdivision": True,
             "auto_pickle": False,
+            "show_performance_hints": not CHECKS_BOUNDS,
         },
     ),
 )

@@ -14,19 +14,16 @@ TSAN_OPTIONS=halt_on_error=1 setarch -R "$work/threads_stress"
 
 # Python builds extensions with -fwrapv, which would hide signed overflow.
 flags="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv"
+flags+=" -fno-sanitize-address-use-after-scope"  # it forces every tile out of registers
 QPOOL_BOUNDS_CHECKS=1 CPPFLAGS=$flags LDFLAGS=$flags \
     .venv/bin/python setup.py -q build --build-lib "$work/lib" --build-temp "$work/temp"
 
+list_rows='import qpool; print(qpool.implementations())'
+rows=$(.venv/bin/python -c "$list_rows")
 export PYTHONPATH=$work/lib PYTHONSAFEPATH=1
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 LD_PRELOAD="$("$compiler" -print-file-name=libasan.so) $("$compiler" -print-file-name=libstdc++.so)"
 export LD_PRELOAD
-.venv/bin/python - <<'PYTHON'
-import qpool
-from qpool._dispatch.isa import available_isas
-
-assert ".cache" in qpool.__file__, "this is not the instrumented build"
-assert available_isas() != ("baseline",), "the vector loops were not built"
-print("instruction sets:", *available_isas())
-PYTHON
+.venv/bin/python -c 'import qpool; assert ".cache" in qpool.__file__, "not the instrumented build"'
+[ "$(.venv/bin/python -c "$list_rows")" = "$rows" ] || { echo "some vector loops were not built"; exit 1; }
 .venv/bin/python -m pytest -q -n auto --capture=sys "$@"

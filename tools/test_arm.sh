@@ -20,7 +20,7 @@ if [ ! -e "$root/complete" ]; then
          -o Dir::Cache="$work/apt")
     "${apt[@]}" update
     "${apt[@]}" install -y --download-only --no-install-recommends \
-        libpython3-dev python3-{numpy,pytest,hypothesis}
+        libpython3-dev libstdc++6 python3-{numpy,pytest,hypothesis}
     for package in "$work"/apt/archives/*.deb; do dpkg-deb -x "$package" "$root"; done
     rm "$root"/usr/include/python3.*/numpy  # like a wheel, the build uses NumPy 2's headers
     [ -e "$root/lib" ] || ln -s usr/lib "$root/lib"

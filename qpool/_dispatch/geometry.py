@@ -19,6 +19,7 @@ class Geometry(NamedTuple):
     planes: int
     dtype: np.dtype[Any]
     nanoseconds: float
+    block_columns: int
 
 
 def geometry_of(plan: Plan, slowness: float = 1, reuses_taps: bool = False) -> Geometry:
@@ -40,7 +41,11 @@ def geometry_of(plan: Plan, slowness: float = 1, reuses_taps: bool = False) -> G
         stage_step *= len(sizes)
     padded = (*[_UNIT_AXIS] * (3 - len(axes)), *axes[::-1])
     planes = plan.channels // plan.pixel
-    return Geometry(padded, plan.pixel, planes, plan.dtype, slowness * _time(plan, reuses_taps))
+    nanoseconds = slowness * _time(plan, reuses_taps)
+    outputs = math.prod(axis.count for axis in plan.axes)
+    # Threads can share a long row, and Ctrl-C waits for no more than about 10 ms of it.
+    block_columns = min(max(int(1e7 * outputs / (nanoseconds + 1)), 1), 2048)
+    return Geometry(padded, plan.pixel, planes, plan.dtype, nanoseconds, block_columns)
 
 
 def _taps(axis: Axis, repeats_edges: bool) -> tuple[Ints, Ints]:

@@ -20,6 +20,7 @@ cdef extern from "layer.h" namespace "qpool" nogil:
         const void *blank_row
         double bounds[2]
         double nanoseconds
+        int64_t block_columns
 
     enum Outcome:
         kNeedsCare, kInterrupted, kOutOfMemory

@@ -42,6 +42,7 @@ cdef class Kernel:
         read_axis(&self.layer.columns, geometry.axes[2])
         self.layer.channels = geometry.channels
         self.layer.nanoseconds = geometry.nanoseconds
+        self.layer.block_columns = geometry.block_columns
         self.planes = geometry.planes
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:

@@ -41,6 +41,7 @@ struct Layer {
     const void *blank_row;  // an input row of the reduction's identity
     double bounds[2];
     double nanoseconds;  // a rough time for one image, to decide on threads
+    int64_t block_columns;  // a longer row of outputs is cut, so that tasks stay short
 };
 
 // Bits of Call::outcome.

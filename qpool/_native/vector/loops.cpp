@@ -16,7 +16,7 @@ bool is(const char *a, const char *b) { return std::strcmp(a, b) == 0; }
 template <class Op>
 void clamp(const Layer &layer, Call &call) {
     const auto low = splat(typename Op::Lane(layer.bounds[0])), high = splat(typename Op::Lane(layer.bounds[1]));
-    const auto clamped = [=](typename Op::Lanes v) { return v < low ? low : v > high ? high : v; };
+    const auto clamped = [=](typename Op::Lanes v) { return lesser(high, greater(low, v)); };
     auto *item = static_cast<typename Op::Item *>(call.y);
     int64_t left = call.images * output_pixels(layer) * layer.channels;
     for (; left >= Op::kLanes; left -= Op::kLanes, item += Op::kLanes) Op::put(item, clamped(Op::fetch(item)));

@@ -118,10 +118,7 @@ struct Run {
     int64_t taps() const { return planes * rows * columns; }
 };
 
-// A long row is cut into blocks, so that threads can share a 1-D input.
-constexpr int64_t kBlockColumns = 2048;
-
-inline int64_t blocks_per_row(const Layer &layer) { return (layer.columns.count - 1) / kBlockColumns + 1; }
+inline int64_t blocks_per_row(const Layer &layer) { return (layer.columns.count - 1) / layer.block_columns + 1; }
 inline int64_t blocks_per_image(const Layer &layer) {
     return layer.depth.count * layer.rows.count * blocks_per_row(layer);
 }
@@ -129,7 +126,7 @@ inline int64_t blocks_per_image(const Layer &layer) {
 // The offset in items of a block's first output.
 inline int64_t block_output(const Layer &layer, int64_t block) {
     const int64_t blocks = blocks_per_row(layer);
-    return (block / blocks * layer.columns.count + block % blocks * kBlockColumns) * layer.channels;
+    return (block / blocks * layer.columns.count + block % blocks * layer.block_columns) * layer.channels;
 }
 
 // A run has one line, unless the caller takes several.
@@ -140,7 +137,7 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
     const bool joins_rows = TakesLines && blocks == 1 && columns.lead == 0 && columns.tail == columns.count;
     int64_t column = 0, row = 0, plane = 0, image = 0, output = 0;
     if (begin) {
-        column = begin % blocks * kBlockColumns;
+        column = begin % blocks * layer.block_columns;
         row = begin / blocks % rows.count;
         plane = begin / blocks / rows.count % depth.count;
         image = begin / blocks_per_image(layer);
@@ -151,7 +148,7 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
         const Slot &deep = slot_at(depth, plane), &tall = slot_at(rows, row);
         const bool has_taps = deep.taps && tall.taps;
         const int64_t line = has_taps ? first_tap(depth, plane, deep) * rows.size + first_tap(rows, row, tall) : 0;
-        for (const int64_t stop = lesser(column + kBlockColumns, columns.count); column < stop;) {
+        for (const int64_t stop = lesser(column + layer.block_columns, columns.count); column < stop;) {
             const Slot &wide = slot_at(columns, column);
             const bool inside = column >= columns.lead && column < columns.tail;
             const int64_t count = inside ? lesser(columns.tail, stop) - column : 1;

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Installs the last commit in each way that users do, into clean environments outside the checkout.
+set -euo pipefail
+repository=$(cd "$(dirname "$0")/.." && pwd)
+python=${PYTHON:-python3}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+unset PYTHONPATH QPOOL_MAX_ISA
+
+# try NAME HAS_VECTOR_LOOPS PIP_ARGUMENT...
+try() {
+    local name=$1 has_vector_loops=$2
+    shift 2
+    echo "== $name"
+    rm -rf user && "$python" -m venv user
+    user/bin/pip install -q --disable-pip-version-check --no-cache-dir "$@"
+    user/bin/qpool demo
+    user/bin/python - "$has_vector_loops" <<'PYTHON'
+import sys
+from importlib.resources import files
+
+import qpool
+
+assert (len(qpool.implementations()) > 2) == (sys.argv[1] == "yes"), qpool.implementations()
+for name in ("py.typed", "_kernels.pyi", "_report/audit.html"):
+    assert files("qpool").joinpath(name).is_file(), f"{name} was not installed"
+PYTHON
+}
+
+git clone -q "$repository" source
+"$python" -m venv builder
+builder/bin/pip install -q --disable-pip-version-check build
+builder/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+oldest=$(sed -n 's/^dependencies = .*"numpy>=\([0-9.]*\)".*/\1/p' source/pyproject.toml)
+
+try "the wheel, built from the sdist" yes dist/*.whl
+try "the wheel, on NumPy $oldest" yes dist/*.whl "numpy==$oldest"
+try "a git URL" yes "git+file://$repository"
+QPOOL_VECTOR_LOOPS=0 try "the sdist, without the vector loops" no dist/*.tar.gz
+echo "== all four work"
