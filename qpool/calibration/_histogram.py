@@ -7,7 +7,10 @@ each sign's extreme, and smaller values count as zero.
 
 from __future__ import annotations
 
+import signal
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,23 @@ from qpool._descriptions.arguments import Array
 MAX_CHANNELS = 2**16
 _CHUNK = 1 << 16
 _INFINITY = 0x7F800000
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, since half a batch's counts would skew every later result."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 class Histogram:
@@ -44,12 +64,14 @@ class Histogram:
                 "NaN" if largest > _INFINITY else "an infinity, or a value beyond float32's range"
             )
             raise ValueError(f"{name} holds {what}")
-        self._widen(extents)
-        self.total, self.paddings = self.total + values.size // len(extents), paddings
-        floors = self.floors(extents)
-        for bits, channel in self._chunks(values):
-            _counting.count(bits, channel, self.shift, floors, self.counts)
+        with _uninterrupted():
+            self._widen(extents)
+            self.total, self.paddings = self.total + values.size // len(extents), paddings
+            floors = self.floors(extents)
+            for bits, channel in self._chunks(values):
+                _counting.count(bits, channel, self.shift, floors, self.counts)
 
+    @_uninterrupted()
     def merge(self, other: Histogram) -> None:
         self._widen(np.maximum(self.extents, other.extents))
         self.total, self.paddings = self.total + other.total, self.paddings + other.paddings

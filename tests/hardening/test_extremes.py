@@ -35,8 +35,8 @@ def answer(call):
             return result
     except (ValueError, TypeError) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
-        assert last.line.startswith("raise"), error
-        assert "site-packages/numpy" not in last.filename, error
+        if not last.line.startswith("raise") or "site-packages/numpy" in last.filename:
+            raise
         return None
 
 

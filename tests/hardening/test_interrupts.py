@@ -3,13 +3,18 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
+
+from qpool import _counting
+from qpool.calibration import Observer
 
 # Each of the million windows has half a million cells: over a minute of work, in little memory.
 SCRIPT = """
     import os, signal, sys, threading, numpy as np, qpool
     x = np.ones((1, 1_500_000, 16), sys.argv[1])
-    src, config = qpool.TensorInfo(x.shape, x.dtype, "NWC"), qpool.PoolConfig("avg", 500_000, stride=1)
+    src = qpool.TensorInfo(x.shape, x.dtype, "NWC")
+    config = qpool.PoolConfig("avg", 500_000, stride=1)
     layer = qpool.PoolingLayer(src, config, runtime=sys.argv[2], threads=int(sys.argv[3]))
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
@@ -32,3 +37,21 @@ def test_ctrl_c_ends_a_long_call_and_the_next_one_works(dtype, runtime, threads)
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert float(result.stdout) == 1, result.stderr
+
+
+@pytest.mark.parametrize(("step", "batches_kept"), [("measure", 1), ("count", 2)])
+def test_an_interrupted_observer_holds_whole_batches(step, batches_kept, monkeypatch, request):
+    def interrupting(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        original(*arguments)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    batches = np.random.default_rng(0).normal(0, [[1], [3]], (2, 200_000))
+    observer, expected = Observer().update(batches[0]), Observer().update(batches[:batches_kept])
+    original = getattr(_counting, step)
+    monkeypatch.setattr(_counting, step, interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        observer.update(batches[1])
+    assert observer.count == expected.count
+    assert observer.quant_params(method="mse") == expected.quant_params(method="mse")

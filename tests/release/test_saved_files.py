@@ -1,0 +1,62 @@
+"""A file of each version of each format. None is ever rewritten: a new version adds one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import qpool_run
+
+from qpool import PoolConfig, QuantParams, TensorInfo
+from qpool._accuracy import layer_file, vectors
+from qpool._accuracy.job import Job
+from qpool.calibration import Observer, _observer, _results, load_quant_params
+
+SAVED = Path(__file__).parent / "saved"
+OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.float32)
+
+
+@pytest.mark.parametrize("writer", [_observer, _results, layer_file, vectors])
+def test_every_version_has_a_file(writer):
+    for version in range(1, writer._VERSION + 1):
+        assert list(SAVED.glob(f"{writer._FORMAT}-{version}.*"))
+
+
+@pytest.mark.parametrize(("name", "axis"), [("1", None), ("1-channels", -1)])
+@pytest.mark.parametrize("method", ["minmax", "percentile", "entropy", "mse"])
+def test_an_observer(name, axis, method):
+    saved, fresh = Observer.load(SAVED / f"qpool-observer-{name}.npz"), Observer(axis=axis)
+    fresh.update(OBSERVED)
+    assert (saved.axis, saved.count) == (axis, fresh.count)
+    for observer in (saved, fresh):
+        observer.update(OBSERVED[:9] * 0.7)
+    assert saved.quant_params(method=method) == fresh.quant_params(method=method)
+
+
+def test_a_calibration():
+    path = SAVED / "qpool-calibration-1.json"
+    methods = json.loads(path.read_text())["methods"]
+    assert len(methods) == 4
+    for method, stored in [*methods.items(), (None, methods["mse"])]:
+        expected = QuantParams(stored["scale"], stored["zero_point"], axis=-1)
+        assert load_quant_params(path, method=method) == expected
+
+
+def test_a_layer():
+    window = {"stride": (2, 1), "padding": ((1, 0), (0, 1)), "dilation": (1, 2), "ceil_mode": True}
+    assert layer_file.job_from(layer_file.read_fields(SAVED / "qpool-layer-1.json")) == Job(
+        TensorInfo((None, 2, 6, 6), "uint8", "NCHW", QuantParams((0.5, 0.25), (3, 7), axis=1)),
+        PoolConfig("max", (3, 2), **window, count_include_pad=True, activation=(-1, np.inf)),
+        QuantParams(0.125, -4),
+        np.dtype("int8"),
+        return_indices=True,
+    )
+
+
+def test_vectors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = SAVED / "qpool-vectors-1.npz"
+    with np.load(path) as saved:
+        Path("layer.json").write_text(saved["layer"].item())
+        qpool_run(f"run '{path}' --key input --layer layer.json -r {saved['runtime']} -o y.npy")
+        np.testing.assert_array_equal(np.load("y.npy"), saved["output"], strict=True)

@@ -1,0 +1,44 @@
+"""What is public is kept for good, so it changes only on purpose."""
+
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import surface
+
+import qpool
+
+HERE = Path(__file__).parent
+
+
+def test_the_public_signatures_are_those_pinned():
+    assert list(surface.lines()) == (HERE / "surface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", [qpool, qpool.calibration, qpool.models, qpool.runtimes])
+def test_all_else_is_private(module):
+    names = {*vars(module), *(found.name for found in pkgutil.iter_modules(module.__path__))}
+    assert {name for name in names if name[0] != "_"} - {"annotations"} == set(module.__all__)
+
+
+def test_every_public_name_is_in_an_example_that_runs():
+    page = (HERE.parents[1] / "docs/api.md").read_text()
+    examples = "".join(re.findall(r"^```py\w+\n(.*?)^```$", page, re.DOTALL | re.MULTILINE))
+    words = set(re.findall(r"\w+", examples))
+    names = {name.rpartition(".")[2] for name, _ in surface.public_names()}
+    assert names - words == set()
+    assert all(value.__doc__ for _, value in surface.public_names() if callable(value))
+
+
+def test_importing_loads_numpy_and_nothing_heavier():
+    script = """if True:
+        import sys, numpy
+        before = set(sys.modules)
+        import qpool
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before})"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    others = {name for name in loaded if "cython" not in name} - sys.stdlib_module_names
+    assert others - {"numpy"} == {"qpool"}
