@@ -29,9 +29,9 @@ def stored_array(tensor: TensorProto, folder: Path) -> Array:
 
 
 def folded(node: NodeProto, inputs: dict[str, Array], opset: int, folder: Path) -> Array:
-    """The output of one of `FOLDED`."""
+    """The output of a node that makes little more than it is given, such as one of `FOLDED`."""
     value = attributes_of(node).get("value")
-    if isinstance(value, TensorProto):
+    if node.op_type == "Constant" and isinstance(value, TensorProto):
         return stored_array(value, folder)
     if sum(inputs[name].size for name in node.input if name) > MAX_CONSTANT_SIZE:
         raise Unreadable(f"constant {node.output[0]!r} has over {MAX_CONSTANT_SIZE} values")

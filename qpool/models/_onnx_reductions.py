@@ -15,6 +15,8 @@ from qpool.models._shapes import Shape, layouts_pooled_by
 
 # How many tensors upstream are searched for an operator that fixes the layout.
 MAX_SEARCHED = 256
+# An operator with one of these in its name has a channel axis.
+FIX_LAYOUT = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNormalization", "LRN")
 ELEMENTWISE = (
     *("Identity", "Cast", "Dropout", "Pad", "Concat", "Resize", "Slice"),
     *("QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div", "Pow", "Sum", "Max", "Min"),
@@ -49,7 +51,7 @@ def possible_layouts(
 
 
 def _channel_axis(graph: Graph, name: str) -> int | None:
-    """Where the nearest convolution or pool upstream has put the channels, if one is found."""
+    """Where the nearest of `FIX_LAYOUT` upstream has put the channels, if one is found."""
     shape = graph.type_of(name).shape
     if shape is None:
         return None
@@ -60,7 +62,7 @@ def _channel_axis(graph: Graph, name: str) -> int | None:
         node = graph.producer(name)
         if node is None or len(graph.type_of(name).shape or ()) != len(shape):
             continue
-        if any(word in node.op_type for word in ("Conv", "Pool", "BatchNormalization")):
+        if any(word in node.op_type for word in FIX_LAYOUT):
             return becomes[-1 if has_channels_last(node) else 1]
         if node.op_type == "Transpose":
             order = attributes_of(node).get("perm", list(reversed(range(len(shape)))))

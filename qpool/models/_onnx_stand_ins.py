@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from qpool._descriptions.geometry import requested_axes
@@ -22,6 +23,8 @@ SAME_AS_INPUT = (
     *("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasAdd", "BiasSoftmax", "GroupNorm"),
     *("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
 )
+# ONNX Runtime has these in ONNX's own domain, at every opset.
+NORMALIZATIONS = ("LayerNormalization", "SimplifiedLayerNormalization")
 CONVOLUTION = ("kernel_shape", "strides", "pads", "auto_pad", "dilations", "group")
 # A com.microsoft operator: its stand-in, and the inputs and attributes which that takes.
 EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], tuple[str, ...]]] = {
@@ -45,7 +48,7 @@ LIFTED_OPSETS = range(11, 14)
 BECAME_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "ReduceSum": "axes", "Split": "split"}
 
 
-def stand_ins(node: NodeProto) -> list[NodeProto]:
+def stand_ins(node: NodeProto, opset: int) -> list[NodeProto]:
     """The node itself where none is needed, or known. May raise `Unreadable`."""
     operator, attributes = operator_of(node), attributes_of(node)
     if not node.input or not node.output:
@@ -54,6 +57,8 @@ def stand_ins(node: NodeProto) -> list[NodeProto]:
         swapped = helper.make_node("MaxPool", node.input[:1], node.output, **_floor_window(node))
     elif operator in GLOBAL_POOLS:
         swapped = _node("GlobalMaxPool", node.input[:1], node.output[0])
+    elif operator in NORMALIZATIONS and not any(node.output[1:]):
+        swapped = _node("Identity", node.input[:1], node.output[0])
     elif operator == f"{MICROSOFT}.QLinearConcat":
         swapped = _node("Concat", node.input[2::3], node.output[0])
         swapped.attribute.extend(each for each in node.attribute if each.name == "axis")
@@ -69,7 +74,7 @@ def stand_ins(node: NodeProto) -> list[NodeProto]:
         swapped.output[0] += "/integers"
         return [swapped, _node("Cast", swapped.output, node.output[0], to=TensorProto.FLOAT)]
     if has_channels_last(node):
-        return _between_transposes(swapped, 2 + (len(integers(attributes, "kernel_shape")) or 2))
+        return _between_transposes(swapped, len(integers(attributes, "kernel_shape")), opset)
     return [swapped]
 
 
@@ -110,9 +115,16 @@ def _floor_window(node: NodeProto) -> dict[str, Any]:
     return {**window, "pads": [axis.before for axis in axes] + ends}
 
 
-def _between_transposes(node: NodeProto, rank: int) -> list[NodeProto]:
+def _between_transposes(node: NodeProto, kernel_rank: int, opset: int) -> list[NodeProto]:
     x, y = node.input[0], node.output[0]
     node.input[0], node.output[0] = f"{y}/input with channels first", f"{y}/channels first"
+    if not kernel_rank and onnx.defs.has("Einsum", opset):  # it transposes any rank
+        return [
+            _node("Einsum", [x], node.input[0], equation="n...c->nc..."),
+            node,
+            _node("Einsum", node.output[:1], y, equation="nc...->n...c"),
+        ]
+    rank = 2 + (kernel_rank or 2)
     return [
         _node("Transpose", [x], node.input[0], perm=[0, rank - 1, *range(1, rank - 1)]),
         node,

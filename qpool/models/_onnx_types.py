@@ -11,12 +11,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from qpool.models._onnx_constants import stored_array
 from qpool.models._onnx_file import attributes_of, graphs_in, in_running_order, subgraphs_of
+from qpool.models._onnx_sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, shape_of
 from qpool.models._onnx_stand_ins import LIFTED_OPSETS, lifted, stand_ins
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape
-
-# The values of a longer tensor cannot decide a shape.
-MAX_SHAPE_OPERAND_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -36,34 +34,21 @@ def infer_types(model: ModelProto, folder: Path) -> Types:
     """
     inferred = _Skeleton(model, folder, keeps_recorded=False).infer()
     recorded = _Skeleton(model, folder, keeps_recorded=True).infer()
-    dynamic = {dim.dim_param for each in model.graph.input for dim in _dims(each)} - {""}
+    dynamic = {dim.dim_param for each in model.graph.input for dim in dims_of(each)} - {""}
     return {
         key: _merged(inferred.get(key, other), other, dynamic)
         for key, other in (inferred | recorded).items()
     }
 
 
-def _dims(info: ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
-    return list(info.type.tensor_type.shape.dim)
-
-
-def _shape(info: ValueInfoProto) -> Shape | None:
-    if not info.type.tensor_type.HasField("shape"):
-        return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in _dims(info)
-    )
-
-
 def _merged(first: ValueInfoProto, second: ValueInfoProto, dynamic: set[str]) -> TensorType:
     element = first.type.tensor_type.elem_type or second.type.tensor_type.elem_type
-    shape, other = _shape(first), _shape(second)
+    shape, other = shape_of(first), shape_of(second)
     if shape is None or other is None or len(shape) != len(other):
         return TensorType(element, other if shape is None else shape)
     sizes = (
         fallback if size is None and dim.dim_param not in dynamic else size
-        for size, fallback, dim in zip(shape, other, _dims(first), strict=True)
+        for size, fallback, dim in zip(shape, other, dims_of(first), strict=True)
     )
     return TensorType(element, tuple(sizes))
 
@@ -95,7 +80,7 @@ class _Skeleton:
             with suppress(onnx.shape_inference.InferenceError):
                 model = onnx.shape_inference.infer_shapes(model, data_prop=follows_values)
                 break
-        return {
+        infos = {
             (graph.name, info.name): info
             for graph in graphs_in(model.graph)
             for info in (
@@ -106,6 +91,11 @@ class _Skeleton:
             )
             if info.type.HasField("tensor_type")
         }
+        if not self._keeps_recorded:
+            outermost = {name: info for (at, name), info in infos.items() if at == model.graph.name}
+            fill_sizes(model, outermost, self._folder)
+            infos.update(((model.graph.name, name), info) for name, info in outermost.items())
+        return infos
 
     def _graph(self, graph: GraphProto) -> GraphProto:
         constants = {tensor.name for tensor in graph.initializer}
@@ -117,7 +107,7 @@ class _Skeleton:
         else:
             result.output.extend(ValueInfoProto(name=each.name) for each in graph.output)
         for info in (*result.input, *result.output, *result.value_info):
-            for dim in _dims(info):
+            for dim in dims_of(info):
                 if dim.dim_value < 0:  # some exporters' way to say unknown
                     dim.ClearField("dim_value")
         for tensor in graph.initializer:
@@ -141,7 +131,7 @@ class _Skeleton:
     def _nodes(self, node: NodeProto) -> list[NodeProto]:
         """None for a malformed node: inference trusts what it is given, and can crash on one."""
         try:
-            nodes = stand_ins(node)
+            nodes = stand_ins(node, self._opsets[""])
             if self._is_lifted and not node.domain:
                 nodes = [each for original in nodes for each in lifted(original)]
         except (Unreadable, ValueError):

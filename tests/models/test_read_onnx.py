@@ -188,6 +188,14 @@ def test_channels_last_operators(nodes):
     assert third.dst == TensorInfo((1, 1, 1, 2), "uint8", "NHWC", FIRST)
 
 
+@pytest.mark.parametrize(("opset", "rank"), [(10, 2), (11, 1), (21, 2), (21, 3)])
+def test_shapes_pass_a_channels_last_global_pool(nodes, opset, rank):
+    pool = "com.microsoft.QLinearGlobalAveragePool <channels_last = 1>"
+    body = f"a = {pool} (x, s, z, s, z) y = {pool} (a, s, z, s, z)"
+    first, second = nodes(body, f"uint8[N, {'8, ' * rank}2] x", opset=opset)
+    assert first.dst == second.src
+
+
 @pytest.mark.parametrize("opset", [13, 18])
 @pytest.mark.parametrize(
     ("shape", "before", "axes", "layout"),
@@ -203,6 +211,8 @@ def test_channels_last_operators(nodes):
         ("2, 4, 6", "Relu (x)", [-1], None),
         ("2, 4, 6", "Relu (x)", [1], "NWC"),
         ("2, 4, 6", "MaxPool <kernel_shape = [2]> (x) c = Relu (b)", [-1], "NCW"),
+        ("2, 4, 6", "InstanceNormalization (x, s, s)", [-1], "NCW"),
+        ("2, 4, 6", "InstanceNormalization (x, s, s)", [1], None),
         ("2, 4", "Relu (x)", [1], None),
     ],
 )
@@ -246,6 +256,41 @@ def test_a_computed_shape_is_followed_in_an_old_opset(nodes):
         opset=11,
     )
     assert node.src.shape == (None, 8, 4, 4)
+
+
+PADDED = """zeros = ConstantOfShape <value = int64[1] {0}> (four)
+    all = Concat <axis = 0> (given, zeros) pairs = Reshape (all, rows)
+    turned = Transpose (pairs) pads = Reshape (turned, flat) a = Pad (x, pads)"""
+HALVED = """all = Shape (x) c = Gather (all, one) half = Div (c, two)
+    a = Slice (x, zero, half, one)"""
+REGROUPED = """all = Shape (x) n = Gather (all, zero)
+    shape = Concat <axis = 0> (n, flat, four, four) a = Reshape (x, shape)"""
+BATCH_AS_CHANNELS = "shape = Concat <axis = 0> (one, flat, four, four) a = Reshape (x, shape)"
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        (PADDED, (None, 5, 8, 8)),
+        (HALVED, (None, 1, 8, 8)),
+        (REGROUPED, (None, 8, 4, 4)),
+        (BATCH_AS_CHANNELS, (1, None, 4, 4)),
+    ],
+    ids=["padded", "halved", "regrouped", "batch as channels"],
+)
+def test_computed_sizes_are_fixed_unless_the_batch_decides_them(nodes, opset, body, shape):
+    scalars = {"zero": 0, "one": 1, "two": 2, "four": 4, "flat": -1}
+    constants = ", ".join(f"int64[1] {name} = {{{value}}}" for name, value in scalars.items())
+    constants += ", int64[4] given = {0, 0, 1, 2}, int64[2] rows = {-1, 2}"
+    (node,) = nodes(f"{body} y = GlobalMaxPool (a)", constants=constants, opset=opset)
+    assert node.src.shape == shape
+
+
+@pytest.mark.parametrize("operator", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_shapes_pass_the_normalizations_of_onnx_runtime(nodes, operator):
+    (node,) = nodes(f"a = {operator} (x, s) y = GlobalMaxPool (a)", opset=13)
+    assert node.src == TensorInfo((None, 2, 8, 8), "float32", "NCHW")
 
 
 def test_nodes_need_not_be_sorted(nodes):

@@ -1,0 +1,115 @@
+"""Sizes that a model computes from constants and shapes, which ONNX's inference gives up on.
+
+PyTorch exports F.pad, chunk and a channel shuffle that way.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+
+from qpool._descriptions.arguments import Array
+from qpool.models._onnx_constants import FOLDED, folded
+from qpool.models._onnx_file import attributes_of, subgraphs_of
+from qpool.models._problems import Unreadable
+from qpool.models._shapes import Shape
+
+# The values of a longer tensor cannot decide a shape.
+MAX_SHAPE_OPERAND_SIZE = 64
+# A size that is the same for both is taken not to depend on the batch.
+TRIAL_BATCHES = (1, 1024)
+COMPUTED = (
+    *FOLDED,
+    *("Gather", "Slice", "Transpose", "ConstantOfShape", "Equal", "Where", "ReduceProd"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Ceil", "Min", "Max"),
+)
+
+
+def dims_of(info: ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
+    return list(info.type.tensor_type.shape.dim)
+
+
+def shape_of(info: ValueInfoProto) -> Shape | None:
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in dims_of(info)
+    )
+
+
+def fill_sizes(model: ModelProto, infos: dict[str, ValueInfoProto], folder: Path) -> None:
+    """Completes `infos`, which inference has given for the model's outermost graph."""
+    pools = (n for n in model.graph.node if "Pool" in n.op_type or "Reduce" in n.op_type)
+    if not all(_is_fixed(each) for each in model.graph.input) or all(
+        _is_fixed(infos.get(node.input[0])) for node in pools
+    ):
+        return
+    first, second = (_walk(model, infos, batch, folder) for batch in TRIAL_BATCHES)
+    for name in first.keys() & second.keys():
+        shape, other = shape_of(first[name]), shape_of(second[name])
+        if shape is None or other is None or len(shape) != len(other):
+            continue
+        if name not in infos or shape_of(infos[name]) is None:
+            element = first[name].type.tensor_type.elem_type
+            infos[name] = helper.make_tensor_value_info(name, element, [None] * len(shape))
+        for dim, size, again in zip(dims_of(infos[name]), shape, other, strict=False):
+            if size is not None and size == again:
+                dim.dim_value = size
+
+
+def _is_fixed(info: ValueInfoProto | None) -> bool:
+    """But for the batch."""
+    shape = shape_of(info) if info else None
+    return shape is not None and None not in shape[1:]
+
+
+def _walk(
+    model: ModelProto, infos: dict[str, ValueInfoProto], batch: int, folder: Path
+) -> dict[str, ValueInfoProto]:
+    """Node by node, so that each value is there for the inference of the next."""
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
+    values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    known = dict(infos)
+    for each in model.graph.input:
+        if (shape := shape_of(each)) and shape[0] is None:
+            element, sizes = each.type.tensor_type.elem_type, (batch, *shape[1:])
+            known[each.name] = helper.make_tensor_value_info(each.name, element, sizes)
+    for node in model.graph.node:
+        names = list(filter(None, dict.fromkeys(node.input)))
+        if any(subgraphs_of(node)) or not all(name in known for name in names):
+            continue
+        inputs = {name: values[name] for name in names if name in values}
+        graph = helper.make_graph([node], "node", [known[n] for n in names if n not in inputs], [])
+        with suppress(onnx.shape_inference.InferenceError, Unreadable):
+            graph.initializer.extend(numpy_helper.from_array(v, n) for n, v in inputs.items())
+            alone = helper.make_model(graph, opset_imports=model.opset_import)
+            outputs = onnx.shape_inference.infer_shapes(alone).graph.value_info
+            known.update((each.name, each) for each in outputs if shape_of(each) is not None)
+            if not outputs or not _is_short(shape_of(outputs[0])):
+                continue
+            if node.op_type == "Shape":
+                values[node.output[0]] = _sizes(node, shape_of(known[node.input[0]]))
+            elif node.op_type in COMPUTED and len(inputs) == len(names):
+                with np.errstate(all="ignore"):
+                    values[node.output[0]] = folded(node, inputs, opset, folder)
+    return known
+
+
+def _is_short(shape: Shape | None) -> bool:
+    if shape is None or None in shape:
+        return False
+    return math.prod(size or 1 for size in shape) <= MAX_SHAPE_OPERAND_SIZE
+
+
+def _sizes(node: NodeProto, shape: Shape | None) -> Array:
+    attributes = attributes_of(node)
+    sizes = (shape or ())[attributes.get("start") : attributes.get("end")]
+    if shape is None or None in sizes:
+        raise Unreadable("a size is unknown")
+    return np.array(sizes, np.int64)
