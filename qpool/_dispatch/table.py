@@ -49,10 +49,6 @@ def _fits_lanes(plan: Plan) -> bool:
     return max(plan.max_cells, plan.max_divisor if is_wide_integer else 0) <= _max_terms(plan)
 
 
-def _is_square(plan: Plan, kernel: int) -> bool:
-    return [axis.kernel for axis in plan.axes] == [kernel] * 2 and _fits_lanes(plan)
-
-
 def _is_dense_2d(plan: Plan, stride: int) -> bool:
     return [(axis.stride, axis.dilation) for axis in plan.axes] == [(stride, 1)] * 2
 
@@ -69,9 +65,8 @@ def _unrolls(plan: Plan, lanes: int) -> bool:
 def _slides(kernel: int, stride: int, plan: Plan, lanes: int) -> bool:
     # Past this, a walk along a row steps over whole pages, which no prefetcher follows.
     is_near = kernel > 3 or plan.pixel * plan.dtype.itemsize <= 4096
-    return (
-        plan.pixel >= lanes and is_near and _is_square(plan, kernel) and _is_dense_2d(plan, stride)
-    )
+    is_square = _is_dense_2d(plan, stride) and all(axis.kernel == kernel for axis in plan.axes)
+    return plan.pixel >= lanes and is_near and is_square and _fits_lanes(plan)
 
 
 def _separates(plan: Plan, lanes: int) -> bool:
@@ -79,10 +74,8 @@ def _separates(plan: Plan, lanes: int) -> bool:
         return False
     rows, columns = plan.axes
     overlaps = rows.count * columns.count * plan.max_cells >= 8 * rows.size * columns.size
-    # The scratch space holds that many tiles of 256 bytes.
-    return (
-        plan.max_cells >= 20 and overlaps and min(rows.kernel, rows.count) * columns.size <= 1 << 16
-    )
+    scratch_tiles = min(rows.kernel, rows.count) * columns.size  # of 256 bytes each
+    return plan.max_cells >= 20 and overlaps and scratch_tiles <= 1 << 16
 
 
 def _streams(plan: Plan, lanes: int) -> bool:
@@ -107,46 +100,18 @@ def _is_large(plan: Plan, lanes: int) -> bool:
 
 
 LOOPS = (
-    Loop(
-        "sliding3x3",
-        "3x3 windows with stride 1",
-        partial(_slides, 3, 1),
-    ),
-    Loop(
-        "sliding3x3s2",
-        "3x3 windows with stride 2",
-        partial(_slides, 3, 2),
-    ),
-    Loop(
-        "sliding5x5",
-        "5x5 windows with stride 1",
-        partial(_slides, 5, 1),
-    ),
-    Loop(
-        "fixed",
-        "windows of 2, 3, 4 or 9 cells, unrolled",
-        _unrolls,
-    ),
-    Loop(
-        "separable",
-        "overlapping 2-D windows of 20 cells or more with stride 1",
-        _separates,
-    ),
+    Loop("sliding3x3", "3x3 windows with stride 1", partial(_slides, 3, 1)),
+    Loop("sliding3x3s2", "3x3 windows with stride 2", partial(_slides, 3, 2)),
+    Loop("sliding5x5", "5x5 windows with stride 1", partial(_slides, 5, 1)),
+    Loop("fixed", "windows of 2, 3, 4 or 9 cells, unrolled", _unrolls),
+    Loop("separable", "overlapping 2-D windows of 20 cells or more with stride 1", _separates),
     Loop(
         "planes",
         "global pooling with the channels first",
         lambda plan, lanes: plan.pixel == 1 and _is_global(plan) and plan.max_cells <= 120 * lanes,
     ),
-    Loop(
-        "streamed",
-        "windows of many cells, on wide pixels",
-        _streams,
-    ),
-    Loop(
-        "large",
-        "large windows, global ones above all",
-        _is_large,
-    ),
+    Loop("streamed", "windows of many cells, on wide pixels", _streams),
+    Loop("large", "large windows, global ones above all", _is_large),
     Loop(
         "window",
         "any window whose sum fits the lanes",
