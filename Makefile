@@ -51,10 +51,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/with-nothing: $(NATIVE) | $(BIN)/python
+	@echo "Installing and compiling, which takes a few minutes."
 	$(BIN)/pip install -q -e .
 	touch $@
 
 .venv/with-%: $(NATIVE) | $(BIN)/python
+	@echo "Installing and compiling, which takes a few minutes."
 	$(BIN)/pip install -q -e '.[$*]'
 	touch $@ .venv/with-nothing
 

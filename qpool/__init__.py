@@ -1,5 +1,6 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
+from qpool import _built as _built  # first, so that its message is the one seen
 from qpool import calibration, models, reference, runtimes
 from qpool._accuracy.comparison import Accuracy, Comparison, compare
 from qpool._accuracy.equivalence import Equivalence, equivalent

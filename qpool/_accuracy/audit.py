@@ -98,14 +98,16 @@ def audit(path: StrPath, targets: Sequence[str]) -> Audit:
     return Audit(str(path), home, names, tuple(layers))
 
 
-def job_of(node: PoolingNode) -> Job:
+def job_of(node: PoolingNode) -> tuple[Job, list[str]]:
+    """The pooling that the node stands for, and notes on what that leaves out."""
     if node.problem or not (node.src and node.dst and node.config):
         raise ValueError(f"node {node.name!r} cannot be read: {node.problem}")
-    return Job(node.src, node.config, node.dst.quant, node.dst.dtype, node.has_indices)
+    job = Job(node.src, node.config, node.dst.quant, node.dst.dtype, node.has_indices)
+    return _without_conversions(job, node.is_qdq)
 
 
 def _audit_layer(node: PoolingNode, home: str, targets: tuple[str, ...]) -> LayerAudit:
-    job, notes = _without_conversions(job_of(node), node.is_qdq)
+    job, notes = job_of(node)
     baseline = Port(job, home)
     if not baseline.status and not node.is_qdq:  # such as a mean over NHWC in an ONNX file
         baseline = port_for(job, home, convert=True)

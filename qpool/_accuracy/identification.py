@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,8 +66,14 @@ def identify(
     `y` may be flat. With `convert`, each gets the layer as a model converter would hand it over.
     """
     x, y = as_array(x), as_array(y, "y")
+    runtimes = list(runtimes) if isinstance(runtimes, Iterator) else runtimes
     job = Job(TensorInfo(x.shape, x.dtype, layout, quant), config, out_quant)
-    return identify_job(job, x, y, runtimes, convert)
+    found = identify_job(job, x, y, runtimes, convert)
+    if not found.matches and {x.dtype.name, y.dtype.name} == {"uint8", "int8"} and not out_quant:
+        viewed = identify_job(job, x, y.view(x.dtype), runtimes, convert)
+        if viewed.matches:
+            return Identification([], viewed.matches, pattern=f"{x.dtype} bytes read as {y.dtype}")
+    return found
 
 
 def identify_job(job: Job, x: Array, y: Array, runtimes: Runtimes, convert: bool) -> Identification:

@@ -72,6 +72,11 @@ class Port:
         return "; ".join(errors) or None
 
     @property
+    def translated(self) -> str:
+        """The translations in brackets, to end a sentence."""
+        return f" ({', '.join(self.translations)})" if self.translations else ""
+
+    @property
     def warnings(self) -> tuple[Problem, ...]:
         return tuple(each for each in self.status.problems if each.severity == "warning")
 
@@ -133,6 +138,12 @@ class Port:
         if self.job.config.keep_dims:
             y = np.moveaxis(y.squeeze(extra_axes), -1, ours.index("C"))
         return np.ascontiguousarray(y)
+
+    def outputs(self, x: Array) -> dict[str, Array]:
+        """The output, with the indices if the job asks for them. Such a job is never converted."""
+        if not self.job.return_indices:
+            return {"output": self.run(x)}
+        return dict(zip(("output", "indices"), self._prepared(x), strict=True))
 
     def departures(self, x: Array, own: Array, other: Array) -> Array:
         """Where `other` is not this port's output `own`: for floats, beyond rounding error."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpool._accuracy.job import MAX_MADE_ELEMENTS, Job, TooLargeError
+from qpool._accuracy.job import MAX_MADE_ELEMENTS, TooLargeError
 from qpool._accuracy.layer_file import layer_document
 from qpool._accuracy.port import Port
 from qpool._accuracy.probes import probes
@@ -33,24 +33,25 @@ class Vectors:
     arrays: dict[str, Array]  # "input", "output", and perhaps "indices"
 
     @classmethod
-    def make(cls, job: Job, runtime: str, count: int, seed: int) -> Vectors:
-        port, layer = Port(job, runtime), job.prepare(runtime)
+    def make(cls, port: Port, count: int, seed: int) -> Vectors:
+        job = port.job
         if count * job.blank_input().size > MAX_MADE_ELEMENTS:
             raise TooLargeError(f"{count:,} such inputs have over {MAX_MADE_ELEMENTS:,} elements")
-        if 0 in (*job.src.shape[1:], *layer.dst.shape[1:]):
-            raise ValueError(f"there is nothing to test from {job.src.shape} to {layer.dst.shape}")
+        if 0 in (*job.src.shape[1:], *port.dst.shape[1:]):
+            raise ValueError(f"there is nothing to test from {job.src.shape} to {port.dst.shape}")
         aims, inputs = zip(
             *itertools.islice(probes(port, np.random.default_rng(seed)), count), strict=True
         )
-        cases = [(x, *layer(x)) if job.return_indices else (x, layer(x)) for x in inputs]
-        columns = map(np.concatenate, zip(*cases, strict=True))
-        return cls(port, aims, dict(zip(("input", "output", "indices"), columns, strict=False)))
+        cases = [{"input": x, **port.outputs(x)} for x in inputs]
+        arrays = {role: np.concatenate([case[role] for case in cases]) for role in cases[0]}
+        return cls(port, aims, arrays)
 
     def as_arrays(self) -> dict[str, Array]:
         about = {
             "aims": self.aims,
             "layer": to_json(layer_document(self.port.job)),
             "runtime": self.port.name,
+            "translations": ", ".join(self.port.translations),
             "format": _FORMAT,
             "version": _VERSION,
         }
@@ -65,6 +66,7 @@ class Vectors:
         port = self.port
         yield f"/* {_FORMAT} {_VERSION}: what {port.name} ({port.runtime.version}) gives for"
         layer = json.dumps(json.loads(to_json(layer_document(port.job))))
+        layer += port.translated
         yield textwrap.fill(layer, 96, initial_indent="   ", subsequent_indent="   ") + " */"
         yield from (f"#ifndef {upper}_H", f"#define {upper}_H", "", "#include <stdint.h>", "")
         for macro, value in self._constants():

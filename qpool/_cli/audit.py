@@ -111,7 +111,7 @@ def _layer_document(layer: LayerAudit) -> dict[str, object]:
     figures = ("accepted", "verdict", "reason", "differing", "max_steps", "translations")
     return {
         **{name: getattr(node, name) for name in ("index", "name", "operator", "problem")},
-        "layer": None if node.problem else layer_document(auditing.job_of(node)),
+        "layer": None if node.problem else layer_document(auditing.job_of(node)[0]),
         "baseline": layer.baseline or None,
         "notes": layer.notes,
         "problems": [asdict(problem) for problem in layer.home_problems],

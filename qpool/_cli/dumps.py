@@ -9,7 +9,6 @@ import click
 import numpy as np
 
 from qpool._accuracy.comparison import compare_job
-from qpool._accuracy.converting import port_for
 from qpool._accuracy.explanation import explain_job
 from qpool._accuracy.identification import identify_job
 from qpool._cli.flags import INDEX, key_option, runtime_option, runtimes_option
@@ -52,12 +51,10 @@ def run(
       qpool run x.npy -o y.npy -r tflite --op avg -k 2 --scale 0.1 --zero-point -128
     """
     job, x = described.with_input(path, key)
-    # Indices are numbered in the runtime's own layout, so a converted layer's would mislead.
-    port = port_for(job, runtime, described.converts(convert) and not job.return_indices)
+    port = described.port(job, runtime, convert)
     arrays = {}
     if port.status:
-        results = job.prepare(runtime)(x) if job.return_indices else [port.run(x)]
-        write_dump(output, arrays := dict(zip(("output", "indices"), results, strict=False)))
+        write_dump(output, arrays := port.outputs(x))
     y = arrays.get("output")
     if as_json:
         written = (
@@ -69,8 +66,7 @@ def run(
         for problem in port.status.problems:
             say(problem)
         if y is not None:
-            translated = f" ({', '.join(port.translations)})" if port.translations else ""
-            say(f"Wrote {output}: {y.dtype} {y.shape}, as {runtime} gives it{translated}.")
+            say(f"Wrote {output}: {y.dtype} {y.shape}, as {runtime} gives it{port.translated}.")
     finish(bool(port.status))
 
 

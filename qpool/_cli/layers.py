@@ -12,14 +12,17 @@ import click
 
 from qpool import models
 from qpool._accuracy.audit import job_of
+from qpool._accuracy.converting import port_for
 from qpool._accuracy.job import Job
 from qpool._accuracy.layer_file import FIELDS, Fields, fields_of, job_from, read_fields
+from qpool._accuracy.port import Port
 from qpool._cli import flags
 from qpool._descriptions.arguments import Array, as_dtype
 from qpool._files.dumps import read_dump
 from qpool.calibration._results import read_calibration
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
 _option = click.option
 _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
@@ -69,6 +72,10 @@ class Described:
     def converts(self, flag: bool | None) -> bool:
         return self.is_from_model if flag is None else flag
 
+    def port(self, job: Job, runtime: str, convert: bool | None) -> Port:
+        # Indices are numbered in the runtime's own layout, so a converted layer's would mislead.
+        return port_for(job, runtime, self.converts(convert) and not job.return_indices)
+
     def with_input(self, path: Path, key: str | None) -> tuple[Job, Array]:
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
         x = read_dump(path, key, shape, dtype)
@@ -96,6 +103,9 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("Give either --layer, or --model with its --node.")
         fields = read_fields(layer) if layer else _node_fields(model, node) if model else {}
         given = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
+        kinds = [as_dtype(each["dtype"]).kind for each in (fields, given) if "dtype" in each]
+        if kinds in (["i", "f"], ["u", "f"]):  # a quantized layer is being tried in floats
+            fields = {name: fields[name] for name in fields if name not in _QUANTIZATION}
         for prefix in ("", "out_"):
             if path := options.pop(f"{prefix}quant"):
                 fields |= _calibrated(path, prefix, (fields | given).get(f"{prefix}dtype"))
@@ -109,7 +119,10 @@ def _node_fields(path: Path, wanted: str | None) -> Fields:
     chosen = [node for node in nodes if wanted in (None, node.name)]
     chosen = chosen or [node for node in nodes if wanted in (str(node.index), f"#{node.index}")]
     if len(chosen) == 1:
-        return fields_of(job_of(chosen[0]))
+        job, notes = job_of(chosen[0])
+        for note in notes:
+            click.echo(f"Node {chosen[0].index}: {note}", err=True)
+        return fields_of(job)
     if not nodes:
         raise ValueError(f"{path} has no pooling node")
     listed = "".join(f"\n  {node.index}  {node.name!r}" for node in chosen or nodes)

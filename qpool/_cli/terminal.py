@@ -14,8 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from qpool._accuracy.tables import Tabular, printable
+from qpool._files.arrays import SUFFIXES
 from qpool._files.documents import to_json
 
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
@@ -29,10 +31,29 @@ def output_option(
             raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}")
         if path and not path.parent.is_dir():
             raise click.BadParameter(f"there is no folder {str(path.parent)!r}")
+        if path == Path("-"):
+            raise click.BadParameter("name a file; /dev/stdout is one")
         return path
 
-    kind = click.Path(dir_okay=False, path_type=Path)
-    return click.option(*names, type=kind, callback=check, **settings)
+    return click.option(*names, type=_OUTPUT, callback=check, **settings)
+
+
+def _spare_the_inputs(ctx: click.Context) -> None:
+    """Refuses an output that would replace an input, or another output."""
+    inputs, outputs = list[Path](), list[Path]()
+    for parameter in ctx.command.params:
+        value = ctx.params.get(parameter.name or "")
+        paths = value if isinstance(value, tuple) else [value]
+        found = [path for path in paths if isinstance(path, Path)]
+        (outputs if parameter.type is _OUTPUT else inputs).extend(found)
+    for number, output in enumerate(outputs):
+        if output.resolve() in map(Path.resolve, outputs[:number]):
+            raise ValueError(f"{output} is named as two outputs")
+        is_array = output.suffix.lower() in SUFFIXES
+        for path in inputs if output.is_file() else ():
+            is_inside = is_array and path.resolve() in output.resolve().parents
+            if is_inside or output.samefile(path):
+                raise ValueError(f"{output} is an input too, and would be lost: use another name")
 
 
 class Mistake(click.ClickException):
@@ -46,9 +67,10 @@ class Command(click.Command):
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", RuntimeWarning)
+                _spare_the_inputs(ctx)
                 return super().invoke(ctx)
-        except BrokenPipeError:
-            raise
+        except KeyboardInterrupt:
+            ctx.exit(130)  # click's own status for it, 1, would read as a finding
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
             lines = (str(error) or type(error).__name__).split("\n")
             raise Mistake("\n".join(map(printable, lines))) from error

@@ -58,6 +58,8 @@ def validate(
     else:
         for port in ports.values():
             _show(port)
+        if save and any(port.translations for port in ports.values()):
+            say(f"{save} holds the layer untranslated: use it with --convert for these results.")
     finish(all(port.status and not (strict and port.warnings) for port in ports.values()))
 
 
@@ -76,7 +78,9 @@ def _show(port: Port) -> None:
         shape = "x".join("?" if size is None else str(size) for size in port.dst.shape)
         say(f"{port.name}: valid, output {shape}", "yellow" if port.warnings else "green")
     else:
-        say(f"{port.name}: {'accepted, but fails' if port.status.accepted else 'refused'}", "red")
+        fate = "fails" if port.job.review("exact").status else "invalid"
+        verdict = f"accepted, but {fate}" if port.status.accepted else "refused"
+        say(f"{port.name}: {verdict}", "red")
     if port.translations:
         say(f"  translated: {', '.join(port.translations)}", "dim")
     for problem in port.status.problems:

@@ -106,7 +106,7 @@ def quant_faults(tensor: TensorInfo, role: str, channels: int | None) -> Problem
         yield Problem(
             "quant-on-float",
             f"the {role} is {tensor.dtype} and has quantization parameters",
-            "Only integers are quantized: see qpool.quantize() and out_dtype.",
+            "Only integers are quantized: drop the scale, or use an integer dtype.",
         )
     scales, zero_points = scales_of(quant), zero_points_of(quant)
     if bad_scales := [scale for scale in scales if not 0 < scale < math.inf]:

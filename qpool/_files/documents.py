@@ -35,7 +35,7 @@ def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str,
     with reading(path, f"a {name} file"):
         fields = json.loads(content, object_pairs_hook=_lowered)
         if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
-            raise ValueError(f'it lacks "format": "{name}"')
+            raise ValueError(f'it lacks "format": "{name}", beside "version": {newest}')
         if (version := as_int(fields.pop("version", None), '"version"')) < 1:
             raise ValueError(f"it has version {version}")
     if version > newest:

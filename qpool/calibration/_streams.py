@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -33,6 +33,8 @@ def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -
         return _summarize_blocks(batches, start, whole_axes)
     if hasattr(batches, "shape"):
         batches = [batches]
+    if isinstance(batches, Mapping):
+        raise TypeError("batches is a mapping: pass one of its arrays, or batches.values()")
     if isinstance(batches, str | bytes) or not np.iterable(batches):
         raise TypeError(f"batches must be an array or an iterable of arrays, not {batches!r}")
     summary = start()

@@ -75,7 +75,8 @@ class OnnxRuntime(Runtime):
 
     def _operator_refusals(self, layer: Layer) -> Problems:
         if _is_qlinear(layer):
-            yield from _rules.dtype_among(layer, ("uint8", "int8"), "QLinearAveragePool")
+            if layer.is_float:  # wider integers are refused for every operator
+                yield from _rules.dtype_among(layer, ("uint8", "int8"), "QLinearAveragePool")
             yield from lacked(self, layer, "dilation", of="a quantized average")
             return
         yield from lacked(self, layer, "requantization", of=f"a {layer.op}")

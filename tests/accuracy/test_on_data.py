@@ -162,3 +162,10 @@ def test_identify_allows_floats_their_rounding():
     y = x.reshape(1, 3, 3, 3, 3, 4).mean(axis=(2, 4))
     assert "tflite" in identify(x, y, PoolConfig("avg", 3)).matches
     assert not identify(x, y * np.float32(1.001), PoolConfig("avg", 3)).matches
+
+
+def test_identify_sees_bytes_read_with_the_wrong_sign():
+    y = qpool.pool(X, AVERAGE, quant=QUANT).view(np.uint8)
+    found = identify(X, y, AVERAGE, quant=QUANT)
+    assert (found.matches, found.pattern) == ([], "int8 bytes read as uint8")
+    assert "exact" in found.nearest

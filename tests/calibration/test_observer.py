@@ -160,3 +160,8 @@ def test_a_newer_file_says_to_upgrade(tmp_path):
     np.savez(tmp_path / "new.npz", format="qpool-observer", version=2)
     with pytest.raises(ValueError, match="newer qpool"):
         Observer.load(tmp_path / "new.npz")
+
+
+def test_a_mapping_is_not_taken_for_its_keys():
+    with pytest.raises(TypeError, match=r"batches.values\(\)"):
+        calibrate({"relu": np.ones(3)})

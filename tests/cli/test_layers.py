@@ -1,13 +1,14 @@
 """The ways to give a layer and its data, and the commands that take them."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import qpool_error, qpool_json, qpool_run
-from model_files import write_qdq_onnx, write_tflite
+from model_files import write_onnx, write_qdq_onnx, write_tflite
 
 import qpool
 from qpool import PoolConfig, QuantParams
@@ -186,3 +187,49 @@ def test_a_header_compiles_and_holds_the_vectors(dtype):
     )
     x = made["input"]
     np.testing.assert_array_equal(made["output"], qpool.pool(x, PoolConfig("max", 3, padding=1)))
+
+
+def test_vectors_of_a_node_are_what_run_gives():
+    write_qdq_onnx("m.onnx")
+    for runtime in ("acl", "tflite"):
+        flags = f"--model m.onnx -r {runtime}"
+        assert "NCHW as NHWC" in qpool_json(f"vectors -o v.npz {flags}")["translations"]
+        qpool_run(f"run v.npz --key input -o y.npy {flags}")
+        np.testing.assert_array_equal(np.load("y.npy"), arrays_in("v.npz")["output"], strict=True)
+    qpool_run(f"vectors -o v.npz {flags} --no-convert", 1)
+
+
+def test_a_node_with_one_float_end_is_the_pooling_alone_as_in_the_audit():
+    graph = """g (uint8[1, 2, 8, 8] x) => (y) <float s = {0.5}> {
+        d = DequantizeLinear (x, s)
+        y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (d)
+    }"""
+    write_onnx("m.onnx", graph)
+    (audited,) = qpool_json("audit m.onnx -t acl")["layers"]
+    assert qpool_json("validate --model m.onnx -r acl")["layer"] == audited["layer"]
+    assert "then dequantized" in qpool_run("equivalent onnxruntime acl --model m.onnx").stderr
+
+
+def test_a_quantized_layer_can_be_tried_in_floats():
+    layer = qpool_json("validate --layer layer.json --dtype float32 -r acl")["layer"]
+    assert (layer["dtype"], "scale" in layer) == ("float32", False)
+    result = qpool_run("validate --layer layer.json --dtype float32 --scale 0.1 -r acl", 1)
+    assert "accepted, but invalid" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "audit m.tflite --html m.tflite",
+        "validate --model m.tflite --save link.tflite",
+        "run x.npy -o ./x.npy --layer layer.json",
+        "run x.npy -o layer.json --layer layer.json",
+        "calibrate . -o x.npy",
+        "calibrate x.npy -o z.png --plot z.png",
+    ],
+)
+def test_an_output_replaces_no_input_or_other_output(line):
+    Path("link.tflite").symlink_to(write_tflite("m.tflite"))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert re.search("an input too|two outputs", qpool_error(line))
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -5,7 +6,9 @@ import textwrap
 
 import numpy as np
 import pytest
+from commands import qpool_run
 
+import qpool
 from qpool import _counting
 from qpool.calibration import Observer
 
@@ -55,3 +58,16 @@ def test_an_interrupted_observer_holds_whole_batches(step, batches_kept, monkeyp
         observer.update(batches[1])
     assert observer.count == expected.count
     assert observer.quant_params(method="mse") == expected.quant_params(method="mse")
+
+
+def test_ctrl_c_and_a_closed_pipe_are_not_findings(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(qpool.runtimes, "names", interrupted)
+    qpool_run("info", 130)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        ended = subprocess.run([sys.executable, "-m", "qpool", "info"], stdout=pipe)
+    assert ended.returncode == -signal.SIGPIPE

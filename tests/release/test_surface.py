@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,11 @@ def test_importing_loads_numpy_and_nothing_heavier():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     others = {name for name in loaded if "cython" not in name} - sys.stdlib_module_names
     assert others - {"numpy"} == {"qpool"}
+
+
+def test_an_uncompiled_clone_says_so(tmp_path):
+    source = Path(qpool.__file__).parent
+    shutil.copytree(source, tmp_path / "qpool", ignore=shutil.ignore_patterns("*.so"))
+    command = [sys.executable, "-S", "-c", "import qpool"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "is not compiled: run make demo" in result.stderr
