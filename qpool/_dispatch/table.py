@@ -80,7 +80,7 @@ def _separates(plan: Plan, lanes: int) -> bool:
 
 def _streams(plan: Plan, lanes: int) -> bool:
     is_wide = plan.pixel >= (512 if plan.dtype.itemsize == 4 else 4096)
-    # A pass adds up 4 taps first, so 500 floats round no more often than 128 in a row.
+    # A pass adds up 6 taps first, so 500 floats round no more often than 128 in a row.
     fits = plan.dtype.kind == "f" or _fits_lanes(plan)
     # Threads can share one window only in the loop "large".
     is_shared = _is_global(plan) and plan.max_cells * plan.pixel * plan.dtype.itemsize >= 1 << 20

@@ -67,6 +67,12 @@ cdef class Caller:
     def _new_output(self, cnp.npy_intp batch):
         return new_array(self.target, batch)
 
+    def _new_indices(self, cnp.npy_intp batch):
+        cdef Shape shape = self.target
+        shape.type_number = cnp.NPY_INT64
+        shape.entry_bytes = 8 * cnp.PyArray_MultiplyList(&shape.sizes[1], shape.rank - 1)
+        return new_array(shape, batch)
+
     def _run(self, x, y, indices):
         self.kernel.run(x, y, indices, self.threads)
 

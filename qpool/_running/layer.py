@@ -47,9 +47,7 @@ class PoolingLayer(_kernels.Caller):
         threads: int | None = None,
         implementation: str | None = None,
     ) -> None:
-        if hasattr(
-            self, "_options"
-        ):  # another thread may be running the kernel that this would free
+        if hasattr(self, "_options"):  # another thread may be in the kernel that this would free
             raise TypeError("a PoolingLayer cannot be initialized twice")
         return_indices = as_bool(return_indices, "return_indices")
         outputs = describe_outputs(src, config, runtime, out_quant, out_dtype, return_indices)
@@ -96,7 +94,7 @@ class PoolingLayer(_kernels.Caller):
             self._check_out(out, len(x))
         in_place = out is not None and out.flags.carray and not np.may_share_memory(x, out)
         y = np.asarray(out) if in_place else self._new_output(len(x))
-        indices = np.empty(y.shape, np.int64) if self._numbering else None
+        indices = self._new_indices(len(x)) if self._numbering else None
         if y.size:
             self._run(x, y, indices)
         if out is not None and not in_place:

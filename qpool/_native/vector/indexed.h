@@ -9,6 +9,11 @@ namespace {
 template <class T>
 using Compared = Storage<T, std::conditional_t<std::is_integral_v<T>, int32_t, float>>;
 
+// This loop does so much for each byte that the processor alone does not run far enough ahead.
+QPOOL_INLINE void prefetch_past(const void *address) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(address) + 2048));
+}
+
 template <class Op>
 struct Indexed {
     using Item = typename Op::Item;
@@ -47,9 +52,13 @@ struct Indexed {
         for (int64_t pixel = 0; pixel < run.pixels; ++pixel, in += cells.window * channels, out += channels, indices += channels) {
             const int32_t origin = run.position + pixel * cells.window;
             for_each_span<kLanes, 4>(channels, [&](auto span) QPOOL_LAMBDA {
-                const auto read = [&](int64_t at, int i) QPOOL_LAMBDA { return Op::fetch(in + at + span[i]); };
+                const auto read = [&](int64_t at, int i) QPOOL_LAMBDA {
+                    prefetch_past(in + at + span[i]);
+                    return Op::fetch(in + at + span[i]);
+                };
                 const auto best = search<span.kVectors>(run, cells, channels, read);
                 QPOOL_UNROLL for (int i = 0; i < span.kVectors; ++i) {
+                    prefetch_past(out + span[i]), prefetch_past(indices + span[i]), prefetch_past(indices + span[i] + kLanes / 2);
                     Op::put(out + span[i], best.values[i]);
                     put_positions(indices + span[i], best.positions[i] + origin);
                 }

@@ -1,5 +1,5 @@
 // Many taps of wide pixels. Taking them all for one tile at a time would jump through memory in
-// steps that defeat the prefetcher and collide in the cache, so each pass takes four for every tile.
+// steps that defeat the prefetcher and collide in the cache, so each pass takes a few for every tile.
 #pragma once
 
 #include "direct.h"
@@ -13,7 +13,7 @@ class Stream {
 public:
     using Item = typename Op::Item;
     using Acc = typename Op::Acc;
-    static constexpr int kTapsPerPass = 4;
+    static constexpr int kTapsPerPass = 6;
 
     // `accs` has room for each vector of a pixel, an overlapping last one included.
     Stream(Acc *accs, int64_t channels, int64_t taps) : accs_(accs), channels_(channels), wanted_((taps - 1) % kTapsPerPass + 1) {}
@@ -31,13 +31,15 @@ public:
 private:
     // The first pass takes the odd taps, so that all the others are full.
     __attribute__((noinline)) void keep() {
-        const auto set = [](Acc &kept, Acc acc, int64_t) QPOOL_LAMBDA { kept = acc; };
         if (has_begun_) pass<kTapsPerPass>([](Acc &kept, Acc acc, int64_t) QPOOL_LAMBDA { kept = Op::combine(kept, acc); });
-        else if (count_ == 1) pass<1>(set);
-        else if (count_ == 2) pass<2>(set);
-        else if (count_ == 3) pass<3>(set);
-        else pass<4>(set);
+        else begin<kTapsPerPass>();
         has_begun_ = true, count_ = 0, wanted_ = kTapsPerPass;
+    }
+
+    template <int Taps>
+    QPOOL_INLINE void begin() const {
+        if (count_ == Taps) pass<Taps>([](Acc &kept, Acc acc, int64_t) QPOOL_LAMBDA { kept = acc; });
+        else if constexpr (Taps > 1) begin<Taps - 1>();
     }
 
     template <int Taps, class Visit>
