@@ -56,9 +56,9 @@ def calls() -> None:
 
 def growth() -> None:
     for name, config in LAYERS.items():
-        # Both sizes are past the caches, so that only the work differs.
-        small, large = (prepared((1, rows, 1024, 64), config, 1) for rows in (1024, 10240))
-        row(f"time for ten times 67 MB, {name}", f"{seconds(large) / seconds(small):.1f} times")
+        # Both sizes are far past the caches, so that only the work differs.
+        small, large = (prepared((1, rows, 1024, 64), config, 1) for rows in (3072, 30720))
+        row(f"time for ten times 201 MB, {name}", f"{seconds(large) / seconds(small):.1f} times")
     peaks = []
     for batch in (4, 40):
         src, config = qpool.TensorInfo((batch, 112, 112, 64), "int16"), PoolConfig("avg", 2)
