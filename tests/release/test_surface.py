@@ -48,6 +48,6 @@ def test_importing_loads_numpy_and_nothing_heavier():
 def test_an_uncompiled_clone_says_so(tmp_path):
     source = Path(qpool.__file__).parent
     shutil.copytree(source, tmp_path / "qpool", ignore=shutil.ignore_patterns("*.so"))
-    command = [sys.executable, "-S", "-c", "import qpool"]
+    command = [sys.executable, "-E", "-S", "-c", "import qpool"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "is not compiled: run make demo" in result.stderr
