@@ -42,7 +42,7 @@ inline Layer stacked(Layer layer, int64_t images) {
     return layer;
 }
 
-// Hands each run to Pool::pool_run, unrolled if its windows are whole and have N taps.
+// Hands each run to the pool_run of Direct or Packed, unrolled if its windows are whole and have N taps.
 template <class Pool, int N>
 void pool_runs(const Layer &layer, Call &call) {
     using Item = typename Pool::Item;

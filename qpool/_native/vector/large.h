@@ -124,6 +124,7 @@ struct Large {
         const int64_t items = input_pixels(layer) * layer.channels;
         const bool is_global = output_pixels(layer) == 1 && layer.depth.slots->taps * layer.rows.slots->taps == 1 &&
                                layer.columns.slots->taps == input_pixels(layer);
+        // An even number, for two threads to share, and none under 1 MiB: table.py counts on that.
         const int64_t parts = lesser<int64_t>(items * sizeof(Item) / kBytesPerPart / 2 * 2, kMostParts);
         if (is_global && parts) return large.pool_in_parts(call, items, parts);
         in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
