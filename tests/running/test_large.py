@@ -1,3 +1,4 @@
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -39,3 +40,14 @@ def test_a_window_of_over_two_billion_cells():
     x[0, -3:] = 255
     y = qpool.pool(x, PoolConfig("sum", "global"), layout="NWC", out_quant=qpool.QuantParams(5))
     assert y.item() == 153
+
+
+@pytest.mark.parametrize("row", [row for row in qpool.implementations() if "streamed" in row])
+@pytest.mark.parametrize("cells", [129, 196, 500])
+def test_a_streamed_float_mean_keeps_its_bound_past_128_terms(row, cells):
+    x = np.random.default_rng(cells).uniform(1, 2, (1, cells, 517)).astype(np.float32)
+    x[0, 0, ::2] = 2**25  # each later term is then under half a unit in the last place
+    src = TensorInfo(x.shape, x.dtype, "NWC")
+    got = PoolingLayer(src, PoolConfig("avg", "global"), implementation=row)(x)
+    want = [math.fsum(channel) / cells for channel in x[0].T.tolist()]
+    np.testing.assert_allclose(got.ravel(), want, rtol=1e-5)
