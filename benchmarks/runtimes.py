@@ -12,7 +12,7 @@ from racing import describe, race
 
 import qpool
 from qpool._running.lowering import plan_for
-from qpool._running.planning import describe_outputs, review
+from qpool._running.planning import review
 from qpool.runtimes import OrderedSum
 
 
@@ -22,7 +22,7 @@ def prepare(case: Case, runtime: str) -> tuple[Peer, bool] | None:
     if "explicit padding" in qpool.runtimes.get(runtime).lacks:
         padding = "same" if any(case.layer.pads) else "valid"
         config = qpool.PoolConfig(config.op, config.kernel, stride=config.stride, padding=padding)
-    reviewed = review(src, config, *describe_outputs(src, config, runtime, out_quant), runtime)
+    reviewed = review(qpool.LayerSpec(src, config, out_quant=out_quant), runtime)
     if not (reviewed.status and reviewed.layer):
         return None
     is_ordered = isinstance(plan_for(reviewed.layer, reviewed.runtime).arithmetic, OrderedSum)

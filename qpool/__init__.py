@@ -7,6 +7,8 @@ from qpool._accuracy.equivalence import Equivalence, equivalent
 from qpool._accuracy.explanation import Explanation, Outcome, explain
 from qpool._accuracy.identification import Identification, identify
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputError
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._dispatch.table import implementations
@@ -24,6 +26,8 @@ __all__ = [
     "Equivalence",
     "Explanation",
     "Identification",
+    "InputError",
+    "LayerSpec",
     "Outcome",
     "PoolConfig",
     "PoolingLayer",

@@ -10,6 +10,7 @@ import numpy as np
 from qpool._descriptions.arguments import Array, as_array, as_instance, as_name
 from qpool._descriptions.checks import option_faults, structure_faults
 from qpool._descriptions.config import PoolConfig, activation_bounds
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, requested_axes, standard_shape
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
@@ -42,7 +43,7 @@ def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
         taps = range(start, start + axis.span, axis.dilation)
         inside = _within(taps, 0, axis.size)
         if not inside:
-            raise ValueError(f"along the {axis.name}, window {output} holds no input cell")
+            raise InputValueError(f"along the {axis.name}, window {output} holds no input cell")
         window = x[inside.start : inside.stop : inside.step]
         y[output] = window.max(axis=0) if config.op == "max" else window.sum(axis=0)
         if config.op in ("avg", "mean", "rms"):
@@ -57,7 +58,7 @@ def _within(taps: range, low: int, high: int) -> range:
 
 def _axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
     if x.dtype.kind not in "fiu":
-        raise TypeError(f"x must hold real numbers, not {x.dtype}")
+        raise InputTypeError(f"x must hold real numbers, not {x.dtype}")
     if faults := [
         *structure_faults(TensorInfo(x.shape, x.dtype, layout), config),
         *option_faults(config),
@@ -68,10 +69,10 @@ def _axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
     if any(
         min(a.size, a.kernel, a.stride, a.dilation) < 1 or min(a.before, a.after) < 0 for a in axes
     ):
-        raise ValueError(
+        raise InputValueError(
             f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
         )
     axes = tuple(standard_shape(axis, config) for axis in axes)
     if any(axis.count < 1 for axis in axes):
-        raise ValueError(f"the window of {config} does not fit shape {x.shape}")
+        raise InputValueError(f"the window of {config} does not fit shape {x.shape}")
     return dict(zip(positions, axes, strict=True))

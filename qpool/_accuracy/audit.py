@@ -16,6 +16,7 @@ from qpool._accuracy.job import Job
 from qpool._accuracy.port import Port
 from qpool._accuracy.probes import typical_input
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import TensorInfo
 from qpool._files.writing import StrPath
@@ -101,7 +102,7 @@ def audit(path: StrPath, targets: Sequence[str]) -> Audit:
 def job_of(node: PoolingNode) -> tuple[Job, list[str]]:
     """The pooling that the node stands for, and notes on what that leaves out."""
     if node.problem or not (node.src and node.dst and node.config):
-        raise ValueError(f"node {node.name!r} cannot be read: {node.problem}")
+        raise InputValueError(f"node {node.name!r} cannot be read: {node.problem}")
     job = Job(node.src, node.config, node.dst.quant, node.dst.dtype, node.has_indices)
     return _without_conversions(job, node.is_qdq)
 

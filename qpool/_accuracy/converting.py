@@ -12,6 +12,7 @@ from qpool._accuracy.job import Job
 from qpool._accuracy.port import Port, telling_spans
 from qpool._descriptions.arguments import as_bool
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import last_start
 from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
 from qpool.runtimes import Runtime
@@ -25,7 +26,7 @@ def ports_for(job: Job, chosen: Runtimes, convert: bool) -> dict[str, Port]:
     ports: dict[str, Port] = {}
     for runtime in map(runtimes.get, runtimes.names() if chosen is None else chosen):
         if runtime.name in ports and ports[runtime.name].runtime is not runtime:
-            raise ValueError(f"two runtimes are named {runtime.name!r}")
+            raise InputValueError(f"two runtimes are named {runtime.name!r}")
         ports[runtime.name] = port_for(job, runtime, convert)
     return ports
 
@@ -38,7 +39,7 @@ def port_for(job: Job, runtime: str | Runtime, convert: bool) -> Port:
     if not (meant := Port(job, "exact")).status:
         return Port(job, runtime)
     config = job.config
-    if config.op == "mean" and not runtime._has_mean_kernel:
+    if config.op == "mean" and runtime.mean_kernel != "own":
         config = replace(config, op="avg")
     if "activation" in runtime.lacks:
         config = replace(config, activation=None)
@@ -55,7 +56,7 @@ def port_for(job: Job, runtime: str | Runtime, convert: bool) -> Port:
 
 def _layouts(layout: str, runtime: Runtime) -> list[str]:
     """The preferred one first. A runtime without 1-D pooling gets an image of one row."""
-    families = (CHANNELS_LAST, CHANNELS_FIRST)[:: 1 if runtime._prefers_channels_last else -1]
+    families = (CHANNELS_LAST, CHANNELS_FIRST)[:: 1 if runtime.prefers_channels_last else -1]
     for rank in (len(layout), max(len(layout), 4)):
         if taken := [each[rank - 3] for each in families if each[rank - 3] in runtime.layouts]:
             return taken

@@ -17,6 +17,7 @@ from qpool._accuracy.response import Response
 from qpool._accuracy.tables import Table, Tabular
 from qpool._descriptions.arguments import Array, as_array, as_int, is_sequence
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 
 # The step that each of these warnings spoils.
@@ -119,10 +120,14 @@ def explain_job(
 
 def _checked_index(index: Sequence[int], shape: tuple[int, ...]) -> tuple[int, ...]:
     if not is_sequence(index) or len(index) != len(shape):
-        raise ValueError(f"index must have one entry for each axis of the output {shape}: {index}")
+        raise InputValueError(
+            f"index must have one entry for each axis of the output {shape}: {index}"
+        )
     pairs = [(as_int(at, "each index"), size) for at, size in zip(index, shape, strict=True)]
     if not all(-size <= at < size for at, size in pairs):
-        raise ValueError(f"index {tuple(at for at, _ in pairs)} lies outside the output {shape}")
+        raise InputValueError(
+            f"index {tuple(at for at, _ in pairs)} lies outside the output {shape}"
+        )
     return tuple(at % size for at, size in pairs)
 
 

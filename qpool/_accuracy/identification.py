@@ -17,6 +17,7 @@ from qpool._accuracy.port import Port
 from qpool._accuracy.tables import Table, Tabular, percent
 from qpool._descriptions.arguments import Array, as_array
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import interior
 from qpool._descriptions.status import ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
@@ -82,7 +83,7 @@ def identify_job(job: Job, x: Array, y: Array, runtimes: Runtimes, convert: bool
     outputs = {name: port.run(x) for name, port in ports.items() if port.status}
     if not outputs:
         if not ports:
-            raise ValueError("runtimes is empty")
+            raise InputValueError("runtimes is empty")
         raise ValidationError(next(iter(ports.values())).status)
     sizes = tuple(size for size in y.shape if size != 1)
     departures = {

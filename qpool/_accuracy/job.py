@@ -10,15 +10,17 @@ from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import Array, as_dtype, as_instance
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
 from qpool._running.layer import PoolingLayer
-from qpool._running.planning import Review, describe_outputs, review
+from qpool._running.planning import Review, review
 from qpool.runtimes import Runtime
 
 MAX_MADE_ELEMENTS = 2**26
 
 
-class TooLargeError(ValueError):
+class TooLargeError(InputValueError):
     pass
 
 
@@ -34,12 +36,8 @@ class Job:
         as_instance(self.src, TensorInfo, "src")
         as_instance(self.config, PoolConfig, "config")
 
-    def outputs(self, runtime: str | Runtime) -> tuple[TensorInfo, TensorInfo | None]:
-        options = (self.out_quant, self.out_dtype, self.return_indices)
-        return describe_outputs(self.src, self.config, runtime, *options)
-
     def review(self, runtime: str | Runtime) -> Review:
-        return review(self.src, self.config, *self.outputs(runtime), runtime)
+        return review(LayerSpec(**vars(self)), runtime)
 
     def prepare(self, runtime: str | Runtime) -> PoolingLayer:
         return PoolingLayer(
@@ -61,7 +59,7 @@ class Job:
         """One image of real zeros."""
         sizes = [1, *(size or 0 for size in self.src.shape[1:])]
         if None in self.src.shape[1:]:
-            raise ValueError(f"an input needs every size but the batch, not {self.src.shape}")
+            raise InputValueError(f"an input needs every size but the batch, not {self.src.shape}")
         if math.prod(sizes) > MAX_MADE_ELEMENTS:
             raise TooLargeError(f"qpool makes no image of over {MAX_MADE_ELEMENTS:,} elements")
         x = np.empty(sizes, self.src.dtype)

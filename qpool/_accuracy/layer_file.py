@@ -8,6 +8,7 @@ from typing import Any
 from qpool._accuracy.job import Job
 from qpool._descriptions.arguments import as_bool, as_dtype, as_name, is_sequence
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo
 from qpool._files.documents import opened_document, write_document
 from qpool._files.writing import StrPath
@@ -28,7 +29,7 @@ def read_fields(path: StrPath) -> Fields:
         fields: Fields = {}
         for key, value in document.items():
             if (name := as_name(key.replace("-", "_"), FIELDS, "field")) in fields:
-                raise ValueError(f"it has the field {name!r} twice")
+                raise InputValueError(f"it has the field {name!r} twice")
             fields[name] = value
         fields = {name: value for name, value in fields.items() if value is not None}
         job_from({"shape": (), "dtype": "int8", **fields})  # so that an error names this file

@@ -17,6 +17,7 @@ from qpool._accuracy.layer_file import layer_document
 from qpool._accuracy.port import Port
 from qpool._accuracy.probes import probes
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import scales_of, zero_points_of
 from qpool._files.documents import to_json
 
@@ -38,7 +39,9 @@ class Vectors:
         if count * job.blank_input().size > MAX_MADE_ELEMENTS:
             raise TooLargeError(f"{count:,} such inputs have over {MAX_MADE_ELEMENTS:,} elements")
         if 0 in (*job.src.shape[1:], *port.dst.shape[1:]):
-            raise ValueError(f"there is nothing to test from {job.src.shape} to {port.dst.shape}")
+            raise InputValueError(
+                f"there is nothing to test from {job.src.shape} to {port.dst.shape}"
+            )
         aims, inputs = zip(
             *itertools.islice(probes(port, np.random.default_rng(seed)), count), strict=True
         )
@@ -59,7 +62,7 @@ class Vectors:
 
     def as_header(self, name: str) -> str:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-            raise ValueError(f"the prefix {name!r} is no C identifier")
+            raise InputValueError(f"the prefix {name!r} is no C identifier")
         return "\n".join(self._header_lines(name.lower(), name.upper())) + "\n"
 
     def _header_lines(self, lower: str, upper: str) -> Iterator[str]:
@@ -121,5 +124,7 @@ def _literal(value: float, kind: str) -> str:
     if kind not in ("float", "double"):
         return str(value)
     if not math.isfinite(value):
-        raise ValueError(f"an output is {value}, which a header cannot hold: write a .npz file")
+        raise InputValueError(
+            f"an output is {value}, which a header cannot hold: write a .npz file"
+        )
     return f"{np.float32(value)!s}f" if kind == "float" else repr(value)

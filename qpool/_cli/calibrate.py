@@ -10,6 +10,7 @@ from rich.progress import track
 
 from qpool._cli.terminal import Command, json_option, output_option, say, show_json, show_table
 from qpool._descriptions.arguments import as_dtype
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import scales_of, zero_points_of
 from qpool._extras import needing
 from qpool._files.arrays import SUFFIXES, read_arrays
@@ -100,7 +101,7 @@ def _files(paths: tuple[Path, ...]) -> list[Path]:
             inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
             found = sorted(each for each in inside if not each.is_dir())
         if not found:
-            raise ValueError(f"{path} holds no .npy or .npz file")
+            raise InputValueError(f"{path} holds no .npy or .npz file")
         files += found
     return list({file.resolve(): file for file in files}.values())
 

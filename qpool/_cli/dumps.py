@@ -22,6 +22,7 @@ from qpool._cli.terminal import (
     show_json,
     show_result,
 )
+from qpool._descriptions.errors import InputValueError
 from qpool._files.dumps import read_dump, write_dump
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)
@@ -170,7 +171,7 @@ def identify(
     dtype = x.dtype if job.out_dtype is None else np.dtype(job.out_dtype)
     y = read_dump(output, out_key, (None,), dtype)
     if y.dtype.name != dtype.name:
-        raise ValueError(
+        raise InputValueError(
             f"{output} holds {y.dtype.name}, and the layer gives {dtype.name}: see --out-dtype"
         )
     result = identify_job(job, x, y, runtimes or None, described.converts(convert))

@@ -18,6 +18,7 @@ from qpool._accuracy.layer_file import FIELDS, Fields, fields_of, job_from, read
 from qpool._accuracy.port import Port
 from qpool._cli import flags
 from qpool._descriptions.arguments import Array, as_dtype
+from qpool._descriptions.errors import InputValueError
 from qpool._files.dumps import read_dump
 from qpool.calibration._results import read_calibration
 
@@ -80,7 +81,7 @@ class Described:
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
         x = read_dump(path, key, shape, dtype)
         if dtype and as_dtype(dtype) != as_dtype(x.dtype):
-            raise ValueError(f"{path} holds {as_dtype(x.dtype)}, and the layer takes {dtype}")
+            raise InputValueError(f"{path} holds {as_dtype(x.dtype)}, and the layer takes {dtype}")
         if shape and (
             len(shape) != x.ndim
             or any(
@@ -88,7 +89,7 @@ class Described:
             )
         ):
             layout = self.fields.get("layout", "NHWC")
-            raise ValueError(
+            raise InputValueError(
                 f"{path} has shape {x.shape}, and the layer takes {tuple(shape)} in {layout}"
             )
         return self.job(shape=x.shape, dtype=x.dtype), x
@@ -124,14 +125,16 @@ def _node_fields(path: Path, wanted: str | None) -> Fields:
             click.echo(f"Node {chosen[0].index}: {note}", err=True)
         return fields_of(job)
     if not nodes:
-        raise ValueError(f"{path} has no pooling node")
+        raise InputValueError(f"{path} has no pooling node")
     listed = "".join(f"\n  {node.index}  {node.name!r}" for node in chosen or nodes)
-    raise ValueError(f"choose a pooling node of {path} with --node, by number or name:{listed}")
+    raise InputValueError(
+        f"choose a pooling node of {path} with --node, by number or name:{listed}"
+    )
 
 
 def _calibrated(path: Path, prefix: str, dtype: str | None) -> Fields:
     quant, its_dtype = read_calibration(path)
     if dtype and as_dtype(dtype) != as_dtype(its_dtype):
-        raise ValueError(f"{path} was calibrated for {its_dtype}, not {dtype}")
+        raise InputValueError(f"{path} was calibrated for {its_dtype}, not {dtype}")
     fields = {"scale": quant.scale, "zero_point": quant.zero_point, "dtype": its_dtype}
     return {prefix + name: value for name, value in fields.items()}

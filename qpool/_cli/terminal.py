@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from qpool._accuracy.tables import Tabular, printable
+from qpool._descriptions.errors import InputValueError
 from qpool._files.arrays import SUFFIXES
 from qpool._files.documents import to_json
 
@@ -48,12 +49,14 @@ def _spare_the_inputs(ctx: click.Context) -> None:
         (outputs if parameter.type is _OUTPUT else inputs).extend(found)
     for number, output in enumerate(outputs):
         if output.resolve() in map(Path.resolve, outputs[:number]):
-            raise ValueError(f"{output} is named as two outputs")
+            raise InputValueError(f"{output} is named as two outputs")
         is_array = output.suffix.lower() in SUFFIXES
         for path in inputs if output.is_file() else ():
             is_inside = is_array and path.resolve() in output.resolve().parents
             if is_inside or output.samefile(path):
-                raise ValueError(f"{output} is an input too, and would be lost: use another name")
+                raise InputValueError(
+                    f"{output} is an input too, and would be lost: use another name"
+                )
 
 
 class Mistake(click.ClickException):

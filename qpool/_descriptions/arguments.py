@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from qpool._descriptions.errors import InputTypeError, InputValueError
+
 Array = NDArray[Any]
 T = TypeVar("T")
 
@@ -28,14 +30,14 @@ def as_int(value: Any, what: str) -> int:
             return operator.index(value)
         except TypeError:
             pass
-    raise TypeError(f"{what} must be an integer, not {value!r}")
+    raise InputTypeError(f"{what} must be an integer, not {value!r}")
 
 
 def as_float(value: Any, what: str) -> float:
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{what} must be a real number, not {value!r}")
+        raise InputTypeError(f"{what} must be a real number, not {value!r}")
     try:
         return float(value)
     except OverflowError:
@@ -46,19 +48,19 @@ def as_bool(value: object, what: str) -> bool:
     # Model files hold their flags as 0 and 1.
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
         return bool(value)
-    raise TypeError(f"{what} must be True or False, not {value!r}")
+    raise InputTypeError(f"{what} must be True or False, not {value!r}")
 
 
 def as_name(value: object, names: Collection[str], what: str) -> str:
     """The one of `names` that `value` spells, in any letter case."""
     if not isinstance(value, str):
-        raise TypeError(f"{what} must be one of {', '.join(names)}, not {value!r}")
+        raise InputTypeError(f"{what} must be one of {', '.join(names)}, not {value!r}")
     spellings = {name.lower(): name for name in names}
     if value.lower() in spellings:
         return spellings[value.lower()]
     close = difflib.get_close_matches(value.lower(), spellings, n=1)
     guess = f" Did you mean {spellings[close[0]]!r}?" if close else ""
-    raise ValueError(f"unknown {what} {value!r}: choose from {', '.join(names)}.{guess}")
+    raise InputValueError(f"unknown {what} {value!r}: choose from {', '.join(names)}.{guess}")
 
 
 def as_dtype(value: DTypeLike) -> np.dtype[Any]:
@@ -70,12 +72,14 @@ def as_dtype(value: DTypeLike) -> np.dtype[Any]:
             return np.dtype(value).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):
         pass
-    raise TypeError(f"unknown dtype {value!r}: use a NumPy dtype, or {', '.join(_DTYPE_ALIASES)}")
+    raise InputTypeError(
+        f"unknown dtype {value!r}: use a NumPy dtype, or {', '.join(_DTYPE_ALIASES)}"
+    )
 
 
 def as_instance(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
-        raise TypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
+        raise InputTypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
     return value
 
 
@@ -84,10 +88,14 @@ def as_array(value: Any, what: str = "x") -> Array:
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{what} is a masked array, whose mask would be lost: pass {what}.filled()")
+        raise InputTypeError(
+            f"{what} is a masked array, whose mask would be lost: pass {what}.filled()"
+        )
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        raise TypeError(f"{what} cannot be read as an array in main memory: {error}") from error
+        raise InputTypeError(
+            f"{what} cannot be read as an array in main memory: {error}"
+        ) from error

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from qpool._descriptions.arguments import as_bool, as_float, as_int, as_name, is_sequence
+from qpool._descriptions.errors import InputValueError
 
 OPS = ("max", "avg", "sum", "l2", "rms", "mean")
 PADDINGS = ("valid", "same", "same_lower")
@@ -92,7 +93,9 @@ def _padding(value: Any) -> int | str | tuple[int | tuple[int, ...], ...]:
         return as_int(value, "padding")
     entries = tuple(_sizes(entry, "padding") for entry in value)
     if any(isinstance(entry, tuple) and len(entry) != 2 for entry in entries):
-        raise ValueError(f"padding {entries} must hold one int or one (before, after) per axis")
+        raise InputValueError(
+            f"padding {entries} must hold one int or one (before, after) per axis"
+        )
     return entries
 
 
@@ -102,5 +105,5 @@ def _activation(value: Any) -> str | tuple[float, ...] | None:
     if not is_sequence(value):
         return as_name(value, ACTIVATIONS, "activation")
     if len(value) != 2:
-        raise ValueError(f"activation bounds must be (low, high), not {value!r}")
+        raise InputValueError(f"activation bounds must be (low, high), not {value!r}")
     return tuple(as_float(bound, "an activation bound") for bound in value)

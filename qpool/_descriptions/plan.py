@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, Ints
 from qpool._descriptions.tensor import QuantParams, value_range
 
@@ -136,7 +137,7 @@ class Plan:
         with np.errstate(all="ignore"):
             values = np.asarray(self.arithmetic.function(windows))
             if values.shape != windows.total.shape:
-                raise ValueError(
+                raise InputValueError(
                     f"the runtime's formula returned shape {values.shape} "
                     f"for totals of shape {windows.total.shape}"
                 )

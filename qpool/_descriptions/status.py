@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from qpool._descriptions.errors import InputValueError
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Problem:
     message: str
     hint: str
     severity: Literal["error", "warning"] = "error"
+    imitated: bool | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.severity} [{self.code}]: {self.message}. {self.hint}"
@@ -41,7 +44,7 @@ class Status:
             raise ValidationError(self)
 
 
-class ValidationError(ValueError):
+class ValidationError(InputValueError):
     """A layer that cannot run. `status` lists why."""
 
     def __init__(self, status: Status) -> None:
@@ -50,4 +53,5 @@ class ValidationError(ValueError):
 
 
 def warning(code: str, message: str, hint: str) -> Problem:
-    return Problem(code, message, hint, "warning")
+    imitated = code not in ("not-modelled", "max-floor", "float16-sum")
+    return Problem(code, message, hint, "warning", imitated=imitated)

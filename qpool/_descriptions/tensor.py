@@ -18,6 +18,7 @@ from qpool._descriptions.arguments import (
     as_name,
     is_sequence,
 )
+from qpool._descriptions.errors import InputTypeError, InputValueError
 
 CHANNELS_LAST = ("NWC", "NHWC", "NDHWC")
 CHANNELS_FIRST = ("NCW", "NCHW", "NCDHW")
@@ -53,7 +54,7 @@ class QuantParams:
         if axis is None and len(scales) == len(zero_points) == 1:
             vars(self).update(scale=scales[0], zero_point=zero_points[0], axis=None)
         elif axis is None:
-            raise ValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
+            raise InputValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
         elif is_sequence(scale) or is_sequence(zero_point):
             vars(self).update(
                 scale=scales if is_sequence(scale) else scales * len(zero_points),
@@ -88,7 +89,7 @@ class TensorInfo:
         quant: QuantParams | None = None,
     ) -> None:
         if not is_sequence(shape):
-            raise TypeError(f"shape must be a tuple of integers, not {shape!r}")
+            raise InputTypeError(f"shape must be a tuple of integers, not {shape!r}")
         vars(self).update(
             shape=tuple(None if n is None else as_int(n, "each dimension") for n in shape),
             dtype=as_dtype(dtype),

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from qpool import _kernels
 from qpool._descriptions.arguments import as_name
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import covers_input
 from qpool._descriptions.plan import Plan
 from qpool._dispatch.geometry import geometry_of
@@ -190,7 +191,7 @@ def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Ker
     for row in [forced] if forced else enabled_rows():
         if kernel := row.prepare(plan):
             return row.name, kernel
-    raise ValueError(
+    raise InputValueError(
         f"implementation {row.name!r} does not support this layer: it takes {row.takes}. "
         f"This layer would run on {select(plan, None)[0]!r}"
     )

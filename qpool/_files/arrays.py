@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 from qpool._files.writing import StrPath
 
 SUFFIXES = (".npy", ".npz")
@@ -25,7 +26,7 @@ def reading(path: StrPath, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error) or type(error).__name__
-        raise ValueError(f"{path} is damaged, or is not {kind}: {cause}") from error
+        raise InputValueError(f"{path} is damaged, or is not {kind}: {cause}") from error
 
 
 def read_arrays(path: Path, key: str | None = None) -> Iterator[tuple[str, Array]]:
@@ -33,7 +34,7 @@ def read_arrays(path: Path, key: str | None = None) -> Iterator[tuple[str, Array
     with reading(path, "a .npy or .npz file of numbers"), path.open("rb") as file:
         start = file.read(6)
         if not start.startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
-            raise ValueError("it does not start as one does. Save arrays with numpy.save()")
+            raise InputValueError("it does not start as one does. Save arrays with numpy.save()")
         loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
         yield str(path), loaded
@@ -49,10 +50,14 @@ def _chosen(path: Path, names: list[str], key: str | None) -> list[str]:
     # np.savez(file, *batches) numbers its arrays. Others are likely to be different tensors.
     are_batches = all(re.fullmatch(r"arr_\d+", name) for name in names)
     if key is None and len(names) > 1 and not are_batches:
-        raise ValueError(f"{path} holds several arrays: choose among {_some(names)} with a key")
+        raise InputValueError(
+            f"{path} holds several arrays: choose among {_some(names)} with a key"
+        )
     chosen = [key] if key in names else fnmatch.filter(names, key or "*")
     if not chosen:
-        raise ValueError(f"{path} has no array {key or ''!r}: it holds {_some(names) or 'none'}")
+        raise InputValueError(
+            f"{path} has no array {key or ''!r}: it holds {_some(names) or 'none'}"
+        )
     return chosen
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qpool._descriptions.arguments import as_int
+from qpool._descriptions.errors import InputValueError
 from qpool._files.arrays import reading
 from qpool._files.writing import StrPath, replacing
 
@@ -31,28 +32,32 @@ def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str,
     """The fields, with keys in lower case. An error raised while they are read names the file."""
     with open(path, "rb") as file:
         if len(content := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
-            raise ValueError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB: not a {name} file")
+            raise InputValueError(
+                f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB: not a {name} file"
+            )
     with reading(path, f"a {name} file"):
         fields = json.loads(content, object_pairs_hook=_lowered)
         if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
-            raise ValueError(f'it lacks "format": "{name}", beside "version": {newest}')
+            raise InputValueError(f'it lacks "format": "{name}", beside "version": {newest}')
         if (version := as_int(fields.pop("version", None), '"version"')) < 1:
-            raise ValueError(f"it has version {version}")
+            raise InputValueError(f"it has version {version}")
     if version > newest:
-        raise ValueError(f"{path} has format version {version}, from a newer qpool: upgrade qpool")
+        raise InputValueError(
+            f"{path} has format version {version}, from a newer qpool: upgrade qpool"
+        )
     try:
         yield fields
     except KeyError as error:
-        raise ValueError(f"{path} lacks the field {error}") from error
+        raise InputValueError(f"{path} lacks the field {error}") from error
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise InputValueError(f"{path}: {error}") from error
 
 
 def _lowered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key.lower() in fields:
-            raise ValueError(f"it has the field {key!r} twice")
+            raise InputValueError(f"it has the field {key!r} twice")
         fields[key.lower()] = value
     return fields
 

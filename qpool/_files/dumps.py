@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import Array, as_dtype
+from qpool._descriptions.errors import InputValueError
 from qpool._files.arrays import SUFFIXES, read_arrays
 from qpool._files.writing import replacing
 
@@ -22,16 +23,20 @@ def read_dump(
     if path.suffix.lower() in SUFFIXES:
         (name, array), *others = itertools.islice(read_arrays(path, key), 2)
         if others:
-            raise ValueError(f"choose one array with a key, such as of {name} or {others[0][0]}")
+            raise InputValueError(
+                f"choose one array with a key, such as of {name} or {others[0][0]}"
+            )
         return array
     if dtype is None or not shape or not all(size and size > 0 for size in shape[1:]):
-        raise ValueError(f"{path} is not .npy or .npz, so its raw bytes need a shape and a dtype")
+        raise InputValueError(
+            f"{path} is not .npy or .npz, so its raw bytes need a shape and a dtype"
+        )
     dtype, sizes = as_dtype(dtype).newbyteorder("<"), [size or 0 for size in shape[1:]]
     content, entry = path.read_bytes(), math.prod(sizes) * dtype.itemsize
     if content.startswith(np.lib.format.MAGIC_PREFIX):
-        raise ValueError(f"{path} is a NumPy file, not raw bytes: end its name in .npy")
+        raise InputValueError(f"{path} is a NumPy file, not raw bytes: end its name in .npy")
     if not content or len(content) % entry:
-        raise ValueError(
+        raise InputValueError(
             f"{path} has {len(content):,} bytes, and {dtype.name} of shape {tuple(shape)} needs "
             f"a multiple of {entry:,}"
         )
@@ -41,7 +46,7 @@ def read_dump(
 def write_dump(path: Path, arrays: dict[str, Array]) -> None:
     suffix, (first, *others) = path.suffix.lower(), arrays.values()
     if others and suffix != ".npz":
-        raise ValueError(f"{path} cannot hold {' and '.join(arrays)}: end its name in .npz")
+        raise InputValueError(f"{path} cannot hold {' and '.join(arrays)}: end its name in .npz")
     with replacing(path) as file:
         if suffix == ".npz":
             np.savez_compressed(file, **arrays)  # type: ignore[arg-type]

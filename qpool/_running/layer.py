@@ -12,12 +12,14 @@ from numpy.typing import DTypeLike
 from qpool import _kernels
 from qpool._descriptions.arguments import Array, as_array, as_bool
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.plan import Numbering
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._dispatch.table import find_row, select
 from qpool._running.lowering import plan_for
-from qpool._running.planning import describe_outputs, review
+from qpool._running.planning import review
 from qpool._running.threads import thread_count
 from qpool.runtimes import Runtime
 
@@ -48,13 +50,17 @@ class PoolingLayer(_kernels.Caller):
         implementation: str | None = None,
     ) -> None:
         if hasattr(self, "_options"):  # another thread may be in the kernel that this would free
-            raise TypeError("a PoolingLayer cannot be initialized twice")
+            raise InputTypeError("a PoolingLayer cannot be initialized twice")
         return_indices = as_bool(return_indices, "return_indices")
-        outputs = describe_outputs(src, config, runtime, out_quant, out_dtype, return_indices)
-        reviewed = review(src, config, *outputs, runtime)
+        spec = LayerSpec(
+            src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+        )
+        reviewed = review(spec, runtime)
         reviewed.status.raise_if_invalid()
         if None in src.shape[1:]:
-            raise ValueError(f"a layer needs every size but the batch, and src has {src.shape}")
+            raise InputValueError(
+                f"a layer needs every size but the batch, and src has {src.shape}"
+            )
         assert reviewed.layer is not None
         forced = None if implementation is None else find_row(implementation)
         for problem in reviewed.status.problems:
@@ -62,7 +68,7 @@ class PoolingLayer(_kernels.Caller):
                 warnings.warn(problem.message, RuntimeWarning, stacklevel=2)
 
         self.src, self.config, self.dst, self.status = src, config, reviewed.dst, reviewed.status
-        self.operations = reviewed.runtime._operations(reviewed.layer)
+        self.operations = reviewed.runtime.count_operations(reviewed.layer)
         self._numbering = reviewed.runtime.numbering(reviewed.layer) if return_indices else None
         self._options: dict[str, Any] = {
             "out_quant": out_quant,
@@ -106,28 +112,28 @@ class PoolingLayer(_kernels.Caller):
 
     def _checked_input(self, x: Array) -> Array:
         if x.dtype.newbyteorder("=") != self.src.dtype:
-            raise ValueError(f"the layer takes {self.src.dtype}, and x is {x.dtype}")
+            raise InputValueError(f"the layer takes {self.src.dtype}, and x is {x.dtype}")
         if x.shape[1:] != self.src.shape[1:]:
             expected = ", ".join(map(str, ("N", *self.src.shape[1:])))
-            raise ValueError(f"the layer takes shape ({expected}), and x has {x.shape}")
+            raise InputValueError(f"the layer takes shape ({expected}), and x has {x.shape}")
         return np.require(x, self.src.dtype, ["C", "A"])
 
     def _check_out(self, out: object, batch: int) -> None:
         shape = (batch, *self.dst.shape[1:])
         if not isinstance(out, np.ndarray):
-            raise ValueError(f"out must be a NumPy array, not {type(out).__name__}")
+            raise InputValueError(f"out must be a NumPy array, not {type(out).__name__}")
         if (out.shape, out.dtype) != (shape, self.dst.dtype):
-            raise ValueError(
+            raise InputValueError(
                 f"out must be {self.dst.dtype} of shape {shape}, "
                 f"not {out.dtype} of shape {out.shape}"
             )
         if not out.flags.writeable:
-            raise ValueError("out is read-only")
+            raise InputValueError("out is read-only")
         if (
             any(size > 1 and not step for size, step in zip(out.shape, out.strides, strict=True))
             and out.size
         ):
-            raise ValueError("out is broadcast: its elements share memory")
+            raise InputValueError("out is broadcast: its elements share memory")
 
 
 def _renumbered(positions: Array, numbering: Numbering, layout: str) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.config import activation_bounds
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, Ints, covers_input, has_borders
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import (
@@ -61,7 +62,7 @@ def divisors_along(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:
 def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     arithmetic = plan.arithmetic
     if not isinstance(arithmetic, Arithmetic):
-        raise TypeError(f"{runtime.name}'s arithmetic must be Exact, Formula or OrderedSum")
+        raise InputTypeError(f"{runtime.name}'s arithmetic must be Exact, Formula or OrderedSum")
     if isinstance(arithmetic, Exact):
         quants = (arithmetic.quant, arithmetic.out_quant)
         fits = all(len(scales_of(quant)) in (1, plan.channels) for quant in quants)
@@ -70,7 +71,7 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     else:
         fits = plan.out_dtype.kind != "f" and plan.reduction == "sum"
     if not fits:
-        raise ValueError(f"{runtime.name}'s arithmetic does not suit this layer: {arithmetic}")
+        raise InputValueError(f"{runtime.name}'s arithmetic does not suit this layer: {arithmetic}")
 
 
 def _simplest(plan: Plan) -> Arithmetic:

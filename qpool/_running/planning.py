@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from numpy.typing import DTypeLike
-
 from qpool import runtimes
 from qpool._descriptions import checks
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.geometry import Axis, requested_axes
 from qpool._descriptions.layer import Layer, output_layout, output_shape
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
 from qpool.runtimes import Runtime, _rules
@@ -27,35 +26,20 @@ class Review:
     dst: TensorInfo  # with its shape inferred as far as the input's is known
 
 
-def describe_outputs(
-    src: TensorInfo,
-    config: PoolConfig,
-    runtime: str | Runtime,
-    out_quant: QuantParams | None = None,
-    out_dtype: DTypeLike | None = None,
-    return_indices: bool = False,
-) -> tuple[TensorInfo, TensorInfo | None]:
-    """`pool`'s arguments as the `dst` and `indices` that `validate` takes."""
-    layout = output_layout(
-        as_instance(src, TensorInfo, "src"), as_instance(config, PoolConfig, "config")
-    )
-    unknown = (None,) * len(layout)
-    if out_quant is not None:
-        as_instance(out_quant, QuantParams, "out_quant")
-    dst = TensorInfo(unknown, src.dtype if out_dtype is None else out_dtype, layout, out_quant)
-    index_dtype = runtimes.get(runtime).index_dtype
-    return dst, TensorInfo(unknown, index_dtype, layout) if return_indices else None
-
-
 def review(
-    src: TensorInfo,
-    config: PoolConfig,
-    dst: TensorInfo | None,
-    indices: TensorInfo | None,
+    spec: LayerSpec,
     runtime: str | Runtime,
+    *,
+    dst: TensorInfo | None = None,
+    indices: TensorInfo | None = None,
 ) -> Review:
+    """The runtime's verdict. `dst` and `indices` take the place of the outputs of `spec`."""
     runtime = runtimes.get(runtime)
-    inferred, _ = describe_outputs(src, config, runtime)
+    src, config = spec.src, spec.config
+    layout = output_layout(src, config)
+    inferred = TensorInfo((None,) * len(layout), spec.result_dtype, layout, spec.out_quant)
+    if indices is None and spec.return_indices:
+        indices = TensorInfo(inferred.shape, runtime.index_dtype, layout)
     dst = inferred if dst is None else as_instance(dst, TensorInfo, "dst")
     if inferred.layout == "NC" and all(size is None for size in dst.shape):  # it says no shape
         dst = TensorInfo(inferred.shape, dst.dtype, "NC", dst.quant)
@@ -74,7 +58,7 @@ def review(
     ]
     layer = trials[0][0]
     refusals += _common([found for _, found in trials])
-    accepted = not refusals and not (quant_faults and runtime._checks_quantization)
+    accepted = not refusals and not (quant_faults and runtime.checks_quantization)
     defects: list[Problem] = []
     if accepted and not quant_faults:
         defects = _common([list(runtime.defects(tried)) for tried, found in trials if not found])
@@ -101,7 +85,7 @@ def _resolve_quantization(
     quant = dst.quant
     if quant is None and src.quant and dst.dtype.kind != "f":
         quant = src.quant
-        if dst.dtype != src.dtype and runtime._checks_quantization:
+        if dst.dtype != src.dtype and runtime.checks_quantization:
             faults.append(
                 Problem(
                     "out-quant-missing",
@@ -157,7 +141,7 @@ def _review_sizes(
     faults = list(capability_faults(runtime, layer))
     if too_large := list(checks.size_faults(layer)):
         return layer, faults + too_large
-    faults += [*runtime.refusals(layer), *runtime._destination_faults(layer)]
+    faults += [*runtime.refusals(layer), *runtime.destination_faults(layer)]
     if indices:
         faults += _rules.destination_faults(layer, indices, "indices")
         if indices.dtype != runtime.index_dtype:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import Array, as_array, as_dtype, as_instance
 from qpool._descriptions.checks import quant_faults
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import (
     FLOAT_DTYPES,
@@ -23,15 +24,17 @@ def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
     """`x / scale` rounded once with ties to even, plus the zero point, saturated to `dtype`."""
     x, dtype = as_array(x), as_dtype(dtype)
     if dtype.name not in INTEGER_DTYPES:
-        raise ValueError(f"cannot quantize to {dtype}: choose from {', '.join(INTEGER_DTYPES)}")
+        raise InputValueError(
+            f"cannot quantize to {dtype}: choose from {', '.join(INTEGER_DTYPES)}"
+        )
     if x.dtype.kind not in "fiu":
-        raise TypeError(f"x must hold real numbers, not {x.dtype}")
+        raise InputTypeError(f"x must hold real numbers, not {x.dtype}")
     scale, zero_point = broadcast_parameters(quant, x.shape, dtype)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         quotient = np.asarray(np.divide(x, scale, dtype=np.float64))
         levels = np.asarray(np.rint(quotient))
         if np.isnan(levels).any():
-            raise ValueError("x holds NaN, which no integer stands for")
+            raise InputValueError("x holds NaN, which no integer stands for")
         if dtype.itemsize == 4:
             # A quotient this large can round onto a half. The remainder is exact, and decides.
             doubtful = np.abs(quotient - levels) == 0.5
@@ -46,9 +49,11 @@ def dequantize(q: Any, quant: QuantParams, *, dtype: DTypeLike = "float32") -> A
     """`scale * (q - zero_point)`, computed in float64."""
     q, dtype = as_array(q, "q"), as_dtype(dtype)
     if dtype.name not in FLOAT_DTYPES:
-        raise ValueError(f"cannot dequantize to {dtype}: choose from {', '.join(FLOAT_DTYPES)}")
+        raise InputValueError(
+            f"cannot dequantize to {dtype}: choose from {', '.join(FLOAT_DTYPES)}"
+        )
     if q.dtype.kind not in "iu":
-        raise TypeError(f"q must hold integers, not {q.dtype}")
+        raise InputTypeError(f"q must hold integers, not {q.dtype}")
     scale, zero_point = broadcast_parameters(quant, q.shape, q.dtype)
     with np.errstate(over="ignore", under="ignore"):
         return np.asarray(np.subtract(q, zero_point, dtype=np.float64) * scale, dtype)
@@ -60,7 +65,7 @@ def broadcast_parameters(
     """The checked scales and zero points, shaped to broadcast against a tensor."""
     axis = as_instance(quant, QuantParams, "quant").axis
     if axis is not None and not -len(shape) <= axis < len(shape):
-        raise ValueError(f"quant has axis {axis}, and the tensor's shape is {shape}")
+        raise InputValueError(f"quant has axis {axis}, and the tensor's shape is {shape}")
     channels = 1 if axis is None else shape[axis]
     as_last = QuantParams(quant.scale, quant.zero_point, axis=-1)
     faults = tuple(

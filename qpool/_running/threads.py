@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from qpool._descriptions.arguments import as_int
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.limits import MAX_THREADS
 
 
@@ -13,10 +14,12 @@ def thread_count(threads: int | None) -> int:
     if threads is not None:
         threads = as_int(threads, "threads")
         if threads < 1:
-            raise ValueError(f"threads must be 1 or more, or None for every core, not {threads}")
+            raise InputValueError(
+                f"threads must be 1 or more, or None for every core, not {threads}"
+            )
     elif setting := os.environ.get("QPOOL_NUM_THREADS", "").strip():
         if not setting.isdecimal() or not int(setting):
-            raise ValueError(f"QPOOL_NUM_THREADS must be 1 or more, not {setting!r}")
+            raise InputValueError(f"QPOOL_NUM_THREADS must be 1 or more, not {setting!r}")
         threads = int(setting)
     elif hasattr(os, "sched_getaffinity"):
         threads = len(os.sched_getaffinity(0))

@@ -11,6 +11,7 @@ import numpy as np
 from qpool._descriptions import checks
 from qpool._descriptions.arguments import Array, as_array, as_int
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
 from qpool._running.quantization import broadcast_parameters
@@ -38,15 +39,15 @@ def max_unpool(
     )
     Status(faults, not faults).raise_if_invalid()
     if indices.dtype.kind not in "iu":
-        raise TypeError(f"indices must be integers, not {indices.dtype}")
+        raise InputTypeError(f"indices must be integers, not {indices.dtype}")
     if indices.shape != y.shape:
-        raise ValueError(f"indices have shape {indices.shape}, and y has {y.shape}")
+        raise InputValueError(f"indices have shape {indices.shape}, and y has {y.shape}")
     outer = (shape[0], shape[channel_axis])
     if y.shape != outer and (y.ndim != len(shape) or (len(y), y.shape[channel_axis]) != outer):
-        raise ValueError(f"y's shape {y.shape} and {shape} differ in batch, channels or rank")
+        raise InputValueError(f"y's shape {y.shape} and {shape} differ in batch, channels or rank")
     cells = math.prod(shape[axis] for axis in spatial_axes(target.layout))
     if indices.size and not 0 <= indices.min() <= indices.max() < cells:
-        raise ValueError(
+        raise InputValueError(
             f"indices run from {indices.min()} to {indices.max()}, and a plane has {cells} cells"
         )
 

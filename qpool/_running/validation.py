@@ -6,9 +6,10 @@ from numpy.typing import DTypeLike
 
 from qpool import runtimes
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
-from qpool._running.planning import describe_outputs, review
+from qpool._running.planning import review
 from qpool.runtimes import Runtime
 
 
@@ -21,7 +22,7 @@ def validate(
     runtime: str | Runtime = "exact",
 ) -> Status:
     """Every fault of the layer under `runtime`. A missing `dst` is the inferred one."""
-    return review(src, config, dst, indices, runtime).status
+    return review(LayerSpec(src, config), runtime, dst=dst, indices=indices).status
 
 
 def validate_all(
@@ -32,7 +33,10 @@ def validate_all(
     indices: TensorInfo | None = None,
 ) -> dict[str, Status]:
     """`validate` under each of `qpool.runtimes.names()`."""
-    return {name: review(src, config, dst, indices, name).status for name in runtimes.names()}
+    return {
+        name: validate(src, config, dst=dst, indices=indices, runtime=name)
+        for name in runtimes.names()
+    }
 
 
 def output_info(
@@ -45,7 +49,9 @@ def output_info(
     return_indices: bool = False,
 ) -> TensorInfo:
     """The description of the layer's output. Raises `ValidationError` for an invalid layer."""
-    outputs = describe_outputs(src, config, runtime, out_quant, out_dtype, return_indices)
-    reviewed = review(src, config, *outputs, runtime)
+    spec = LayerSpec(
+        src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+    )
+    reviewed = review(spec, runtime)
     reviewed.status.raise_if_invalid()
     return reviewed.dst

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import as_bool, as_dtype
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import value_range
 
 CALIBRATED_DTYPES = ("uint8", "int8", "int16")
@@ -32,7 +33,7 @@ class Codes:
     @classmethod
     def of(cls, dtype: DTypeLike, symmetric: bool) -> Codes:
         if (dtype := as_dtype(dtype)).name not in CALIBRATED_DTYPES:
-            raise ValueError(
+            raise InputValueError(
                 f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}"
             )
         low, high = value_range(dtype)

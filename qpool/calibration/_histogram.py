@@ -17,6 +17,7 @@ import numpy as np
 
 from qpool import _counting
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 
 MAX_CHANNELS = 2**16
 _CHUNK = 1 << 16
@@ -45,7 +46,9 @@ class Histogram:
 
     def __init__(self, channels: int, per_channel: bool) -> None:
         if not 0 < channels <= MAX_CHANNELS:
-            raise ValueError(f"calibration takes 1 to {MAX_CHANNELS:,} channels, not {channels:,}")
+            raise InputValueError(
+                f"calibration takes 1 to {MAX_CHANNELS:,} channels, not {channels:,}"
+            )
         self.per_channel = per_channel
         mantissa_bits, octaves = (6, 62) if per_channel else (10, 255)
         self.shift = 23 - mantissa_bits
@@ -63,7 +66,7 @@ class Histogram:
             what = (
                 "NaN" if largest > _INFINITY else "an infinity, or a value beyond float32's range"
             )
-            raise ValueError(f"{name} holds {what}")
+            raise InputValueError(f"{name} holds {what}")
         with _uninterrupted():
             self._widen(extents)
             self.total, self.paddings = self.total + values.size // len(extents), paddings
@@ -111,7 +114,7 @@ class Histogram:
             or (bins >= tops.ravel()[sides]).any()
             or (self.counts.sum(axis=(1, 2)) + self.paddings > self.total).any()
         ):
-            raise ValueError("its counts contradict each other")
+            raise InputValueError("its counts contradict each other")
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

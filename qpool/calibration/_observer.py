@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import as_float, as_instance, as_int, as_name
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams
 from qpool._files.arrays import reading
 from qpool._files.writing import StrPath, replacing
@@ -52,7 +53,9 @@ class Observer:
         values, channels = as_batch(batch, name), 1
         if self.axis is not None:
             if not -values.ndim <= self.axis < values.ndim:
-                raise ValueError(f"{name} has shape {values.shape}, and so no axis {self.axis}")
+                raise InputValueError(
+                    f"{name} has shape {values.shape}, and so no axis {self.axis}"
+                )
             values = np.moveaxis(values, self.axis, -1)
             channels = values.shape[-1]
         if values.size:
@@ -66,7 +69,9 @@ class Observer:
     def merge(self, other: Observer) -> Self:
         """Add all that `other` has seen."""
         if as_instance(other, Observer, "other").axis != self.axis:
-            raise ValueError(f"cannot merge observers of axis {self.axis} and axis {other.axis}")
+            raise InputValueError(
+                f"cannot merge observers of axis {self.axis} and axis {other.axis}"
+            )
         if other._histogram:
             channels = len(other._histogram.extents)
             self._histogram = self._histogram_for(channels, "the other observer")
@@ -108,21 +113,23 @@ class Observer:
         with reading(path, "a saved Observer"), open(path, "rb") as file:
             state = np.lib.npyio.NpzFile(file)
             if "format" not in state or str(state["format"]) != _FORMAT:
-                raise ValueError("it lacks the format's name")
+                raise InputValueError("it lacks the format's name")
             if (version := int(state["version"])) < 1:
-                raise ValueError(f"it has version {version}")
+                raise InputValueError(f"it has version {version}")
             if version <= _VERSION:
                 self = cls(axis=state["axis"].item() if state["axis"].size else None)
                 self._batches = int(state["batches"])
                 if set(state) != {"format", "version", "axis", "batches"}:
                     self._histogram = Histogram.from_state(dict(state), self.axis is not None)
                 return self
-        raise ValueError(f"{path} has format version {version}, from a newer qpool: upgrade qpool")
+        raise InputValueError(
+            f"{path} has format version {version}, from a newer qpool: upgrade qpool"
+        )
 
     def _histogram_for(self, channels: int, name: str) -> Histogram:
         histogram = self._histogram or Histogram(channels, self.axis is not None)
         if channels != len(histogram.extents):
-            raise ValueError(
+            raise InputValueError(
                 f"{name} has {channels} channels on axis {self.axis}, and earlier data had "
                 f"{len(histogram.extents)}"
             )
@@ -132,7 +139,7 @@ class Observer:
         if not (histogram := self._histogram):
             seen = {0: "no batch was given", 1: "batch 0 is empty"}
             cause = seen.get(self._batches, f"batches 0 to {self._batches - 1} are all empty")
-            raise ValueError(f"there is no data to calibrate on: {cause}")
+            raise InputValueError(f"there is no data to calibrate on: {cause}")
         return (Distribution.of(histogram, channel) for channel in range(len(histogram.extents)))
 
     def _warn_of_padding(self, strays: list[float]) -> None:
@@ -151,7 +158,7 @@ def checked_options(
     dtype: DTypeLike, method: str, symmetric: bool, percentile: float
 ) -> tuple[Codes, str, float]:
     if not 50 < (percentile := as_float(percentile, "percentile")) <= 100:
-        raise ValueError(
+        raise InputValueError(
             f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}"
         )
     return Codes.of(dtype, symmetric), as_name(method, METHODS, "method"), percentile

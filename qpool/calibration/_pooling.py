@@ -14,10 +14,11 @@ from numpy.typing import DTypeLike
 from qpool import runtimes
 from qpool._descriptions.arguments import Array, as_bool, as_dtype, as_instance, as_name
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo
 from qpool._running.functions import pool
-from qpool._running.planning import describe_outputs, review
+from qpool._running.planning import review
 from qpool._running.quantization import dequantize, quantize
 from qpool.calibration._forecast import Forecast
 from qpool.calibration._grids import Codes, Grid, storable
@@ -125,8 +126,8 @@ class _Search:
         survey = self.survey
         for x in self.samples:
             src = TensorInfo(x.shape, survey.dtype, survey.layout, self._params(grid))
-            outputs = describe_outputs(src, survey.config, survey.runtime, self._params(out_grid))
-            if not (status := review(src, survey.config, *outputs, survey.runtime).status):
+            spec = LayerSpec(src, survey.config, out_quant=self._params(out_grid))
+            if not (status := review(spec, survey.runtime).status):
                 break
         return status
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from qpool._descriptions.arguments import Array, as_array
+from qpool._descriptions.errors import InputTypeError
 
 _MERGED_AT_ONCE = 4
 
@@ -23,7 +24,7 @@ S = TypeVar("S", bound=Summary)
 def as_batch(batch: Any, name: str) -> Array:
     values = as_array(batch, name)
     if values.dtype.kind == "b" or not np.can_cast(values.dtype, np.float32, "same_kind"):
-        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+        raise InputTypeError(f"{name} must hold real numbers, not {values.dtype}")
     return values
 
 
@@ -34,9 +35,9 @@ def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -
     if hasattr(batches, "shape"):
         batches = [batches]
     if isinstance(batches, Mapping):
-        raise TypeError("batches is a mapping: pass one of its arrays, or batches.values()")
+        raise InputTypeError("batches is a mapping: pass one of its arrays, or batches.values()")
     if isinstance(batches, str | bytes) or not np.iterable(batches):
-        raise TypeError(f"batches must be an array or an iterable of arrays, not {batches!r}")
+        raise InputTypeError(f"batches must be an array or an iterable of arrays, not {batches!r}")
     summary = start()
     for number, batch in enumerate(batches):
         summary.update(batch, name=f"batch {number}")

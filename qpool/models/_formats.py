@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 from typing import Literal
 
+from qpool._descriptions.errors import InputValueError
 from qpool._extras import needing
 from qpool._files.arrays import reading
 from qpool._files.writing import StrPath
@@ -45,11 +46,11 @@ def format_of(path: StrPath) -> Literal["tflite", "onnx"]:
 def _check_file(path: Path) -> None:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
-        raise ValueError(f"{path} is not a regular file: name a .tflite or .onnx file")
+        raise InputValueError(f"{path} is not a regular file: name a .tflite or .onnx file")
     if status.st_size == 0:
-        raise ValueError(f"{path} is empty, so it is not a model")
+        raise InputValueError(f"{path} is empty, so it is not a model")
     if status.st_size > MAX_FILE_BYTES:
-        raise ValueError(
+        raise InputValueError(
             f"{path} is too large: it has {status.st_size} bytes, and a model file must be under "
             "2 GiB, not counting ONNX's external data"
         )

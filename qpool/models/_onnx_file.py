@@ -12,6 +12,7 @@ import onnx
 import onnx.inliner
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from qpool._descriptions.errors import InputValueError
 from qpool.models._problems import text
 
 MICROSOFT = "com.microsoft"
@@ -24,10 +25,10 @@ def load_model(path: Path) -> ModelProto:
     """Without external data, and with each graph given a name of its own."""
     model = onnx.load_model(path, format="protobuf", load_external_data=False)
     if model.ir_version < 1 or not model.HasField("graph"):
-        raise ValueError("it has no graph, or no IR version")
+        raise InputValueError("it has no graph, or no IR version")
     if not model.opset_import:
         if model.ir_version >= 3:
-            raise ValueError("it names no operator set")
+            raise InputValueError("it names no operator set")
         model.opset_import.add(domain="", version=1)
     for entry in model.opset_import:
         entry.domain = _domain(entry.domain)
@@ -103,7 +104,7 @@ def _sorted(needs: dict[Any, Any], complaint: str) -> list[Any]:
     try:
         return list(TopologicalSorter(needs).static_order())
     except CycleError:
-        raise ValueError(complaint) from None
+        raise InputValueError(complaint) from None
 
 
 def _domain(name: str | bytes) -> str:
@@ -134,7 +135,7 @@ def _check_functions(model: ModelProto) -> None:
     for function in _sorted(bodies, "a local function calls itself"):
         sizes[function] = 1 + sum(sizes[callee] for callee in bodies.get(function, ()))
     if sum(sizes.get(callee, 1) for callee in calls(model.graph.node)) > MAX_INLINED_NODES:
-        raise ValueError(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
+        raise InputValueError(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
 
 
 def _check_inputs(graph: GraphProto, outer: set[str]) -> None:
@@ -143,6 +144,8 @@ def _check_inputs(graph: GraphProto, outer: set[str]) -> None:
     known.update(text(sparse.values.name) for sparse in graph.sparse_initializer)
     for node in graph.node:
         if missing := [name for name in node.input if name not in known]:
-            raise ValueError(f"nothing gives {missing[0]!r}, an input of a {node.op_type} node")
+            raise InputValueError(
+                f"nothing gives {missing[0]!r}, an input of a {node.op_type} node"
+            )
         for subgraph in subgraphs_of(node):
             _check_inputs(subgraph, known)

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import FunctionProto, NodeProto, TensorProto, helper
 
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import TensorInfo
 from qpool.models._node import PoolingNode
 from qpool.models._onnx_configs import POOLS, REDUCTIONS, has_channels_last, pool_config
@@ -84,7 +85,7 @@ def _may_pool(node: NodeProto) -> bool:
 def _read_node(graph: Graph, node: NodeProto, index: int) -> PoolingNode | None:
     """None for a reduction that does not pool."""
     if not input_of(node, 0) or not node.output or not node.output[0]:
-        raise ValueError(f"node {index}, {node.op_type}, lacks its input or its output")
+        raise InputValueError(f"node {index}, {node.op_type}, lacks its input or its output")
     operator, attributes, attempt = operator_of(node), attributes_of(node), Attempts()
     shape, channels_last, config = graph.type_of(node.input[0]).shape, has_channels_last(node), None
     if operator in REDUCTIONS:

@@ -12,6 +12,7 @@ import tflite  # type: ignore[import-untyped]
 from flatbuffers.number_types import Int32Flags  # type: ignore[import-untyped]
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
 from qpool.models._problems import text
 
 MAX_TABLES = 2**20
@@ -31,7 +32,7 @@ class _Mapping(mmap.mmap):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and key.stop > min(len(self), key.start + MAX_VECTOR_LENGTH):
-            raise ValueError("a name is cut short, or has an impossible length")
+            raise InputValueError("a name is cut short, or has an impossible length")
         return super().__getitem__(key)
 
 
@@ -41,7 +42,7 @@ class TfliteFile:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             if file.read(8)[4:] != b"TFL3":
-                raise ValueError("it lacks the identifier TFL3")
+                raise InputValueError("it lacks the identifier TFL3")
             # Left to close with its last reference: an exception may still hold views of it.
             self._data = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._tables_left = MAX_TABLES
@@ -52,7 +53,7 @@ class TfliteFile:
         self._buffers = [self._contents(buffer) for buffer in buffers]
         self.subgraphs = list(self._tables(model.Subgraphs, model.SubgraphsLength()))
         if not self.subgraphs:
-            raise ValueError("it has no graph")
+            raise InputValueError("it has no graph")
         for subgraph in self.subgraphs:
             self._check_subgraph(subgraph)
         model.Description()
@@ -69,10 +70,10 @@ class TfliteFile:
 
     def _tables(self, table_at: Callable[[int], Any], count: int) -> Iterator[Any]:
         if count * 4 > len(self._data):
-            raise ValueError("a list is longer than the file")
+            raise InputValueError("a list is longer than the file")
         self._tables_left -= count
         if self._tables_left < 0:
-            raise ValueError(f"it has over {MAX_TABLES} tensors, operators and buffers")
+            raise InputValueError(f"it has over {MAX_TABLES} tensors, operators and buffers")
         return map(table_at, range(count))
 
     def _contents(self, buffer: Any) -> Array:
@@ -90,13 +91,13 @@ class TfliteFile:
                 quantization.ScaleAsNumpy()
                 quantization.ZeroPointAsNumpy()
             if tensor.Buffer() >= max(len(self._buffers), 1):
-                raise ValueError("a tensor refers to a buffer that is not there")
+                raise InputValueError("a tensor refers to a buffer that is not there")
         for operator in self._tables(subgraph.Operators, subgraph.OperatorsLength()):
             if operator.OpcodeIndex() >= len(self._operator_names):
-                raise ValueError("an operator has a code that is not listed")
+                raise InputValueError("an operator has a code that is not listed")
             used = as_list(operator.InputsAsNumpy()) + as_list(operator.OutputsAsNumpy())
             if used and not -1 <= min(used) <= max(used) < subgraph.TensorsLength():
-                raise ValueError("an operator refers to a tensor that is not there")
+                raise InputValueError("an operator refers to a tensor that is not there")
 
 
 def as_list(vector: Array | int) -> list[Any]:
@@ -104,7 +105,7 @@ def as_list(vector: Array | int) -> list[Any]:
     if isinstance(vector, int):
         return []
     if len(vector) > MAX_VECTOR_LENGTH:
-        raise ValueError(f"a list has an impossible length, {len(vector)}")
+        raise InputValueError(f"a list has an impossible length, {len(vector)}")
     return list(vector.tolist())
 
 

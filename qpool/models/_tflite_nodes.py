@@ -9,6 +9,7 @@ import numpy as np
 import tflite  # type: ignore[import-untyped]
 
 from qpool._descriptions.config import ACTIVATIONS, PoolConfig
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import CHANNELS_LAST, QuantParams, TensorInfo
 from qpool.models._node import PoolingNode
 from qpool.models._problems import Attempts, Unreadable, is_named_as_pool, text, unknown_operator
@@ -44,7 +45,7 @@ def _read_operator(file: TfliteFile, subgraph: Any, index: int) -> PoolingNode |
     inputs, outputs = as_list(operator.InputsAsNumpy()), as_list(operator.OutputsAsNumpy())
     needed = 2 if kind in REDUCTIONS else 1
     if len(inputs) < needed or not outputs or -1 in (*inputs[:needed], outputs[0]):
-        raise ValueError(f"operator {index}, {kind}, lacks an input or its output")
+        raise InputValueError(f"operator {index}, {kind}, lacks an input or its output")
     x, y = subgraph.Tensors(inputs[0]), subgraph.Tensors(outputs[0])
 
     attempt = Attempts()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from qpool._descriptions.arguments import as_name as _as_name
 from qpool._descriptions.geometry import Axis
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Exact, Formula, Numbering, OrderedSum, Windows
@@ -15,11 +14,13 @@ from qpool.runtimes import (
     _onednn,
     _onnxruntime,
     _qnnpack,
+    _registry,
     _tflite,
     _torch,
     _xnnpack,
 )
 from qpool.runtimes._features import FEATURES
+from qpool.runtimes._registry import get, load, names, register, select, unregister
 from qpool.runtimes._runtime import Runtime
 
 __all__ = [
@@ -33,12 +34,15 @@ __all__ = [
     "Runtime",
     "Windows",
     "get",
+    "load",
     "names",
+    "register",
+    "select",
+    "unregister",
 ]
 
-_BY_NAME = {
-    runtime.name: runtime
-    for runtime in (
+_registry.add_built_in(
+    (
         _exact.ExactRuntime(),
         _acl.Acl(),
         _acl_2008.Acl2008(),
@@ -52,18 +56,4 @@ _BY_NAME = {
         _torch.TorchAvx2(),
         _qnnpack.QnnPack(),
     )
-}
-
-
-def names() -> tuple[str, ...]:
-    """The names that `runtime=` takes."""
-    return tuple(_BY_NAME)
-
-
-def get(name: str | Runtime) -> Runtime:
-    """The runtime of that name. A `Runtime` is returned as it is."""
-    if isinstance(name, Runtime):
-        return name
-    if isinstance(name, type) and issubclass(name, Runtime):
-        raise TypeError(f"pass an instance, {name.__name__}(), and not the class")
-    return _BY_NAME[_as_name(name, _BY_NAME, "runtime")]
+)

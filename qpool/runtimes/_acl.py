@@ -37,7 +37,7 @@ class Acl(AclCommon):
                 rule = "a quantized window must not lie wholly in counted padding"
                 yield from _rules.padding_at_most(axis, axis.kernel - 1, rule)
 
-    def _destination_faults(self, layer: Layer) -> Problems:
+    def destination_faults(self, layer: Layer) -> Problems:
         if not _runs_assembly(layer):
             yield from _rules.destination_faults(layer)
 

@@ -29,7 +29,7 @@ class Acl2008(AclCommon):
         yield from self._inexpressible(layer)
         yield from self._common_refusals(layer)
 
-    def _destination_faults(self, layer: Layer) -> Problems:
+    def destination_faults(self, layer: Layer) -> Problems:
         """Only the height and the width are compared."""
         yield from _rules.layout_faults(layer, layer.dst, "dst")
         if _rules.has_shape(layer) and len(layer.dst.layout) == len(layer.src.layout):

@@ -49,7 +49,8 @@ class AclCommon(Runtime):
     layouts = ("NHWC", "NCHW")
     lacks = ("dilation", "activation", "per-channel quantization", "dtype conversion")
     index_dtype = "uint32"
-    _checks_quantization = False
+    checks_quantization = False
+    mean_kernel = "average"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         axis = pad_as_named(axis, layer.config.padding)

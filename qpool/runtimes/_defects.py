@@ -31,7 +31,7 @@ def not_modelled(runtime: Runtime, what: str) -> Problem:
 
 
 def as_warnings(problems: Problems) -> Problems:
-    return (replace(problem, severity="warning") for problem in problems)
+    return (replace(problem, severity="warning", imitated=True) for problem in problems)
 
 
 def has_outputs(layer: Layer) -> bool:

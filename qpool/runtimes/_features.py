@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.status import Problem
 from qpool.runtimes._rules import Problems, dtype_among, listed
@@ -87,7 +88,7 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
     yield from dtype_among(layer, runtime.dtypes, runtime.name)
     for name in runtime.lacks:
         if name not in _FEATURES:
-            raise ValueError(f"{runtime.name} lacks {name!r}, which is not among {FEATURES}")
+            raise InputValueError(f"{runtime.name} lacks {name!r}, which is not among {FEATURES}")
         yield from lacked(runtime, layer, name)
 
 

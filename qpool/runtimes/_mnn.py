@@ -36,7 +36,8 @@ class Mnn(Runtime):
         *("per-channel quantization", "dtype conversion"),
     )
     index_dtype = "int32"
-    _checks_quantization = False
+    checks_quantization = False
+    mean_kernel = "average"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         count = output_sizes(*_operator(layer))[axis is not layer.axes[0]]
@@ -129,7 +130,7 @@ class Mnn(Runtime):
             return np.dtype("uint8" if layer.dtype == "int8" else "int8")
         return layer.dtype
 
-    def _operations(self, layer: Layer) -> int:
+    def count_operations(self, layer: Layer) -> int:
         pool, sizes = _operator(layer)
         return flops(pool, layer.batch, layer.channels, sizes)
 

@@ -32,8 +32,9 @@ class MxNet(Runtime):
         *("asymmetric padding", "same_lower padding", "dilation", "activation", "indices"),
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
-    _prefers_channels_last = False
-    _checks_quantization = False
+    prefers_channels_last = False
+    checks_quantization = False
+    mean_kernel = "average"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """Its `same` adds no padding: the last windows just run off the end."""

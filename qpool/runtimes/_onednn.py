@@ -34,7 +34,8 @@ class OneDnn(Runtime):
     ops = ("max", "avg")
     dtypes = ("uint8", "int8", "int32", "float32")
     lacks = ("activation", "indices", "requantization", "per-channel quantization")
-    _checks_quantization = False
+    checks_quantization = False
+    mean_kernel = "average"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """The caller supplies the size, and oneDNN checks it. This is PyTorch's choice."""
@@ -66,7 +67,7 @@ class OneDnn(Runtime):
                         "Use a smaller dilation, or count the padding.",
                     )
 
-    def _destination_faults(self, layer: Layer) -> Problems:
+    def destination_faults(self, layer: Layer) -> Problems:
         """It writes any layout of the input's rank."""
         is_reordered = len(layer.dst.layout) == len(layer.src.layout)
         faults = _rules.destination_faults(layer)

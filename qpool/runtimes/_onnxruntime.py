@@ -30,8 +30,9 @@ class OnnxRuntime(Runtime):
     ops = ("max", "avg", "l2")
     dtypes = ("uint8", "int8", "float16", "float32", "float64")
     lacks = ("activation", "per-channel quantization", "dtype conversion")
-    _checks_quantization = False
-    _prefers_channels_last = False
+    checks_quantization = False
+    mean_kernel = "average"
+    prefers_channels_last = False
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         if layer.config.padding in ("same", "same_lower"):  # no dilation here, and no floor of 0

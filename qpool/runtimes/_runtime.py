@@ -38,10 +38,13 @@ class Runtime:
     index_dtype: str = "int64"
 
     # Whether its own check looks at scales and zero points.
-    _checks_quantization = True
+    checks_quantization = True
     # What a converter needs to know of it.
-    _prefers_channels_last = True
-    _has_mean_kernel = False
+    prefers_channels_last = True
+    mean_kernel: str = "own"
+    can_rescale: bool = True
+    verdicts_only: bool = False
+    likely_bytes: str = ""
 
     def __repr__(self) -> str:
         return f"<Runtime {self.name!r}>"
@@ -89,9 +92,9 @@ class Runtime:
         """The dtype as which a max reads and writes the stored bytes."""
         return layer.dtype
 
-    def _destination_faults(self, layer: Layer) -> Iterable[Problem]:
+    def destination_faults(self, layer: Layer) -> Iterable[Problem]:
         return _rules.destination_faults(layer)
 
-    def _operations(self, layer: Layer) -> int:
+    def count_operations(self, layer: Layer) -> int:
         outputs = math.prod(axis.count for axis in layer.axes)
         return layer.batch * layer.channels * outputs * layer.kernel_cells

@@ -29,8 +29,8 @@ class TfLite(Runtime):
         *("explicit padding", "same_lower padding", "dilation", "ceil_mode", "count_include_pad"),
         *("indices", "per-channel quantization"),
     )
-    _checks_quantization = False
-    _has_mean_kernel = True
+    checks_quantization = False
+    mean_kernel = "own"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """A size that makes no sense becomes 0, and the width's takes the height with it."""

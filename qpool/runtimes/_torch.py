@@ -32,7 +32,8 @@ class Torch(Runtime):
         *("asymmetric padding", "same padding", "same_lower padding", "activation"),
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
-    _checks_quantization = False
+    checks_quantization = False
+    mean_kernel = "average"
     _window_lanes = 16
     _global_lanes = 8
 

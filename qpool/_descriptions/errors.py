@@ -1,0 +1,32 @@
+"""The exceptions that qpool raises on purpose. Any other that comes out of it is a bug."""
+
+from __future__ import annotations
+
+
+class InputError(Exception):
+    """An argument or a file that qpool cannot use. The message names the cause.
+
+    Each one is also a `ValueError` or a `TypeError`. Catching this class leaves alone the
+    exceptions that come from a bug, in qpool or in a runtime of your own.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and how to mend it.
+
+    Examples
+    --------
+    >>> try:
+    ...     qpool.PoolConfig("avg", 2.5)
+    ... except qpool.InputError as error:
+    ...     print(error)
+    kernel must be an integer, not 2.5
+    """
+
+
+class InputValueError(InputError, ValueError):
+    """An input of the right type, with a value that cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An input of the wrong type."""

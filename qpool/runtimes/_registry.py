@@ -1,0 +1,241 @@
+"""Finds a runtime by its name: built in, registered, installed as a plug-in, or in a file."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Iterable
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+from qpool._descriptions.arguments import as_name
+from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool.runtimes._runtime import Runtime
+
+RuntimeChoice = str | Runtime | Iterable[str | Runtime]
+
+_ENTRY_POINT_GROUP = "qpool.runtimes"
+_GROUPS = ("all", "default")
+# What `compare` and `audit` use unless told otherwise. It never grows, so that a job that passes
+# goes on passing.
+_DEFAULT_NAMES = (
+    *("exact", "acl", "acl-20.08", "onednn", "mnn", "mxnet", "tflite", "tflite-xnnpack"),
+    *("onnxruntime", "torch", "torch-avx2", "torch-qnnpack"),
+)
+
+# Both are keyed by the name in lower case, since names are typed in any case.
+_built_in: dict[str, Runtime] = {}
+_added: dict[str, Runtime] = {}
+_plug_ins_lock = threading.RLock()
+_plug_ins_are_loaded = False
+
+
+def add_built_in(runtimes: Iterable[Runtime]) -> None:
+    """Fill the list of built-in runtimes, whose own files import this package."""
+    _built_in.update({runtime.name: runtime for runtime in runtimes})
+
+
+def is_built_in(name: object) -> bool:
+    """Whether `name` is the name of a built-in runtime, whose answers never change."""
+    return isinstance(name, str) and name.lower() in _built_in
+
+
+def names(group: str = "all") -> tuple[str, ...]:
+    """List the names that `runtime=` takes: the built-in ones first, and then your own.
+
+    Parameters
+    ----------
+    group : {"all", "default"}, default "all"
+        "default" is those that `compare` and `audit` use unless told otherwise.
+
+    Examples
+    --------
+    >>> qpool.runtimes.names()[:3]
+    ('exact', 'acl', 'acl-20.08')
+    """
+    if as_name(group, _GROUPS, "group") == "default":
+        return _DEFAULT_NAMES
+    return tuple(runtime.name for runtime in _every_runtime().values())
+
+
+def get(name: str | Runtime) -> Runtime:
+    """Find the runtime of a name.
+
+    Parameters
+    ----------
+    name : str or Runtime
+        One of `names()`, in any letter case. A `Runtime` is returned as it is.
+
+    Examples
+    --------
+    >>> qpool.runtimes.get("acl").version
+    'Arm Compute Library 25.02'
+    """
+    if isinstance(name, Runtime):
+        return name
+    if isinstance(name, type) and issubclass(name, Runtime):
+        raise InputTypeError(f"pass an instance, {name.__name__}(), and not the class")
+    if is_built_in(name):  # so no plug-in has to load
+        return _built_in[name.lower()]
+    known = _every_runtime()
+    return known[as_name(name, known, "runtime")]
+
+
+def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:
+    """Turn names, groups and instances into runtimes, each once and in the order given.
+
+    Parameters
+    ----------
+    chosen : str, Runtime, or an iterable of them
+        A string is a runtime's name, or a group that `names` takes.
+
+    Examples
+    --------
+    >>> qpool.runtimes.select(["tflite", "default"])[:3]
+    (<Runtime 'tflite'>, <Runtime 'exact'>, <Runtime 'acl'>)
+    """
+    entries = chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
+    selected: dict[str, Runtime] = {}
+    for entry in entries:
+        members = names(entry) if isinstance(entry, str) and entry.lower() in _GROUPS else [entry]
+        for runtime in map(get, members):
+            if selected.setdefault(runtime.name, runtime) is not runtime:
+                raise InputValueError(f"two runtimes are named {runtime.name!r}")
+    return tuple(selected.values())
+
+
+def register(runtime: Runtime | type[Runtime]) -> Runtime:
+    """Make a runtime of your own known by its `name`, to every function and command.
+
+    It takes the place of an earlier one of yours with that name, so a notebook's cell can be run
+    again.
+
+    Parameters
+    ----------
+    runtime : Runtime, or a subclass that takes no arguments
+        Its name must not be that of a built-in runtime or of a group.
+
+    Returns
+    -------
+    Runtime
+        The instance that the name now stands for.
+
+    Examples
+    --------
+    >>> class Npu(qpool.runtimes.Runtime):
+    ...     name = "npu"
+    ...     dtypes = ("int8",)
+    >>> qpool.runtimes.register(Npu())
+    <Runtime 'npu'>
+    >>> "npu" in qpool.runtimes.names()
+    True
+    >>> qpool.runtimes.unregister("npu")
+    """
+    _load_plug_ins()  # first, so that none of them replaces this one later
+    if isinstance(runtime, type) and issubclass(runtime, Runtime):
+        runtime = runtime()
+    if not isinstance(runtime, Runtime):
+        raise InputTypeError(f"a runtime must subclass qpool.runtimes.Runtime: {runtime!r}")
+    name = runtime.name
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
+        raise InputValueError(
+            f"a runtime's name must be letters, digits and any of . _ + -, not {name!r}"
+        )
+    if name.lower() in _built_in or name.lower() in _GROUPS:
+        raise InputValueError(
+            f"the name {name!r} is qpool's own: give {type(runtime).__name__} another `name`"
+        )
+    _added[name.lower()] = runtime
+    return runtime
+
+
+def unregister(name: str) -> None:
+    """Forget a runtime that was registered or installed as a plug-in.
+
+    Parameters
+    ----------
+    name : str
+        Its name.
+
+    Examples
+    --------
+    >>> name = qpool.runtimes.register(qpool.runtimes.Runtime()).name
+    >>> qpool.runtimes.unregister(name)
+    >>> name in qpool.runtimes.names()
+    False
+    """
+    _load_plug_ins()
+    if _added.pop(str(name).lower(), None) is None:
+        raise InputValueError(f"no runtime of your own is named {name!r}")
+
+
+def load(reference: str) -> Runtime:
+    """Run a Python file, and register the runtime that it defines.
+
+    This is what the command line does with `FILE.py:CLASS`. No other function runs a file.
+
+    Parameters
+    ----------
+    reference : str
+        `FILE.py:CLASS`, where CLASS names a subclass of `Runtime` in the file, or an instance.
+
+    Returns
+    -------
+    Runtime
+        The registered instance.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> source = "import qpool\\nclass Npu(qpool.runtimes.Runtime): name = 'npu'"
+    >>> _ = Path("npu.py").write_text(source)
+    >>> qpool.runtimes.load("npu.py:Npu")
+    <Runtime 'npu'>
+    >>> qpool.runtimes.unregister("npu")
+    """
+    file, _, attribute = reference.rpartition(":")
+    path = Path(file).expanduser()
+    module_spec = spec_from_file_location(f"qpool_runtime_file_{path.stem}", path)
+    if module_spec is None or not attribute.isidentifier():
+        raise InputValueError(f"{reference!r} is not of the form FILE.py:CLASS")
+    if not path.is_file():
+        raise InputValueError(f"cannot load the runtime {reference}: there is no file {file}")
+    module = module_from_spec(module_spec)
+    sys.modules[module_spec.name] = module  # dataclasses look their module up
+    try:
+        # Compiled afresh: cached bytecode misses an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        return register(getattr(module, attribute))
+    except (Exception, SystemExit) as error:  # it is the user's code, which may raise anything
+        raise InputValueError(f"cannot load the runtime {reference}: {_one_line(error)}") from error
+
+
+def _every_runtime() -> dict[str, Runtime]:
+    _load_plug_ins()
+    return _built_in | _added
+
+
+def _load_plug_ins() -> None:
+    """Register each installed plug-in, once. One that fails draws a warning, and is left out."""
+    global _plug_ins_are_loaded
+    failures = []
+    with _plug_ins_lock:
+        if _plug_ins_are_loaded:
+            return
+        _plug_ins_are_loaded = True  # already, since a plug-in may itself ask for names
+        from importlib.metadata import entry_points  # slow to import, and seldom needed
+
+        for entry in sorted(entry_points(group=_ENTRY_POINT_GROUP), key=lambda each: each.name):
+            try:
+                register(entry.load())
+            except (Exception, SystemExit) as error:  # another package's code
+                cause = _one_line(error)
+                failures.append(f"the plug-in {entry.name} ({entry.value}) did not load: {cause}")
+    for failure in failures:
+        warnings.warn(failure, RuntimeWarning, stacklevel=1)
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
