@@ -12,6 +12,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._dispatch.table import implementations
+from qpool._running.build import BuildInfo, ImplementationInfo, build_info
 from qpool._running.functions import avg_pool, global_avg_pool, max_pool, pool
 from qpool._running.layer import PoolingLayer
 from qpool._running.quantization import dequantize, quantize
@@ -22,10 +23,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accuracy",
+    "BuildInfo",
     "Comparison",
     "Equivalence",
     "Explanation",
     "Identification",
+    "ImplementationInfo",
     "InputError",
     "LayerSpec",
     "Outcome",
@@ -37,6 +40,7 @@ __all__ = [
     "TensorInfo",
     "ValidationError",
     "avg_pool",
+    "build_info",
     "calibration",
     "compare",
     "dequantize",
