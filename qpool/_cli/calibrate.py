@@ -14,11 +14,7 @@ from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import scales_of, zero_points_of
 from qpool._extras import needing
 from qpool._files.arrays import SUFFIXES, read_arrays
-from qpool._files.documents import write_document
-from qpool.calibration import Observer
-from qpool.calibration._methods import METHODS
-from qpool.calibration._observer import checked_options
-from qpool.calibration._results import Result, calibration_document, score
+from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
 
 
 @click.command(cls=Command)
@@ -56,7 +52,7 @@ def calibrate(
     Example:
       qpool calibrate activations/ --dtype uint8 -o scales.json --plot ranges.png
     """
-    checked_options(dtype, method, symmetric, percentile)
+    check_options(dtype, method=method, symmetric=symmetric, percentile=percentile)
     dtype, files, observer = as_dtype(dtype).name, _files(paths), Observer(axis=axis)
     if plot:
         with needing("report"):
@@ -67,20 +63,16 @@ def calibrate(
     ):
         for name, array in read_arrays(path, key):
             observer.update(array, name=name)
-    results = {}
-    for each in METHODS:
-        quant = observer.quant_params(
-            dtype, method=each, symmetric=symmetric, percentile=percentile
-        )
-        results[each] = score(observer, quant, dtype)
-    settings = {"dtype": dtype, "axis": axis, "symmetric": symmetric, "percentile": percentile}
-    document = calibration_document(results, **settings, count=observer.count, method=method)
+    scored = score_methods(
+        observer, dtype, method=method, symmetric=symmetric, percentile=percentile
+    )
+    results, quant = scored.scores, scored.scores[method].quant
     if output:
-        write_document(output, document)
+        scored.save(output)
     if plot:
         plot_ranges(plot, observer, results)
     if as_json:
-        show_json(document)
+        show_json(scored.to_dict())
         return
     channels = "" if axis is None else f" in each of {len(scales_of(quant)):,} channels"
     say(f"{observer.count:,} values{channels}, as {dtype}", "bold")
@@ -106,7 +98,7 @@ def _files(paths: tuple[Path, ...]) -> list[Path]:
     return list({file.resolve(): file for file in files}.values())
 
 
-def _cells(result: Result) -> list[str]:
+def _cells(result: MethodScore) -> list[str]:
     def spread(values: tuple[float, ...]) -> str:
         return " to ".join(f"{value:.6g}" for value in sorted({min(values), max(values)}))
 

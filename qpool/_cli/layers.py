@@ -20,7 +20,7 @@ from qpool._cli import flags
 from qpool._descriptions.arguments import Array, as_dtype
 from qpool._descriptions.errors import InputValueError
 from qpool._files.dumps import read_dump
-from qpool.calibration._results import read_calibration
+from qpool.calibration import load_calibration
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
@@ -133,7 +133,8 @@ def _node_fields(path: Path, wanted: str | None) -> Fields:
 
 
 def _calibrated(path: Path, prefix: str, dtype: str | None) -> Fields:
-    quant, its_dtype = read_calibration(path)
+    saved = load_calibration(path)
+    quant, its_dtype = saved.quant, saved.dtype
     if dtype and as_dtype(dtype) != as_dtype(its_dtype):
         raise InputValueError(f"{path} was calibrated for {its_dtype}, not {dtype}")
     fields = {"scale": quant.scale, "zero_point": quant.zero_point, "dtype": its_dtype}

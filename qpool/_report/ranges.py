@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from qpool._files.writing import replacing
-from qpool.calibration import Observer
-from qpool.calibration._results import Result
+from qpool.calibration import MethodScore, Observer
 
 _BINS = 200
 
 
-def plot_ranges(path: Path, observer: Observer, results: dict[str, Result]) -> None:
+def plot_ranges(path: Path, observer: Observer, results: Mapping[str, MethodScore]) -> None:
     low = min(result.low for result in results.values())
     high = max(result.high for result in results.values())
     edges = np.linspace(low, high, _BINS + 1)
-    counts = np.zeros(_BINS)
-    for data in observer._distributions():
-        counts += np.histogram(data.values.clip(low, high), edges, weights=data.weights)[0]
+    counts = observer.histogram(edges)
 
     figure = Figure(figsize=(8, 5), layout="constrained")
     histogram, ranges = figure.subplots(2, sharex=True, height_ratios=(3, 1))

@@ -1,7 +1,32 @@
-"""Choosing scales and zero points from sample activations."""
+"""Choosing scales and zero points from sample activations.
 
+`METHODS` names the ways to choose: "minmax", "percentile", "entropy" and "mse".
+"""
+
+from qpool.calibration._methods import METHODS
 from qpool.calibration._observer import Observer, calibrate
+from qpool.calibration._options import check_options
 from qpool.calibration._pooling import PoolingCalibration, calibrate_pooling
-from qpool.calibration._results import load_quant_params
+from qpool.calibration._scores import (
+    MethodScore,
+    MethodScores,
+    SavedCalibration,
+    load_calibration,
+    load_quant_params,
+    score_methods,
+)
 
-__all__ = ["Observer", "PoolingCalibration", "calibrate", "calibrate_pooling", "load_quant_params"]
+__all__ = [
+    "METHODS",
+    "MethodScore",
+    "MethodScores",
+    "Observer",
+    "PoolingCalibration",
+    "SavedCalibration",
+    "calibrate",
+    "calibrate_pooling",
+    "check_options",
+    "load_calibration",
+    "load_quant_params",
+    "score_methods",
+]

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from qpool._descriptions.arguments import as_float, as_instance, as_int, as_name
+from qpool._descriptions.arguments import Array, as_instance, as_int
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams
 from qpool._files.arrays import reading
 from qpool._files.writing import StrPath, replacing
 from qpool.calibration._distribution import Distribution, drops_padding
-from qpool.calibration._grids import Codes
 from qpool.calibration._histogram import Histogram
-from qpool.calibration._methods import METHODS, choose
+from qpool.calibration._methods import choose
+from qpool.calibration._options import parse_options
 from qpool.calibration._streams import as_batch, summarize
 
 _FORMAT, _VERSION = "qpool-observer", 1
@@ -88,7 +88,7 @@ class Observer:
         percentile: float = 99.99,
     ) -> QuantParams:
         """The parameters that `method` chooses: "minmax", "percentile", "entropy" or "mse"."""
-        codes, method, percentile = checked_options(dtype, method, symmetric, percentile)
+        codes, method, percentile = parse_options(dtype, method, symmetric, percentile)
         grids, strays = [], []
         for data in self._distributions():
             grids.append(grid := choose(method, data, codes, percentile))
@@ -97,6 +97,38 @@ class Observer:
         self._warn_of_padding(strays)
         scales = [grid.scale for grid in grids]
         return QuantParams(scales, [codes.lowest + grid.below for grid in grids], axis=self.axis)
+
+    def histogram(self, edges: ArrayLike) -> Array:
+        """Count the values seen between each pair of edges, over all channels together.
+
+        The observer knows a value to 0.1% (per channel, to 1.6%), so one that close to an edge may
+        be counted on its other side. Padding that `quant_params` leaves out is left out here too.
+
+        Parameters
+        ----------
+        edges : array_like
+            Two or more finite numbers, in rising order.
+
+        Returns
+        -------
+        numpy.ndarray
+            One count for each bin. Values beyond the edges count in the first or the last bin.
+
+        Examples
+        --------
+        >>> qpool.calibration.Observer().update([-5.0, 0.5, 1.5, 1.6, 9.0]).histogram([0, 1, 2])
+        array([2, 3])
+        """
+        bounds = as_batch(edges, "edges").astype(np.float64)
+        if bounds.ndim != 1 or len(bounds) < 2:
+            raise InputValueError(f"edges must list two or more numbers, not shape {bounds.shape}")
+        if not np.isfinite(bounds).all() or (np.diff(bounds) < 0).any():
+            raise InputValueError("edges must be finite, and in rising order")
+        counts = np.zeros(len(bounds) - 1, np.int64)
+        for data in self._distributions():
+            values = data.values.clip(bounds[0], bounds[-1])
+            counts += np.histogram(values, bounds, weights=data.weights.astype(np.int64))[0]
+        return counts
 
     def save(self, path: StrPath) -> None:
         """Write the state to `path`. If that is interrupted, an older file there stays whole."""
@@ -154,16 +186,6 @@ class Observer:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def checked_options(
-    dtype: DTypeLike, method: str, symmetric: bool, percentile: float
-) -> tuple[Codes, str, float]:
-    if not 50 < (percentile := as_float(percentile, "percentile")) <= 100:
-        raise InputValueError(
-            f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}"
-        )
-    return Codes.of(dtype, symmetric), as_name(method, METHODS, "method"), percentile
-
-
 def calibrate(
     batches: Any,
     dtype: DTypeLike = "int8",
@@ -174,7 +196,7 @@ def calibrate(
     axis: int | None = None,
 ) -> QuantParams:
     """`Observer.quant_params` over an iterable of arrays, one array, or a Dask array."""
-    checked_options(dtype, method, symmetric, percentile)  # before the data is spent
+    parse_options(dtype, method, symmetric, percentile)  # before the data is spent
     whole_axes = () if axis is None else (as_int(axis, "axis"),)
     observer = summarize(batches, partial(Observer, axis=axis), whole_axes)
     return observer.quant_params(dtype, method=method, symmetric=symmetric, percentile=percentile)

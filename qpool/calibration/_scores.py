@@ -1,0 +1,283 @@
+"""Every method's result on the same data, and the calibration file that holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from qpool._descriptions.arguments import as_dtype, as_instance, as_name
+from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._files.documents import opened_document, write_document
+from qpool._files.writing import StrPath
+from qpool.calibration._grids import Codes, Grid
+from qpool.calibration._methods import METHODS, error_of
+from qpool.calibration._observer import Observer
+from qpool.calibration._options import parse_options
+from qpool.calibration._pooling import decibels
+
+_FORMAT, _VERSION = "qpool-calibration", 1
+
+
+@dataclass(frozen=True)
+class MethodScore:
+    """The parameters that one method chose, and what they cost on the data that it saw.
+
+    Attributes
+    ----------
+    quant : QuantParams
+        The scale and the zero point.
+    low, high : float
+        The lowest and the highest real value that `quant` can hold, in any channel.
+    sqnr_db : float
+        The power of the data over that of the quantization error, in decibels.
+    clipped : float
+        The share of values that lie over half a step outside their channel's range.
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer().update(np.linspace(0, 255, 1000))
+    >>> score = qpool.calibration.score_methods(observer, "uint8").scores["minmax"]
+    >>> score.high, score.clipped, round(score.sqnr_db)
+    (255.0, 0.0, 54)
+    """
+
+    quant: QuantParams
+    low: float
+    high: float
+    sqnr_db: float
+    clipped: float
+
+
+@dataclass(frozen=True)
+class MethodScores:
+    """What `score_methods` returns: a score for each method, and the settings behind them.
+
+    Attributes
+    ----------
+    scores : mapping of str to MethodScore
+        By the method's name, in the order of `METHODS`.
+    method : str
+        The method that a saved file names as chosen.
+    dtype : str
+        The name of the quantized dtype.
+    axis : int or None
+        The observer's channel axis.
+    symmetric : bool
+        Whether real zero lies in the middle of the codes.
+    percentile : float
+        The setting of the method "percentile".
+    count : int
+        How many values the observer had seen; per channel, how many in each.
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer().update(np.arange(256.0))
+    >>> result = qpool.calibration.score_methods(observer, "uint8", method="minmax")
+    >>> result.to_dict()["methods"]["minmax"]["scale"]
+    1.0
+    >>> result.save("scales.json")
+    >>> qpool.calibration.load_quant_params("scales.json") == result.scores["minmax"].quant
+    True
+    """
+
+    scores: Mapping[str, MethodScore]
+    method: str
+    dtype: str
+    axis: int | None
+    symmetric: bool
+    percentile: float
+    count: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields of a `qpool-calibration` file.
+
+        Returns
+        -------
+        dict
+            What `save` writes. An infinite SQNR is a float here, and null in the file.
+        """
+        methods = {
+            method: {
+                "scale": score.quant.scale,
+                "zero_point": score.quant.zero_point,
+                "sqnr_db": score.sqnr_db,
+                "clipped": score.clipped,
+            }
+            for method, score in self.scores.items()
+        }
+        return {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "dtype": self.dtype,
+            "axis": self.axis,
+            "symmetric": self.symmetric,
+            "percentile": self.percentile,
+            "count": self.count,
+            "method": self.method,
+            "methods": methods,
+        }
+
+    def save(self, path: StrPath) -> None:
+        """Write a `qpool-calibration` file, as `qpool calibrate -o` does.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The JSON file to write. If writing is interrupted, an older file there stays whole.
+        """
+        write_document(path, self.to_dict())
+
+
+def score_methods(
+    observer: Observer,
+    dtype: DTypeLike = "int8",
+    *,
+    method: str = "mse",
+    symmetric: bool = False,
+    percentile: float = 99.99,
+) -> MethodScores:
+    """Run every calibration method on an observer, and measure each on its histogram.
+
+    Parameters
+    ----------
+    observer : Observer
+        It must have seen some data.
+    dtype : {"int8", "uint8", "int16"}, default "int8"
+        The quantized dtype.
+    method : str, default "mse"
+        The one of `METHODS` that a saved file names as chosen. All are scored.
+    symmetric : bool, default False
+        Put real zero in the middle of the codes.
+    percentile : float, default 99.99
+        The method "percentile" clips `100 - percentile` percent of the values at each end.
+
+    Returns
+    -------
+    MethodScores
+
+    Examples
+    --------
+    >>> data = np.random.default_rng(0).laplace(size=100_000)
+    >>> scores = qpool.calibration.score_methods(qpool.calibration.Observer().update(data)).scores
+    >>> max(scores, key=lambda method: scores[method].sqnr_db)
+    'mse'
+    """
+    observer = as_instance(observer, Observer, "observer")
+    codes, method, percentile = parse_options(dtype, method, symmetric, percentile)
+    scores = {}
+    for each in METHODS:
+        quant = observer.quant_params(
+            dtype, method=each, symmetric=symmetric, percentile=percentile
+        )
+        scores[each] = _score(observer, quant, codes)
+    return MethodScores(
+        scores=scores,
+        method=method,
+        dtype=as_dtype(dtype).name,
+        axis=observer.axis,
+        symmetric=codes.symmetric,
+        percentile=percentile,
+        count=observer.count,
+    )
+
+
+def _score(observer: Observer, quant: QuantParams, codes: Codes) -> MethodScore:
+    """What `quant` costs on the observer's histogram, over all channels together."""
+    pairs = zip(scales_of(quant), zero_points_of(quant), strict=True)
+    grids = [Grid(scale, zero_point - codes.lowest) for scale, zero_point in pairs]
+    power = error = clipped = count = 0.0
+    for data, grid in zip(observer._distributions(), grids, strict=True):
+        low, high = codes.ends(grid)
+        outside = (data.values < low - grid.scale / 2) | (data.values > high + grid.scale / 2)
+        power += data.power
+        error += error_of(grid, data, codes)
+        clipped += float(data.weights[outside].sum())
+        count += data.count
+    lows, highs = zip(*map(codes.ends, grids), strict=True)
+    return MethodScore(quant, min(lows), max(highs), decibels(power, error), clipped / count)
+
+
+@dataclass(frozen=True)
+class SavedCalibration:
+    """What `load_calibration` returns: one method's parameters, and the dtype that they are for.
+
+    Attributes
+    ----------
+    quant : QuantParams
+        The scale and the zero point.
+    dtype : str
+        The name of the quantized dtype.
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer().update(np.arange(256.0))
+    >>> qpool.calibration.score_methods(observer, "uint8").save("scales.json")
+    >>> saved = qpool.calibration.load_calibration("scales.json")
+    >>> qpool.TensorInfo((1, 8, 8, 3), saved.dtype, "NHWC", saved.quant).dtype
+    dtype('uint8')
+    """
+
+    quant: QuantParams
+    dtype: str
+
+
+def load_calibration(path: StrPath, *, method: str | None = None) -> SavedCalibration:
+    """Read one method's parameters from a `qpool-calibration` file, with their dtype.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file from `qpool calibrate -o` or from `MethodScores.save`.
+    method : str, optional
+        One of `METHODS`. By default, the one that the file names as chosen.
+
+    Returns
+    -------
+    SavedCalibration
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer().update(np.arange(256.0))
+    >>> qpool.calibration.score_methods(observer, "int8").save("scales.json")
+    >>> qpool.calibration.load_calibration("scales.json", method="minmax")
+    SavedCalibration(quant=QuantParams(1.0, -128), dtype='int8')
+    """
+    with opened_document(path, _FORMAT, _VERSION) as fields:
+        quant = _stored_quant(fields, method)
+        return SavedCalibration(quant, as_dtype(as_instance(fields["dtype"], str, "dtype")).name)
+
+
+def load_quant_params(path: StrPath, *, method: str | None = None) -> QuantParams:
+    """Read one method's parameters from a `qpool-calibration` file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file from `qpool calibrate -o` or from `MethodScores.save`.
+    method : str, optional
+        One of `METHODS`. By default, the one that the file names as chosen.
+
+    Returns
+    -------
+    QuantParams
+        `load_calibration` gives the dtype too.
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer().update(np.arange(256.0))
+    >>> qpool.calibration.score_methods(observer, "int8").save("scales.json")
+    >>> qpool.calibration.load_quant_params("scales.json", method="minmax")
+    QuantParams(1.0, -128)
+    """
+    with opened_document(path, _FORMAT, _VERSION) as fields:
+        return _stored_quant(fields, method)
+
+
+def _stored_quant(fields: dict[str, Any], method: str | None) -> QuantParams:
+    method = as_name(fields["method"] if method is None else method, METHODS, "method")
+    methods = as_instance(fields["methods"], dict, "methods")
+    chosen = as_instance(methods[method], dict, method)
+    return QuantParams(chosen["scale"], chosen["zero_point"], axis=fields["axis"])
