@@ -25,11 +25,11 @@ def read(path: StrPath) -> list[PoolingNode]:
     _check_file(path)
     if format_of(path) == "tflite":
         with needing("models"):
-            from qpool.models._tflite_nodes import read_tflite
+            from qpool.models._tflite.nodes import read_tflite
         with reading(path, "a TFLite model"):
             return read_tflite(path)
     with needing("models"):
-        from qpool.models._onnx_nodes import read_onnx
+        from qpool.models._onnx.nodes import read_onnx
     with reading(path, "an ONNX model"):
         return read_onnx(path)
 

@@ -14,7 +14,7 @@ from qpool._descriptions.tensor import CHANNELS_LAST, QuantParams, TensorInfo
 from qpool.models._node import PoolingNode
 from qpool.models._problems import Attempts, Unreadable, is_named_as_pool, text, unknown_operator
 from qpool.models._shapes import Shape, layout_of, layouts_pooled_by, pooled_shape
-from qpool.models._tflite_file import TfliteFile, as_list, names_in
+from qpool.models._tflite.file import TfliteFile, as_list, names_in
 
 POOLS = {"AVERAGE_POOL_2D": "avg", "MAX_POOL_2D": "max", "L2_POOL_2D": "rms"}
 REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max"}

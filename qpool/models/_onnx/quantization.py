@@ -10,8 +10,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from qpool._descriptions.tensor import QuantParams
-from qpool.models._onnx_file import MICROSOFT, attributes_of, input_of, operator_of
-from qpool.models._onnx_graph import Graph
+from qpool.models._onnx.file import MICROSOFT, attributes_of, input_of, operator_of
+from qpool.models._onnx.graph import Graph
 from qpool.models._problems import Unreadable
 
 QUANTIZE = ("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear")

@@ -7,9 +7,9 @@ from collections import deque
 from onnx import NodeProto
 
 from qpool._descriptions.tensor import POOLED_LAYOUTS
-from qpool.models._onnx_configs import has_channels_last, integers
-from qpool.models._onnx_file import attributes_of, input_of
-from qpool.models._onnx_graph import Graph
+from qpool.models._onnx.configs import has_channels_last, integers
+from qpool.models._onnx.file import attributes_of, input_of
+from qpool.models._onnx.graph import Graph
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape, layouts_pooled_by
 

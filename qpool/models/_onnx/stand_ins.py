@@ -9,14 +9,14 @@ import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from qpool._descriptions.geometry import requested_axes
-from qpool.models._onnx_configs import (
+from qpool.models._onnx.configs import (
     GLOBAL_POOLS,
     WINDOWED_POOLS,
     has_channels_last,
     integers,
     window_config,
 )
-from qpool.models._onnx_file import MICROSOFT, attributes_of, input_of, operator_of
+from qpool.models._onnx.file import MICROSOFT, attributes_of, input_of, operator_of
 
 SAME_AS_INPUT = (
     *("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"),

@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from qpool.models._onnx_constants import stored_array
-from qpool.models._onnx_file import attributes_of, graphs_in, in_running_order, subgraphs_of
-from qpool.models._onnx_sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, shape_of
-from qpool.models._onnx_stand_ins import LIFTED_OPSETS, lifted, stand_ins
+from qpool.models._onnx.constants import stored_array
+from qpool.models._onnx.file import attributes_of, graphs_in, in_running_order, subgraphs_of
+from qpool.models._onnx.sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, shape_of
+from qpool.models._onnx.stand_ins import LIFTED_OPSETS, lifted, stand_ins
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape
 

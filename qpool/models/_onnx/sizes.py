@@ -14,8 +14,8 @@ import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from qpool._descriptions.arguments import Array
-from qpool.models._onnx_constants import FOLDED, folded
-from qpool.models._onnx_file import attributes_of, subgraphs_of
+from qpool.models._onnx.constants import FOLDED, folded
+from qpool.models._onnx.file import attributes_of, subgraphs_of
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape
 

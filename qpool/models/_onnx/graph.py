@@ -8,9 +8,9 @@ from pathlib import Path
 from onnx import GraphProto, NodeProto
 
 from qpool._descriptions.arguments import Array
-from qpool.models._onnx_constants import FOLDED, folded, stored_array
-from qpool.models._onnx_file import nodes_in, operator_of
-from qpool.models._onnx_types import TensorType, Types
+from qpool.models._onnx.constants import FOLDED, folded, stored_array
+from qpool.models._onnx.file import nodes_in, operator_of
+from qpool.models._onnx.types import TensorType, Types
 from qpool.models._problems import Unreadable
 
 MAX_FOLDING_DEPTH = 16

@@ -7,7 +7,7 @@ from typing import Any
 from onnx import NodeProto
 
 from qpool._descriptions.config import Padding, PoolConfig
-from qpool.models._onnx_file import MICROSOFT, attributes_of, operator_of
+from qpool.models._onnx.file import MICROSOFT, attributes_of, operator_of
 from qpool.models._problems import Unreadable, text
 
 WINDOWED_POOLS = {

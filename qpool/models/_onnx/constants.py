@@ -10,7 +10,7 @@ import onnx
 from onnx import NodeProto, TensorProto, external_data_helper, helper, numpy_helper
 
 from qpool._descriptions.arguments import Array
-from qpool.models._onnx_file import MAX_CONSTANT_SIZE, attributes_of, is_small
+from qpool.models._onnx.file import MAX_CONSTANT_SIZE, attributes_of, is_small
 from qpool.models._problems import Unreadable
 
 # Exporters leave these between a constant and its use. None makes much more than it is given.

@@ -14,8 +14,8 @@ from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import TensorInfo
 from qpool.models._node import PoolingNode
-from qpool.models._onnx_configs import POOLS, REDUCTIONS, has_channels_last, pool_config
-from qpool.models._onnx_file import (
+from qpool.models._onnx.configs import POOLS, REDUCTIONS, has_channels_last, pool_config
+from qpool.models._onnx.file import (
     attributes_of,
     input_of,
     load_model,
@@ -23,10 +23,10 @@ from qpool.models._onnx_file import (
     operator_of,
     subgraphs_of,
 )
-from qpool.models._onnx_graph import Graph
-from qpool.models._onnx_quantization import DEQUANTIZE, QUANTIZE, Parameters, traced_parameters
-from qpool.models._onnx_reductions import possible_layouts, reduced_axes
-from qpool.models._onnx_types import infer_types
+from qpool.models._onnx.graph import Graph
+from qpool.models._onnx.quantization import DEQUANTIZE, QUANTIZE, Parameters, traced_parameters
+from qpool.models._onnx.reductions import possible_layouts, reduced_axes
+from qpool.models._onnx.types import infer_types
 from qpool.models._problems import Attempts, Unreadable, is_named_as_pool, text, unknown_operator
 from qpool.models._shapes import Shape, layout_of, pooled_shape
 

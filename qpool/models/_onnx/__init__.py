@@ -1,0 +1,1 @@
+"""The reader of ONNX files. `nodes.read_onnx` is its entry."""

@@ -1,0 +1,1 @@
+"""The reader of TFLite files. `nodes.read_tflite` is its entry."""
