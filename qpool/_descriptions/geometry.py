@@ -142,7 +142,9 @@ def pad_as_named(axis: Axis, padding: object) -> Axis:
 
 def count_windows(axis: Axis, ceil_mode: bool) -> int:
     """The plain formula, which keeps a last window wherever it starts."""
-    return int(ceil_div(axis.room, axis.stride) if ceil_mode else axis.room // axis.stride) + 1
+    # Not `ceil_div`, which differs for the negative strides that PyTorch lets through.
+    room = axis.room + axis.stride - 1 if ceil_mode else axis.room
+    return int(room // axis.stride) + 1
 
 
 def standard_shape(axis: Axis, config: PoolConfig) -> Axis:

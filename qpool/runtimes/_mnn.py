@@ -123,7 +123,7 @@ class Mnn(Runtime):
         return Formula(maximum)
 
     def _outside(self, layer: Layer) -> Outside:
-        return "skip" if _runs_8_bits(layer) else "edge"
+        return "skip" if _runs_8_bits(layer) or layer.indices else "edge"
 
     def _compared_as(self, layer: Layer) -> np.dtype[Any]:
         if layer.op == "max" and _runs_8_bits(layer):
@@ -137,6 +137,8 @@ class Mnn(Runtime):
 
 def _float_defects(layer: Layer) -> Problems:
     outcome = "mnn repeats the edge" if layer.op == "max" else "mnn writes 0"
+    if layer.indices:
+        outcome = "mnn writes -2**24"
     yield from _defects.as_warnings(_defects.empty_windows(layer, outcome))
     if layer.op == "max" and layer.is_float:
         yield warning(
