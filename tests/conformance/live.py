@@ -13,7 +13,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-import holding
+import checker
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).with_name("record")))
@@ -27,7 +27,7 @@ def torch_driver(runtime):
         sys.exit(f"{runtime} needs PyTorch's {recorder.CAPABILITIES[runtime]} kernels")
     if runtime == "torch-qnnpack" and torch.backends.cpu.get_cpu_capability() == "AVX2":
         # What QNNPACK declines runs on the x86 engine, at this processor's width.
-        get = holding.qpool.runtimes.get
+        get = checker.qpool.runtimes.get
         get(runtime)._window_lanes = get("torch-avx2")._window_lanes
     torch.set_num_threads(1)
     engine = torch.backends.quantized.engine = recorder.ENGINES.get(runtime, "x86")
@@ -78,8 +78,8 @@ def main(runtime, count, seed):
         if "result_shape" in verdict and (why := undefined(case, verdict["result_shape"])):
             verdict["undefined"] = why
         case = {**case, **verdict, "id": "case", "runtime": runtime}
-        arrays = {f"case.{name}": array for name, array in {"x": x, **arrays}.items()}
-        if found := holding.caught_fault(case, arrays):
+        arrays = {"x": x, **arrays}
+        if found := checker.fault(case, arrays):
             print(found, json.dumps(case), file=sys.stderr)
         kind = "undefined" if "undefined" in case else "ran" if case["accepted"] else "rejected"
         tally["faults" if found else kind] += 1

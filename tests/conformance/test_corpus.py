@@ -2,30 +2,35 @@
 
 import json
 
-import holding
+import checker
 import pytest
 
 import qpool
 from qpool.runtimes._mnn_operator import PoolFields, accepts, flops, output_sizes
 
-RECORDED = sorted(set(qpool.runtimes.names()) - {"exact", "torch-avx2"})
+RECORDED = sorted(path.stem for path in checker.CORPUS.glob("*.jsonl"))
+
+
+def test_every_runtime_has_a_corpus():
+    assert set(qpool.runtimes.names()) == {"exact", *RECORDED}
 
 
 @pytest.mark.parametrize("runtime", RECORDED)
 def test_every_recorded_case_holds(runtime):
-    cases = holding.read_cases(holding.CORPUS, runtime)
-    assert len(cases) > 500
-    assert holding.faults_of(holding.CORPUS, runtime, cases) == []
+    records = checker.read_corpus(runtime)
+    assert len(records) > 500
+    assert checker.faults_among(records) == []
 
 
-def test_one_runtime_does_not_pass_for_another():
-    cases = [{**case, "runtime": "exact"} for case in holding.read_cases(holding.CORPUS, "tflite")]
-    faults = holding.faults_of(holding.CORPUS, "tflite", cases[:100])
-    assert any("outputs differ" in fault for fault in faults)
+@pytest.mark.parametrize(("corpus", "other"), [("torch", "torch-avx2"), ("torch-avx2", "torch")])
+def test_the_corpora_tell_pytorchs_vector_widths_apart(corpus, other):
+    faults = checker.faults(corpus, runtime=other)
+    assert faults
+    assert all("outputs differ" in fault for fault in faults)
 
 
 def test_mnn_shapes_and_flops():
-    records = json.loads((holding.CORPUS / "mnn.shapes.json").read_text())
+    records = json.loads((checker.CORPUS / "mnn.shapes.json").read_text())
     assert len(records) > 200
     for record in records:
         batch, channels, *sizes = record["shape"]
