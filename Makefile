@@ -27,6 +27,7 @@ lint: .venv/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy tests/running/typed_calls.py
 	$(BIN)/lint-imports --no-cache
 
 # oneDNN comes from conda-forge. Set QPOOL_BENCH_DNNL to use another OpenMP build.

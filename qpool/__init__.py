@@ -13,9 +13,10 @@ from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._dispatch.table import implementations
 from qpool._running.build import BuildInfo, ImplementationInfo, build_info
-from qpool._running.functions import avg_pool, global_avg_pool, max_pool, pool
+from qpool._running.functions import pool
 from qpool._running.layer import PoolingLayer
 from qpool._running.quantization import dequantize, quantize
+from qpool._running.shorthands import avg_pool, global_avg_pool, max_pool
 from qpool._running.unpooling import max_unpool
 from qpool._running.validation import output_info, validate, validate_all
 

@@ -19,17 +19,39 @@ __all__ = ["pool"]
 
 
 def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
-    """Pool the real values `x` in float64, with the windows and divisors of `runtime="exact"`."""
+    """Pool real values in float64, with the windows and divisors of the runtime "exact".
+
+    It is slow, and shares no arithmetic with the kernels, so it serves to check them.
+
+    Parameters
+    ----------
+    x : array_like
+        Real values, with their axes in the order of `layout`. Dequantize stored integers first.
+    config : PoolConfig
+        The operation and its window.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+
+    Returns
+    -------
+    ndarray of float64
+        The output, in the input's layout.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3]).reshape(1, 2, 2, 1)
+    >>> qpool.reference.pool(x, qpool.PoolConfig("avg", 2)).item()
+    2.5
+    """
     x, layout = as_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
-    axes = _axes(x, as_instance(config, PoolConfig, "config"), layout)
+    axes = _placed_axes(x, as_instance(config, PoolConfig, "config"), layout)
     takes_root = config.op in ("l2", "rms")
     with np.errstate(all="ignore"):
         y = np.square(x, dtype=np.float64) if takes_root else x.astype(np.float64)
         # Every reduction here is separable, and so is the divisor: one axis is pooled at a time.
         for position, axis in axes.items():
-            y = np.moveaxis(
-                _pool_first_axis(np.moveaxis(y, position, 0), axis, config), 0, position
-            )
+            pooled = _pool_first_axis(np.moveaxis(y, position, 0), axis, config)
+            y = np.moveaxis(pooled, 0, position)
         y = np.sqrt(y) if takes_root else y
     if config.activation:
         y = np.clip(y, *activation_bounds(config))
@@ -53,25 +75,25 @@ def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
 
 
 def _within(taps: range, low: int, high: int) -> range:
+    """The taps at `low` or after, and before `high`."""
     return taps[bisect_left(taps, low) : bisect_left(taps, high)]
 
 
-def _axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
+def _placed_axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
+    """The spatial axes with their windows placed, by their position in `x`."""
     if x.dtype.kind not in "fiu":
         raise InputTypeError(f"x must hold real numbers, not {x.dtype}")
-    if faults := [
-        *structure_faults(TensorInfo(x.shape, x.dtype, layout), config),
-        *option_faults(config),
-    ]:
+    src = TensorInfo(x.shape, x.dtype, layout)
+    if faults := [*structure_faults(src, config), *option_faults(config)]:
         raise ValidationError(Status(tuple(faults), accepted=False))
     positions = spatial_axes(layout)
     axes = requested_axes(config, tuple(x.shape[position] for position in positions))
-    if any(
-        min(a.size, a.kernel, a.stride, a.dilation) < 1 or min(a.before, a.after) < 0 for a in axes
-    ):
-        raise InputValueError(
-            f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
-        )
+    for axis in axes:
+        is_positive = min(axis.size, axis.kernel, axis.stride, axis.dilation) >= 1
+        if not is_positive or min(axis.before, axis.after) < 0:
+            raise InputValueError(
+                f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
+            )
     axes = tuple(standard_shape(axis, config) for axis in axes)
     if any(axis.count < 1 for axis in axes):
         raise InputValueError(f"the window of {config} does not fit shape {x.shape}")

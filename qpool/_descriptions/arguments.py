@@ -1,4 +1,8 @@
-"""Turns what a caller passed into plain values, or says what is malformed."""
+"""Turns what a caller passed into plain values, or says what is malformed.
+
+`what` is always the argument's name, for the message. The shorthands build a `PoolConfig` on each
+call, so the functions that it uses first let a value through that is plain already.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import math
 import numbers
 import operator
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,22 +23,27 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 _DTYPE_ALIASES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "s32": "int32"}
+# NumPy's type codes, such as "b" and "<B", are this long at most, and their letter case matters.
+_LONGEST_TYPE_CODE = 3
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    """Whether `value` holds several values, as a list or an array does and a string does not."""
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def as_int(value: Any, what: str) -> int:
+    """`value` as an int. Neither a float nor a bool is taken for one."""
+    if type(value) is int:
+        return value
     if not isinstance(value, bool | np.bool_):
-        try:
+        with suppress(TypeError):
             return operator.index(value)
-        except TypeError:
-            pass
     raise InputTypeError(f"{what} must be an integer, not {value!r}")
 
 
 def as_float(value: Any, what: str) -> float:
+    """`value` as a float, which is infinite for an integer past the range of floats."""
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -45,7 +55,9 @@ def as_float(value: Any, what: str) -> float:
 
 
 def as_bool(value: object, what: str) -> bool:
-    # Model files hold their flags as 0 and 1.
+    """`value` as a bool. 0 and 1 are taken too, since model files hold their flags so."""
+    if type(value) is bool:
+        return value
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
         return bool(value)
     raise InputTypeError(f"{what} must be True or False, not {value!r}")
@@ -53,6 +65,8 @@ def as_bool(value: object, what: str) -> bool:
 
 def as_name(value: object, names: Collection[str], what: str) -> str:
     """The one of `names` that `value` spells, in any letter case."""
+    if type(value) is str and value in names:
+        return value
     if not isinstance(value, str):
         raise InputTypeError(f"{what} must be one of {', '.join(names)}, not {value!r}")
     spellings = {name.lower(): name for name in names}
@@ -66,18 +80,20 @@ def as_name(value: object, names: Collection[str], what: str) -> str:
 def as_dtype(value: DTypeLike) -> np.dtype[Any]:
     """The native-order dtype that `value` names."""
     if isinstance(value, str):
-        value = _DTYPE_ALIASES.get(value.lower(), value.lower() if len(value) > 3 else value)
-    try:
-        if value is not None:  # NumPy reads None as float64
+        if value.lower() in _DTYPE_ALIASES:
+            value = _DTYPE_ALIASES[value.lower()]
+        elif len(value) > _LONGEST_TYPE_CODE:
+            value = value.lower()
+    if value is not None:  # NumPy reads None as float64
+        with suppress(TypeError, ValueError, SyntaxError):
             return np.dtype(value).newbyteorder("=")
-    except (TypeError, ValueError, SyntaxError):
-        pass
     raise InputTypeError(
         f"unknown dtype {value!r}: use a NumPy dtype, or {', '.join(_DTYPE_ALIASES)}"
     )
 
 
 def as_instance(value: object, kind: type[T], what: str) -> T:
+    """`value` itself, once it is known to be a `kind`."""
     if not isinstance(value, kind):
         raise InputTypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
     return value

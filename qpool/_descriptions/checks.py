@@ -16,20 +16,24 @@ from qpool._descriptions.tensor import (
     POOLED_LAYOUTS,
     TensorInfo,
     scales_of,
+    spatial_axes,
     value_range,
     zero_points_of,
 )
 
 Problems = Iterator[Problem]
 
+# Python refuses to print an integer of thousands of digits, and nobody would read it.
+_MOST_DIGITS_SHOWN = 40
+
 
 def structure_faults(src: TensorInfo, config: PoolConfig) -> Problems:
     """Faults that leave the windows undefined, so that no shape rule can be asked."""
     yield from _shape_faults(src)
-    rank = len(src.layout) - 2
+    rank = len(spatial_axes(src.layout))
     for option in ("kernel", "stride", "dilation", "padding"):
         value = getattr(config, option)
-        if isinstance(value, tuple) and len(value) != rank and rank:
+        if rank > 0 and isinstance(value, tuple) and len(value) != rank:
             yield _rank_mismatch(option, value, src.layout)
         most = limits.MAX_PADDING if option == "padding" else limits.MAX_WINDOW_OPTION
         if any(abs(number) > most for number in _numbers(value)):
@@ -43,14 +47,16 @@ def structure_faults(src: TensorInfo, config: PoolConfig) -> Problems:
 
 
 def option_faults(config: PoolConfig) -> Problems:
+    """Options that contradict each other, whatever the input."""
     if config.op == "mean" and config.kernel != "global":
         yield Problem(
             "needs-global",
             f"'mean' reduces whole axes, and the kernel is {_brief(config.kernel)}",
             "Use kernel='global', or the op 'avg'.",
         )
-    is_shaped = any(_numbers(config.padding)) or set(_numbers(config.dilation)) != {1}
-    if config.kernel == "global" and is_shaped:
+    is_padded = any(cells != 0 for cells in _numbers(config.padding))
+    is_dilated = set(_numbers(config.dilation)) != {1}
+    if config.kernel == "global" and (is_padded or is_dilated):
         yield Problem(
             "global-with-options",
             f"a global window has padding {_brief(config.padding)} and dilation "
@@ -58,7 +64,8 @@ def option_faults(config: PoolConfig) -> Problems:
             "Leave both out, or give the kernel's size.",
         )
     low, high = activation_bounds(config)
-    if not low <= high or low == math.inf or high == -math.inf:
+    is_ordered = low <= high  # false for NaN too
+    if not is_ordered or low == math.inf or high == -math.inf:
         yield Problem(
             "activation-bounds",
             f"the activation's bounds are {(low, high)}",
@@ -67,30 +74,42 @@ def option_faults(config: PoolConfig) -> Problems:
 
 
 def too_large(what: str, limit: int) -> Problem:
+    """The problem of a request past one of `limits`."""
     return Problem("too-large", f"{what}, past qpool's limit of {limit:,}", "Check the value.")
 
 
 def size_faults(layer: Layer) -> Problems:
     """Limits that show once the shape rule has placed the windows."""
     for axis in layer.axes:
-        beyond = (axis.count - 1) * axis.stride + axis.span - axis.before - axis.size
-        padding = max(axis.before, axis.after, beyond - axis.span)
-        if padding > limits.MAX_PADDING + (layer.config.ceil_mode and axis.stride):
+        # Windows that start past the input's end need padding, whether it was asked for or not.
+        last_start = (axis.count - 1) * axis.stride - axis.before
+        padding = max(axis.before, axis.after, last_start - axis.size)
+        ceil_mode_reach = axis.stride if layer.config.ceil_mode else 0
+        if padding > limits.MAX_PADDING + ceil_mode_reach:
             yield too_large(f"the {axis.name} is padded by {padding:,}", limits.MAX_PADDING)
     elements = math.prod(max(size, 1) for size in output_shape(layer))
     if elements > limits.MAX_ELEMENTS:
         yield too_large(f"the output has {elements:,} elements", limits.MAX_ELEMENTS)
-    is_wide = layer.dtype == ("int16" if layer.op in ("l2", "rms") else "int32")
-    most = (
-        limits.MAX_WIDE_WINDOW_CELLS if is_wide and layer.op != "max" else limits.MAX_WINDOW_CELLS
-    )
+    most = limits.MAX_WIDE_WINDOW_CELLS if _adds_32_bit_terms(layer) else limits.MAX_WINDOW_CELLS
     if abs(layer.kernel_cells) > most:
         yield too_large(f"a window of {layer.dtype} has {layer.kernel_cells:,} cells", most)
 
 
+def _adds_32_bit_terms(layer: Layer) -> bool:
+    if layer.op == "max":
+        return False
+    if layer.op in ("l2", "rms"):
+        return layer.dtype == "int16"  # whose squares have 32 bits
+    return layer.dtype == "int32"
+
+
 def dtype_faults(src: TensorInfo, dst: TensorInfo) -> Problems:
-    for role, dtype in {"input": src.dtype, "output": dst.dtype}.items():
-        if dtype.name not in DTYPES and (role == "input" or dtype != src.dtype):
+    """Dtypes that qpool has no kernel for. One that both tensors have is reported once."""
+    dtypes = {"input": src.dtype}
+    if dst.dtype != src.dtype:
+        dtypes["output"] = dst.dtype
+    for role, dtype in dtypes.items():
+        if dtype.name not in DTYPES:
             yield Problem(
                 "dtype-unsupported",
                 f"the {role}'s dtype is {dtype}",
@@ -99,6 +118,7 @@ def dtype_faults(src: TensorInfo, dst: TensorInfo) -> Problems:
 
 
 def quant_faults(tensor: TensorInfo, role: str, channels: int | None) -> Problems:
+    """Faults in a tensor's scales and zero points. `role` names the tensor in the messages."""
     quant = tensor.quant
     if quant is None:
         return
@@ -134,7 +154,8 @@ def quant_faults(tensor: TensorInfo, role: str, channels: int | None) -> Problem
             f"channels on axis {axis}",
             "Only the channel axis can have parameters of its own.",
         )
-    if len(scales) != len(zero_points) or channels not in (None, len(scales)) or not scales:
+    suits_channels = channels is None or len(scales) == channels
+    if not scales or len(scales) != len(zero_points) or not suits_channels:
         yield Problem(
             "quant-length",
             f"the {role} has {len(scales)} scales and {len(zero_points)} zero points for "
@@ -168,9 +189,10 @@ def _shape_faults(src: TensorInfo) -> Problems:
 
 
 def _rank_mismatch(option: str, value: tuple[Any, ...], layout: str) -> Problem:
-    rank = len(layout) - 2
+    rank = len(spatial_axes(layout))
     hint = f"Give one value, or {rank} of them."
-    if option == "padding" and len(value) == 2 * rank and len(_numbers(value)) == len(value):
+    is_flat = all(isinstance(entry, int) for entry in value)
+    if option == "padding" and is_flat and len(value) == 2 * rank:
         pairs = tuple(zip(value[:rank], value[rank:], strict=True))
         hint = f"Give (before, after) per axis. If this is ONNX's flat order, use {_brief(pairs)}."
     return Problem(
@@ -182,12 +204,14 @@ def _rank_mismatch(option: str, value: tuple[Any, ...], layout: str) -> Problem:
 
 
 def _numbers(value: object) -> list[int]:
+    """Every integer in an option's value, however it is nested."""
     if isinstance(value, tuple):
         return [number for entry in value for number in _numbers(entry)]
     return [value] if isinstance(value, int) else []
 
 
 def _brief(value: object) -> str:
-    """Python refuses to print integers of thousands of digits."""
-    is_huge = any(abs(number) > 10**40 for number in _numbers(value))
-    return "(over 40 digits)" if is_huge else str(value)
+    """An option's value as text for a message."""
+    if any(abs(number) > 10**_MOST_DIGITS_SHOWN for number in _numbers(value)):
+        return f"(over {_MOST_DIGITS_SHOWN} digits)"
+    return str(value)

@@ -21,10 +21,43 @@ Activation = str | Sequence[float] | None
 
 @dataclass(frozen=True, init=False, repr=False)
 class PoolConfig:
-    """A pooling operation and its window.
+    """A pooling operation and its window. It is frozen and hashable.
 
-    Only the malformed raises here. A value that a model file can hold, such as a stride of 0,
-    constructs, and `validate` reports it.
+    Only a malformed argument raises here. A value that a model file can hold, such as a stride of
+    0, is taken, and `validate` reports it. Each parameter is also an attribute.
+
+    Parameters
+    ----------
+    op : {"max", "avg", "sum", "l2", "rms", "mean"}
+        "l2" is the root of the sum of squares, and "rms" the root of their average. "mean" is the
+        average of a reduce-mean node, which some runtimes round in another way than "avg"; it
+        needs a global kernel.
+    kernel : int, sequence of int, or "global"
+        The window's size: one for all spatial axes, or one for each. "global" is the whole input.
+    stride : int or sequence of int, optional
+        How far apart the windows start. The default is the kernel's size.
+    padding : int, sequence, or {"valid", "same", "same_lower"}, default 0
+        Cells added at both ends of each axis. A sequence has an int or a `(before, after)` for each
+        axis. "valid" is none. "same" pads to give `ceil(size / stride)` outputs, with an odd cell
+        at the end; "same_lower" puts that cell at the start.
+    dilation : int or sequence of int, default 1
+        How far apart the taps of one window are.
+    ceil_mode : bool, default False
+        Whether to keep a last window that reaches past the padded input.
+    count_include_pad : bool, default False
+        Whether an average's divisor counts padding as well as input cells.
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    keep_dims : bool, default True
+        With False, a global pool drops its spatial axes, and the output's layout is "NC".
+
+    Examples
+    --------
+    >>> config = qpool.PoolConfig("avg", 3, stride=2, padding=[(0, 1), (0, 1)])
+    >>> config
+    PoolConfig('avg', 3, stride=2, padding=((0, 1), (0, 1)))
+    >>> qpool.pool(np.zeros((1, 8, 8, 16), np.uint8), config).shape
+    (1, 4, 4, 16)
     """
 
     op: str
@@ -50,10 +83,10 @@ class PoolConfig:
         activation: Activation = None,
         keep_dims: bool = True,
     ) -> None:
-        is_named = isinstance(kernel, str)
+        # The class is frozen, so its fields are set through its dictionary.
         vars(self).update(
             op=as_name(op, OPS, "op"),
-            kernel=as_name(kernel, ["global"], "kernel") if is_named else _sizes(kernel, "kernel"),
+            kernel=_kernel(kernel),
             stride=None if stride is None else _sizes(stride, "stride"),
             padding=_padding(padding),
             dilation=_sizes(dilation, "dilation"),
@@ -75,12 +108,22 @@ class PoolConfig:
 
 def activation_bounds(config: PoolConfig) -> tuple[float, float]:
     """The real interval that the fused activation clamps to."""
+    if config.activation is None:
+        return -math.inf, math.inf
     if isinstance(config.activation, str):
         return ACTIVATIONS[config.activation]
-    return config.activation or (-math.inf, math.inf)
+    return config.activation
+
+
+def _kernel(value: Any) -> int | tuple[int, ...] | str:
+    if isinstance(value, str):
+        return as_name(value, ["global"], "kernel")
+    return _sizes(value, "kernel")
 
 
 def _sizes(value: Any, what: str) -> int | tuple[int, ...]:
+    if type(value) is int:
+        return value
     if is_sequence(value):
         return tuple(as_int(size, f"each {what}") for size in value)
     return as_int(value, what)

@@ -30,10 +30,28 @@ DTYPES = INTEGER_DTYPES + FLOAT_DTYPES
 
 @dataclass(frozen=True, init=False, repr=False)
 class QuantParams:
-    """The map `real = scale * (stored - zero_point)`, per tensor or per channel.
+    """What stored integers stand for: `real = scale * (stored - zero_point)`.
 
-    Scales are held as the float32 values that a model file would store. Per channel, `scale` and
-    `zero_point` are tuples and `axis` says where the channels are.
+    It is frozen and hashable, and each parameter is also an attribute. Per channel, `scale` and
+    `zero_point` are both tuples. A value that cannot work, such as a scale of 0, is taken, and
+    `validate` reports it.
+
+    Parameters
+    ----------
+    scale : float or sequence of float
+        The real size of one step. It is rounded to float32, as a model file would store it.
+    zero_point : int or sequence of int, default 0
+        The stored value that stands for real 0.
+    axis : int, optional
+        The tensor's channel axis, when there is a scale or a zero point for each channel. If only
+        one of the two is a sequence, the other is repeated.
+
+    Examples
+    --------
+    >>> qpool.dequantize([10, 13], qpool.QuantParams(0.5, zero_point=10)).tolist()
+    [0.0, 1.5]
+    >>> qpool.QuantParams([0.5, 0.25], axis=-1)
+    QuantParams((0.5, 0.25), (0, 0), axis=-1)
     """
 
     scale: float | tuple[float, ...]
@@ -51,18 +69,17 @@ class QuantParams:
             scales = tuple(float(np.float32(as_float(s, "scale"))) for s in _entries(scale))
         zero_points = tuple(as_int(z, "zero_point") for z in _entries(zero_point))
         axis = None if axis is None else as_int(axis, "axis")
-        if axis is None and len(scales) == len(zero_points) == 1:
-            vars(self).update(scale=scales[0], zero_point=zero_points[0], axis=None)
-        elif axis is None:
-            raise InputValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
-        elif is_sequence(scale) or is_sequence(zero_point):
+        is_per_channel = axis is not None and (is_sequence(scale) or is_sequence(zero_point))
+        if is_per_channel:
             vars(self).update(
                 scale=scales if is_sequence(scale) else scales * len(zero_points),
                 zero_point=zero_points if is_sequence(zero_point) else zero_points * len(scales),
                 axis=axis,
             )
-        else:
+        elif len(scales) == len(zero_points) == 1:
             vars(self).update(scale=scales[0], zero_point=zero_points[0], axis=None)
+        else:
+            raise InputValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
 
     def __repr__(self) -> str:
         # str() of a float32 is the shortest text that reads back as the same scale.
@@ -74,7 +91,29 @@ class QuantParams:
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorInfo:
-    """A tensor's shape, dtype, layout and quantization. A dimension of None is unknown."""
+    """A tensor without its data. It is frozen and hashable.
+
+    Each parameter is also an attribute.
+
+    Parameters
+    ----------
+    shape : sequence of int or None
+        The size of each axis, in the order of `layout`. None is a size that is not known.
+    dtype : dtype
+        A NumPy dtype or its name. "qasymm8", "qasymm8_signed" and "s32" are taken too, for uint8,
+        int8 and int32.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", "NC"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are spatial. "NC" is
+        the output of a global pool with `keep_dims=False`.
+    quant : QuantParams, optional
+        What its integers stand for. Without it they stand for themselves.
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((None, 7, 7, 64), "int8", quant=qpool.QuantParams(0.1, -128))
+    >>> qpool.output_info(src, qpool.PoolConfig("avg", "global"))
+    TensorInfo((None, 1, 1, 64), 'int8', 'NHWC', QuantParams(0.1, -128))
+    """
 
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
@@ -103,6 +142,7 @@ class TensorInfo:
 
 
 def _entries(value: Any) -> Sequence[Any]:
+    """The values of a sequence, or the one value that is not."""
     return tuple(value) if is_sequence(value) else (value,)
 
 
@@ -112,13 +152,16 @@ def scales_of(quant: QuantParams | None) -> tuple[float, ...]:
 
 
 def zero_points_of(quant: QuantParams | None) -> tuple[int, ...]:
+    """One zero point per channel, or a single one. Unquantized values have zero point 0."""
     return tuple(_entries(quant.zero_point)) if quant else (0,)
 
 
 def spatial_axes(layout: str) -> tuple[int, ...]:
+    """The positions of the axes that are pooled: all but the batch and the channels."""
     return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
 
 
 def value_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The least and the greatest value of an integer dtype."""
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)

@@ -25,17 +25,73 @@ from qpool.runtimes import Runtime
 
 
 class PoolingLayer(_kernels.Caller):
-    """A prepared layer: `layer(x, out=None)` gives `y`, or `(y, indices)`.
+    """A layer that is checked and planned once: the fastest way to pool many arrays.
 
-    It takes any batch size, and may be called from several threads at once.
+    `layer(x, out=None)` gives what `pool` would: `y`, or `(y, indices)`. It takes any batch size,
+    and may be called from several threads at once. After changing a runtime of your own, make a
+    new layer.
+
+    Parameters
+    ----------
+    src : TensorInfo
+        The input. Every size but the batch must be known.
+    config : PoolConfig
+        The operation and its window.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    return_indices : bool, default False
+        Whether a max also gives the position of each maximum.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+    implementation : str, optional
+        One of `qpool.implementations()`, in place of the first that supports the layer.
+
+    Attributes
+    ----------
+    src : TensorInfo
+        The input, as given.
+    config : PoolConfig
+        The operation, as given.
+    dst : TensorInfo
+        The output.
+    status : Status
+        The runtime's verdict, which is valid and may hold warnings.
+    implementation : str
+        The name of the compiled code that runs it.
+    operations : int
+        The output's elements times a window's cells, or the runtime's own count where it has one.
+
+    Raises
+    ------
+    ValidationError
+        If the runtime cannot run the layer, which is exactly when `validate` is false.
+
+    Warns
+    -----
+    RuntimeWarning
+        If qpool does not imitate what the runtime does with this layer (the code "not-modelled").
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((None, 4, 4, 8), "int8")
+    >>> layer = qpool.PoolingLayer(src, qpool.PoolConfig("max", 2))
+    >>> layer.dst.shape
+    (None, 2, 2, 8)
+    >>> layer(np.zeros((5, 4, 4, 8), np.int8)).shape
+    (5, 2, 2, 8)
     """
 
     src: TensorInfo
     config: PoolConfig
     dst: TensorInfo
-    status: Status  #: valid, with any warnings
-    implementation: str  #: one of `qpool.implementations()`
-    operations: int  #: output elements times window cells
+    status: Status
+    implementation: str
+    operations: int
 
     def __init__(
         self,
@@ -67,7 +123,10 @@ class PoolingLayer(_kernels.Caller):
             if problem.code == "not-modelled":
                 warnings.warn(problem.message, RuntimeWarning, stacklevel=2)
 
-        self.src, self.config, self.dst, self.status = src, config, reviewed.dst, reviewed.status
+        self.src = src
+        self.config = config
+        self.dst = reviewed.dst
+        self.status = reviewed.status
         self.operations = reviewed.runtime.count_operations(reviewed.layer)
         self._numbering = reviewed.runtime.numbering(reviewed.layer) if return_indices else None
         self._options: dict[str, Any] = {
@@ -79,11 +138,13 @@ class PoolingLayer(_kernels.Caller):
             "implementation": implementation,
         }
         is_empty = 0 in self.dst.shape[1:]
-        if is_empty:
+        # An empty output needs no plan. But it is planning that refuses a runtime with no bytes.
+        if is_empty and not reviewed.runtime.verdicts_only:
             self.implementation, kernel = "generic", None
         else:
             self.implementation, kernel = select(plan_for(reviewed.layer, reviewed.runtime), forced)
-        self._bind(kernel, src, self.dst, thread_count(threads), not (is_empty or return_indices))
+        is_direct = not (is_empty or return_indices)  # else each call is to `_call_carefully`
+        self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
     def __repr__(self) -> str:
         return (
@@ -98,25 +159,29 @@ class PoolingLayer(_kernels.Caller):
         x = self._checked_input(as_array(x))
         if out is not None:
             self._check_out(out, len(x))
-        in_place = out is not None and out.flags.carray and not np.may_share_memory(x, out)
-        y = np.asarray(out) if in_place else self._new_output(len(x))
+        if out is not None and out.flags.carray and not np.may_share_memory(x, out):
+            y, needs_copy = np.asarray(out), False
+        else:
+            y, needs_copy = self._new_output(len(x)), True
         indices = self._new_indices(len(x)) if self._numbering else None
         if y.size:
             self._run(x, y, indices)
-        if out is not None and not in_place:
-            out[...] = y
-        y = y if out is None else out
+        if out is not None:
+            if needs_copy:
+                out[...] = y
+            y = out
         if indices is None or self._numbering is None:
             return y
         return y, _renumbered(indices, self._numbering, self.dst.layout)
 
     def _checked_input(self, x: Array) -> Array:
+        """`x` as the kernels read it: contiguous, aligned and in native byte order."""
         if x.dtype.newbyteorder("=") != self.src.dtype:
             raise InputValueError(f"the layer takes {self.src.dtype}, and x is {x.dtype}")
         if x.shape[1:] != self.src.shape[1:]:
             expected = ", ".join(map(str, ("N", *self.src.shape[1:])))
             raise InputValueError(f"the layer takes shape ({expected}), and x has {x.shape}")
-        return np.require(x, self.src.dtype, ["C", "A"])
+        return np.require(x, self.src.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def _check_out(self, out: object, batch: int) -> None:
         shape = (batch, *self.dst.shape[1:])
@@ -129,14 +194,13 @@ class PoolingLayer(_kernels.Caller):
             )
         if not out.flags.writeable:
             raise InputValueError("out is read-only")
-        if (
-            any(size > 1 and not step for size, step in zip(out.shape, out.strides, strict=True))
-            and out.size
-        ):
+        axes = zip(out.shape, out.strides, strict=True)
+        if out.size > 0 and any(size > 1 and stride == 0 for size, stride in axes):
             raise InputValueError("out is broadcast: its elements share memory")
 
 
 def _renumbered(positions: Array, numbering: Numbering, layout: str) -> Array:
+    """Turn the kernels' positions within a plane into the runtime's indices, in place."""
     if numbering.per_position != 1:
         positions *= numbering.per_position
     for letter, step in (("N", numbering.per_image), ("C", numbering.per_channel)):

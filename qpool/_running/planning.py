@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import cast
 
 from qpool import runtimes
 from qpool._descriptions import checks
@@ -17,13 +18,29 @@ from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, spati
 from qpool.runtimes import Runtime, _rules
 from qpool.runtimes._features import capability_faults
 
+# An unknown size is tried at this many neighbouring values, so that a fault which needs an odd
+# size or an even one, say, is not taken for the layer's own.
+_SIZES_TRIED = 3
+# The first number of channels that is tried, where nothing says how many there are.
+_LIKELY_CHANNELS = 16
+
 
 @dataclass(frozen=True)
 class Review:
+    """A runtime's verdict on a layer, and what it worked out on the way."""
+
     status: Status
     runtime: Runtime
     layer: Layer | None  # None if the request is too malformed to place any window
     dst: TensorInfo  # with its shape inferred as far as the input's is known
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The layer with a size chosen for each unknown one, and what the runtime refuses in it."""
+
+    layer: Layer
+    refusals: list[Problem]
 
 
 def review(
@@ -41,7 +58,8 @@ def review(
     if indices is None and spec.return_indices:
         indices = TensorInfo(inferred.shape, runtime.index_dtype, layout)
     dst = inferred if dst is None else as_instance(dst, TensorInfo, "dst")
-    if inferred.layout == "NC" and all(size is None for size in dst.shape):  # it says no shape
+    if layout == "NC" and all(size is None for size in dst.shape):
+        # A `dst` with no known size gives only a dtype and quantization, whatever its rank.
         dst = TensorInfo(inferred.shape, dst.dtype, "NC", dst.quant)
     if indices is not None:
         as_instance(indices, TensorInfo, "indices")
@@ -50,30 +68,42 @@ def review(
     refusals = [*blocking, *checks.option_faults(config), *checks.dtype_faults(src, dst)]
     dst, quant_faults = _resolve_quantization(src, config, dst, runtime)
     if blocking or any(problem.code == "quant-length" for problem in quant_faults):
-        return Review(_status([*refusals, *quant_faults], False), runtime, None, dst)
+        return Review(_status([*refusals, *quant_faults], accepted=False), runtime, None, dst)
 
-    # With sizes unknown, a fault is the layer's own if it shows at every size that is tried.
+    unknown = _unknown_axes(src)
+    expected_dst = _without_sizes(dst, unknown)
+    expected_indices = None if indices is None else _without_sizes(indices, unknown)
     trials = [
-        _review_sizes(trial, config, dst, indices, runtime) for trial in _trials(src, config, dst)
+        _run_trial(sized, config, expected_dst, expected_indices, runtime)
+        for sized in _inputs_to_try(src, config, dst)
     ]
-    layer = trials[0][0]
-    refusals += _common([found for _, found in trials])
-    accepted = not refusals and not (quant_faults and runtime.checks_quantization)
+    refusals += _faults_in_every_trial([trial.refusals for trial in trials])
+    refuses_quantization = bool(quant_faults) and runtime.checks_quantization
+    accepted = not refusals and not refuses_quantization
     defects: list[Problem] = []
     if accepted and not quant_faults:
-        defects = _common([list(runtime.defects(tried)) for tried, found in trials if not found])
-    dst = TensorInfo(_known_shape(src, layer), dst.dtype, inferred.layout, dst.quant)
+        passed = [trial.layer for trial in trials if not trial.refusals]
+        defects = _faults_in_every_trial([list(runtime.defects(layer)) for layer in passed])
+
+    layer = trials[0].layer
+    dst = TensorInfo(_known_output_shape(layer, unknown), dst.dtype, layout, dst.quant)
     return Review(_status([*refusals, *quant_faults, *defects], accepted), runtime, layer, dst)
 
 
 def _status(problems: Iterable[Problem], accepted: bool) -> Status:
-    ordered = sorted(dict.fromkeys(problems), key=lambda problem: problem.severity)
-    return Status(tuple(ordered), accepted)
+    """Each problem once, with the errors before the warnings."""
+    distinct = dict.fromkeys(problems)
+    errors = [problem for problem in distinct if problem.severity == "error"]
+    warnings = [problem for problem in distinct if problem.severity != "error"]
+    return Status((*errors, *warnings), accepted)
 
 
-def _common(findings: list[list[Problem]]) -> list[Problem]:
-    codes = [{problem.code for problem in found} for found in findings]
-    return [p for found in findings[:1] for p in found if all(p.code in each for each in codes)]
+def _faults_in_every_trial(trials: list[list[Problem]]) -> list[Problem]:
+    """The faults that show at every size tried, and so do not depend on an unknown size."""
+    if not trials:
+        return []
+    shared = set.intersection(*({fault.code for fault in trial} for trial in trials))
+    return [fault for fault in trials[0] if fault.code in shared]
 
 
 def _resolve_quantization(
@@ -95,7 +125,8 @@ def _resolve_quantization(
             )
     layout = dst.layout if config.keep_dims else "NC"
     if quant and not config.keep_dims and quant.axis == src.layout.index("C"):
-        quant = QuantParams(quant.scale, quant.zero_point, axis=1)
+        # The spatial axes go, so the channels move.
+        quant = QuantParams(quant.scale, quant.zero_point, axis=layout.index("C"))
     if dst.quant:
         if channels is None and src.quant and src.quant.axis is not None:
             channels = len(scales_of(src.quant))
@@ -105,42 +136,59 @@ def _resolve_quantization(
     return TensorInfo(dst.shape, dst.dtype, dst.layout, quant), faults
 
 
-def _trials(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list[tuple[TensorInfo, str]]:
-    """The input with likely sizes for its unknown ones, each with the letters of those axes."""
-    unknown = "".join(a for a, size in zip(src.layout, src.shape, strict=True) if size is None)
-    per_channel = [
-        len(scales_of(t.quant)) for t in (src, dst) if t.quant and t.quant.axis is not None
-    ]
+def _unknown_axes(src: TensorInfo) -> set[str]:
+    """The layout's letters for the axes whose size is not known."""
+    return {letter for letter, size in zip(src.layout, src.shape, strict=True) if size is None}
+
+
+def _inputs_to_try(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list[TensorInfo]:
+    """The input with likely sizes in place of its unknown ones, once for each trial."""
+    if None not in src.shape:
+        return [src]
     letters = [src.layout[axis] for axis in spatial_axes(src.layout)]
-    axes = dict(zip(letters, requested_axes(config, (1,) * len(letters)), strict=True))
-    shapes = []
-    for spare in (0, 1, 2) if set(unknown) - {"N"} else (0,):
-        sizes = {"N": 1, "C": per_channel[0] if per_channel else 16 + spare}
-        for letter, axis in axes.items():
-            room = max(axis.span - axis.before - axis.after, 0)
-            sizes[letter] = room + max(axis.stride, 1) * (2 + abs(axis.before + axis.after)) + spare
-        shapes.append(
-            [sizes[a] if n is None else n for a, n in zip(src.layout, src.shape, strict=True)]
-        )
-    return [(TensorInfo(shape, src.dtype, src.layout, src.quant), unknown) for shape in shapes]
+    axes = requested_axes(config, (1,) * len(letters))
+    per_channel = [each.quant for each in (src, dst) if each.quant and each.quant.axis is not None]
+    # An unknown batch is taken as 1, so by itself it needs one trial.
+    trial_count = _SIZES_TRIED if None in src.shape[1:] else 1
+    inputs = []
+    for extra in range(trial_count):
+        likely = {
+            letter: _roomy_size(axis) + extra for letter, axis in zip(letters, axes, strict=True)
+        }
+        likely["N"] = 1
+        likely["C"] = len(scales_of(per_channel[0])) if per_channel else _LIKELY_CHANNELS + extra
+        shape = [
+            likely[letter] if size is None else size
+            for letter, size in zip(src.layout, src.shape, strict=True)
+        ]
+        inputs.append(TensorInfo(shape, src.dtype, src.layout, src.quant))
+    return inputs
 
 
-def _review_sizes(
-    trial: tuple[TensorInfo, str],
+def _roomy_size(axis: Axis) -> int:
+    """A size that holds a few windows clear of the padding, with the last one ending flush."""
+    padding = axis.before + axis.after
+    for_one_window = max(axis.span - padding, 0)
+    further_windows = 2 + abs(padding)
+    return for_one_window + further_windows * max(axis.stride, 1)
+
+
+def _run_trial(
+    src: TensorInfo,
     config: PoolConfig,
     dst: TensorInfo,
     indices: TensorInfo | None,
     runtime: Runtime,
-) -> tuple[Layer, list[Problem]]:
-    src, unknown = trial
-    sizes = {letter: size or 0 for letter, size in zip(src.layout, src.shape, strict=True)}
-    axes = requested_axes(config, tuple(sizes[src.layout[a]] for a in spatial_axes(src.layout)))
-    dst, indices = _forget(dst, unknown), indices and _forget(indices, unknown)
-    layer = Layer(src, config, dst, indices, axes, sizes["N"], sizes["C"])
+) -> _Trial:
+    """Have the runtime place the windows on an input of known sizes, and list its refusals."""
+    shape = cast("tuple[int, ...]", src.shape)
+    axes = requested_axes(config, tuple(shape[axis] for axis in spatial_axes(src.layout)))
+    batch, channels = shape[0], shape[src.layout.index("C")]
+    layer = Layer(src, config, dst, indices, axes, batch, channels)
     layer = replace(layer, axes=tuple(_place(runtime, layer, axis) for axis in axes))
     faults = list(capability_faults(runtime, layer))
     if too_large := list(checks.size_faults(layer)):
-        return layer, faults + too_large
+        return _Trial(layer, faults + too_large)
     faults += [*runtime.refusals(layer), *runtime.destination_faults(layer)]
     if indices:
         faults += _rules.destination_faults(layer, indices, "indices")
@@ -149,27 +197,31 @@ def _review_sizes(
             faults.append(
                 Problem("indices-dtype", message, f"Describe them as {runtime.index_dtype}.")
             )
-    return layer, faults
+    return _Trial(layer, faults)
 
 
 def _place(runtime: Runtime, layer: Layer, axis: Axis) -> Axis:
+    """The axis with its padding resolved and its outputs counted. A stride of 0 has none."""
     if layer.is_global:
         return runtime._global_shape(layer, axis)
     return runtime.shape(layer, axis) if axis.stride else axis
 
 
-def _forget(tensor: TensorInfo, letters: str) -> TensorInfo:
-    """Sizes that depend on an unknown one cannot be wrong."""
+def _without_sizes(tensor: TensorInfo, letters: set[str]) -> TensorInfo:
+    """An expected output without its sizes on these axes, where a trial's would not match them."""
     layout = "NC" if len(tensor.shape) == 2 else tensor.layout
     if not letters or len(tensor.shape) != len(layout):
         return tensor
-    shape = [None if a in letters else n for a, n in zip(layout, tensor.shape, strict=True)]
+    shape = _blanked(tensor.shape, layout, letters)
     return TensorInfo(shape, tensor.dtype, tensor.layout, tensor.quant)
 
 
-def _known_shape(src: TensorInfo, layer: Layer) -> list[int | None]:
-    unknown = {a for a, size in zip(src.layout, src.shape, strict=True) if size is None}
-    if layer.is_global:
-        unknown &= {"N", "C"}
-    layout = output_layout(src, layer.config)
-    return [None if a in unknown else n for a, n in zip(layout, output_shape(layer), strict=True)]
+def _known_output_shape(layer: Layer, unknown: set[str]) -> list[int | None]:
+    """A trial's output shape, with None for each size that depends on an unknown one."""
+    if layer.is_global:  # its spatial sizes are 1, whatever the input's
+        unknown = unknown & {"N", "C"}
+    return _blanked(output_shape(layer), output_layout(layer.src, layer.config), unknown)
+
+
+def _blanked(shape: Iterable[int | None], layout: str, letters: set[str]) -> list[int | None]:
+    return [None if letter in letters else size for letter, size in zip(layout, shape, strict=True)]

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from qpool._descriptions.arguments import Array, as_array, as_dtype, as_instance
 from qpool._descriptions.checks import quant_faults
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.status import Status
+from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import (
     FLOAT_DTYPES,
     INTEGER_DTYPES,
@@ -21,7 +21,30 @@ from qpool._descriptions.tensor import (
 
 
 def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
-    """`x / scale` rounded once with ties to even, plus the zero point, saturated to `dtype`."""
+    """Turn real values into the integers that stand for them.
+
+    `x / scale` is rounded once, with ties to even. Then the zero point is added, and the result
+    saturates at the limits of `dtype`.
+
+    Parameters
+    ----------
+    x : array_like
+        Real values of any shape. Infinities saturate, and NaN is refused.
+    quant : QuantParams
+        The scale and zero point, for the whole array or along one axis.
+    dtype : {"uint8", "int8", "int16", "int32"}
+        The result's dtype.
+
+    Returns
+    -------
+    ndarray
+        Of the shape of `x`.
+
+    Examples
+    --------
+    >>> qpool.quantize([0.0, 0.25, 0.75, 500.0], qpool.QuantParams(0.5, 10), "uint8").tolist()
+    [10, 10, 12, 255]
+    """
     x, dtype = as_array(x), as_dtype(dtype)
     if dtype.name not in INTEGER_DTYPES:
         raise InputValueError(
@@ -35,18 +58,50 @@ def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
         levels = np.asarray(np.rint(quotient))
         if np.isnan(levels).any():
             raise InputValueError("x holds NaN, which no integer stands for")
-        if dtype.itemsize == 4:
-            # A quotient this large can round onto a half. The remainder is exact, and decides.
-            doubtful = np.abs(quotient - levels) == 0.5
-            scales = np.broadcast_to(scale, x.shape)[doubtful]
-            side = np.sign(2 * np.fmod(np.abs(x[doubtful], dtype=np.float64), scales) - scales)
-            levels[doubtful] = np.rint(quotient[doubtful] + 0.25 * side * np.sign(x[doubtful]))
+        if dtype == np.int32:
+            _settle_halves(x, scale, quotient, levels)
     levels += zero_point
     return np.asarray(np.clip(levels, *value_range(dtype), out=levels), dtype)
 
 
+def _settle_halves(x: Array, scale: Array, quotient: Array, levels: Array) -> None:
+    """Mend the `levels` whose quotient is a half only because the division rounded it.
+
+    That takes a quotient in the range of int32. The division's remainder is exact, and decides.
+    """
+    on_half = np.abs(quotient - levels) == 0.5
+    values = x[on_half]
+    scales = np.broadcast_to(scale, x.shape)[on_half]
+    remainders = np.fmod(np.abs(values, dtype=np.float64), scales)
+    # +1 where the true quotient is above the half, -1 where it is below, and 0 on a true tie.
+    side = np.sign(2 * remainders - scales) * np.sign(values)
+    levels[on_half] = np.rint(quotient[on_half] + side / 4)  # a quarter tips it, and no further
+
+
 def dequantize(q: Any, quant: QuantParams, *, dtype: DTypeLike = "float32") -> Array:
-    """`scale * (q - zero_point)`, computed in float64."""
+    """Turn stored integers into the real values that they stand for.
+
+    `scale * (q - zero_point)` is computed in float64, and then rounded to `dtype`.
+
+    Parameters
+    ----------
+    q : array_like
+        Integers of any shape.
+    quant : QuantParams
+        The scale and zero point, for the whole array or along one axis.
+    dtype : {"float16", "float32", "float64"}, default "float32"
+        The result's dtype.
+
+    Returns
+    -------
+    ndarray
+        Of the shape of `q`.
+
+    Examples
+    --------
+    >>> qpool.dequantize(np.array([0, 10, 13], np.uint8), qpool.QuantParams(0.5, 10)).tolist()
+    [-5.0, 0.0, 1.5]
+    """
     q, dtype = as_array(q, "q"), as_dtype(dtype)
     if dtype.name not in FLOAT_DTYPES:
         raise InputValueError(
@@ -67,10 +122,14 @@ def broadcast_parameters(
     if axis is not None and not -len(shape) <= axis < len(shape):
         raise InputValueError(f"quant has axis {axis}, and the tensor's shape is {shape}")
     channels = 1 if axis is None else shape[axis]
-    as_last = QuantParams(quant.scale, quant.zero_point, axis=-1)
-    faults = tuple(
-        quant_faults(TensorInfo((1, channels), dtype, "NC", as_last), "tensor", channels)
-    )
-    Status(faults, not faults).raise_if_invalid()
-    sizes = () if axis is None else (channels, *[1] * (len(shape) - 1 - axis % len(shape)))
-    return np.reshape(quant.scale, sizes), np.array(quant.zero_point, np.float64).reshape(sizes)
+    # The checks want a layout, so they get a stand-in with the same channels and dtype.
+    along_last = QuantParams(quant.scale, quant.zero_point, axis=-1)
+    stand_in = TensorInfo((1, channels), dtype, "NC", along_last)
+    if faults := tuple(quant_faults(stand_in, "tensor", channels)):
+        raise ValidationError(Status(faults, accepted=False))
+    scale, zero_point = np.array(quant.scale), np.array(quant.zero_point, np.float64)
+    if axis is None:
+        return scale, zero_point
+    sizes = [1] * len(shape)
+    sizes[axis] = channels
+    return scale.reshape(sizes), zero_point.reshape(sizes)

@@ -18,7 +18,7 @@ def thread_count(threads: int | None) -> int:
                 f"threads must be 1 or more, or None for every core, not {threads}"
             )
     elif setting := os.environ.get("QPOOL_NUM_THREADS", "").strip():
-        if not setting.isdecimal() or not int(setting):
+        if not setting.isdecimal() or int(setting) == 0:
             raise InputValueError(f"QPOOL_NUM_THREADS must be 1 or more, not {setting!r}")
         threads = int(setting)
     elif hasattr(os, "sched_getaffinity"):

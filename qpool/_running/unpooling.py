@@ -12,8 +12,8 @@ from qpool._descriptions import checks
 from qpool._descriptions.arguments import Array, as_array, as_int
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.status import Status
-from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
+from qpool._descriptions.status import Status, ValidationError
+from qpool._descriptions.tensor import CHANNELS_FIRST, QuantParams, TensorInfo, spatial_axes
 from qpool._running.quantization import broadcast_parameters
 
 
@@ -25,38 +25,79 @@ def max_unpool(
     layout: str = "NHWC",
     quant: QuantParams | None = None,
 ) -> Array:
-    """A tensor of the pool's input `shape`, with each `y` at its index and real zero elsewhere.
+    """Put each maximum back where a max pool found it, with real zero everywhere else.
 
-    `indices` are positions within a spatial plane, as `runtime="exact"` numbers them.
+    Parameters
+    ----------
+    y : array_like
+        The pool's output.
+    indices : array_like of int
+        Of the shape of `y`. Each is a row-major position in one channel of one sample, as
+        `return_indices=True` gives them for the runtime "exact".
+    shape : sequence of int
+        The shape of the pool's input.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The quantization of `y`. Its zero point fills the other cells.
+
+    Returns
+    -------
+    ndarray
+        Of shape `shape`, and the dtype of `y`.
+
+    Examples
+    --------
+    >>> x = np.array([1, 5, 7, 2], np.int8).reshape(1, 4, 1)
+    >>> y, indices = qpool.max_pool(x, 2, layout="NWC", return_indices=True)
+    >>> qpool.max_unpool(y, indices, x.shape, layout="NWC").ravel().tolist()
+    [0, 5, 7, 0]
     """
     y, indices = as_array(y, "y"), as_array(indices, "indices")
     target = TensorInfo(shape, y.dtype, layout, quant)
     shape = tuple(as_int(size, "each size in shape") for size in target.shape)
-    channel_axis = target.layout.index("C")
-    faults = tuple(checks.structure_faults(target, PoolConfig("max", 1))) or (
-        *checks.dtype_faults(target, target),
-        *checks.quant_faults(target, "tensor", shape[channel_axis]),
-    )
-    Status(faults, not faults).raise_if_invalid()
+    _check_target(target)
+    _check_pooled(y, indices, shape, target.layout)
+
+    x = np.zeros(shape, target.dtype)
+    if quant:
+        _, zero_point = broadcast_parameters(quant, shape, target.dtype)
+        x[...] = zero_point
+    if y.size:
+        # With the spatial axes merged into one, an index is a position along that axis.
+        if target.layout in CHANNELS_FIRST:
+            merged, axis = (shape[0], shape[1], -1), 2
+        else:
+            merged, axis = (shape[0], -1, shape[-1]), 1
+        positions = indices.reshape(merged).astype(np.intp)
+        np.put_along_axis(x.reshape(merged), positions, y.reshape(merged), axis)
+    return x
+
+
+def _check_target(target: TensorInfo) -> None:
+    """The result must be a tensor that a max pool could have read."""
+    faults = list(checks.structure_faults(target, PoolConfig("max", 1)))
+    if not faults:
+        channels = target.shape[target.layout.index("C")]
+        faults += checks.dtype_faults(target, target)
+        faults += checks.quant_faults(target, "tensor", channels)
+    if faults:
+        raise ValidationError(Status(tuple(faults), accepted=False))
+
+
+def _check_pooled(y: Array, indices: Array, shape: tuple[int, ...], layout: str) -> None:
+    """`y` and `indices` must be what a max pool could have made of an input of `shape`."""
     if indices.dtype.kind not in "iu":
         raise InputTypeError(f"indices must be integers, not {indices.dtype}")
     if indices.shape != y.shape:
         raise InputValueError(f"indices have shape {indices.shape}, and y has {y.shape}")
-    outer = (shape[0], shape[channel_axis])
-    if y.shape != outer and (y.ndim != len(shape) or (len(y), y.shape[channel_axis]) != outer):
+    channel_axis = layout.index("C")
+    keeps_dims = y.ndim == len(shape)  # a global pool may have dropped its spatial axes
+    batch_and_channels = (y.shape[0], y.shape[channel_axis]) if keeps_dims else y.shape
+    if batch_and_channels != (shape[0], shape[channel_axis]):
         raise InputValueError(f"y's shape {y.shape} and {shape} differ in batch, channels or rank")
-    cells = math.prod(shape[axis] for axis in spatial_axes(target.layout))
+    cells = math.prod(shape[axis] for axis in spatial_axes(layout))
     if indices.size and not 0 <= indices.min() <= indices.max() < cells:
         raise InputValueError(
             f"indices run from {indices.min()} to {indices.max()}, and a plane has {cells} cells"
         )
-
-    x = np.zeros(shape, target.dtype)
-    if quant:
-        x[...] = broadcast_parameters(quant, shape, target.dtype)[1]
-    if y.size:
-        flat, axis = ((*outer, -1), 2) if channel_axis == 1 else ((outer[0], -1, outer[1]), 1)
-        np.put_along_axis(
-            x.reshape(flat), indices.reshape(flat).astype(np.intp), y.reshape(flat), axis
-        )
-    return x

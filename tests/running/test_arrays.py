@@ -8,7 +8,6 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
-from qpool._running import functions
 
 CONFIG = PoolConfig("avg", 3, stride=1, padding=1)
 X = np.random.default_rng(0).integers(-999, 999, (2, 6, 7, 20)).astype(np.int32)
@@ -126,14 +125,3 @@ def test_a_layer_counts_its_operations_and_pickles():
 
 def test_no_channels_give_an_empty_result():
     assert qpool.max_pool(np.zeros((2, 4, 4, 0), np.uint8), 2).shape == (2, 2, 2, 0)
-
-
-def test_pool_reuses_its_plans_and_keeps_only_so_many():
-    plans = functions._layer
-    plans.cache_clear()
-    for _ in range(3):
-        qpool.max_pool(np.zeros((1, 2, 2, 1), np.uint8), 2)
-    assert (plans.cache_info().misses, plans.cache_info().hits) == (1, 2)
-    for width in range(2, 140):
-        qpool.max_pool(np.zeros((1, 2, width, 1), np.uint8), 2)
-    assert plans.cache_info().currsize == 128

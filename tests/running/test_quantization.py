@@ -1,20 +1,28 @@
 from fractions import Fraction
 
-import cases
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 import qpool
 from qpool import QuantParams
 
+FLOAT32 = np.finfo(np.float32)
+SCALES = st.sampled_from([1, 0.5, 1.5, 0.1, 6 / 255]) | st.floats(
+    float(FLOAT32.smallest_subnormal), float(FLOAT32.max), width=32
+)
 
-@pytest.mark.parametrize("dtype", cases.INTEGERS)
-@given(rng=cases.generators())
-def test_quantize_rounds_once(dtype, rng):
-    quant = cases.draw_quant(rng, dtype)
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32"])
+@given(scale=SCALES, data=st.data())
+def test_quantize_rounds_once(dtype, scale, data):
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    ties = (rng.integers(low - 3, high + 3, 30) - quant.zero_point + 0.5) * quant.scale
+    quant = QuantParams(scale, data.draw(st.integers(low, high), label="zero point"))
+    first = data.draw(st.integers(low, high), label="first stored value")
+    # A run from anywhere in the range, and runs across both ends, where it saturates.
+    stored = np.concatenate([np.arange(start - 8, start + 8) for start in (first, low, high)])
+    ties = (stored - quant.zero_point + 0.5) * quant.scale
     x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     levels = [round(Fraction(v) / Fraction(quant.scale)) + quant.zero_point for v in x.tolist()]
     assert qpool.quantize(x, quant, dtype).tolist() == [min(max(n, low), high) for n in levels]
