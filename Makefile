@@ -1,9 +1,11 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := pyproject.toml setup.py $(wildcard qpool/*.pyx qpool/_native/*.* qpool/_native/vector/*)
+CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/vector/* tests/native/*.cpp)
+CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pxi)
+NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick sanitize release-check lint bench clean
+.PHONY: demo test test-arm test-arm-quick test-threads sanitize release-check lint bench clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -17,7 +19,10 @@ test-arm: .venv/with-test
 test-arm-quick: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
 
-sanitize: .venv/with-test
+test-threads:
+	tools/test_threads.sh
+
+sanitize: .venv/with-test test-threads
 	tools/sanitize.sh tests/kernels tests/running tests/runtimes/test_rows.py tests/conformance/test_corpus.py -k 'not billion'
 
 release-check:
@@ -26,6 +31,8 @@ release-check:
 lint: .venv/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/cython-lint $(CYTHON_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/mypy tests/running/typed_calls.py
 	$(BIN)/lint-imports --no-cache

@@ -7,13 +7,24 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 
 cdef enum:
     BLOCK = 1024  # fewer than any channel's bins
-    AHEAD = 8
-    MAGNITUDE = 0x7FFFFFFF
+    AHEAD = 8  # places that are read before any of them is added to
+    MAGNITUDE = 0x7FFFFFFF  # all bits but the sign
     LOWEST = -0x00800001  # float32's lowest value, which stands for padding
 
+# For each value of a block: which count to add to, and what to add.
 cdef struct Tally:
     int32_t places[BLOCK]
     int32_t weights[BLOCK]
+
+
+cdef inline int32_t mask(bint condition) noexcept nogil:
+    """All bits set, or none: choosing with a mask needs no branch, and so vectorizes."""
+    return -<int32_t> condition
+
+
+cdef inline int32_t magnitude_if_negative(int32_t value) noexcept nogil:
+    """A negative value's magnitude. Padding gives 0, and a positive value gives less than 0."""
+    return (value ^ ~MAGNITUDE) & mask(value != LOWEST)
 
 
 def measure(const int32_t[::1] bits, Py_ssize_t channel, int32_t[:, ::1] extents,
@@ -26,17 +37,17 @@ def measure(const int32_t[::1] bits, Py_ssize_t channel, int32_t[:, ::1] extents
             for i in range(bits.shape[0]):
                 value = bits[i]
                 positive = max(positive, value)
-                negative = max(negative, (value ^ ~MAGNITUDE) & -<int32_t> (value != LOWEST))
-                padding += value == LOWEST
+                negative = max(negative, magnitude_if_negative(value))
+                padding += 1 if value == LOWEST else 0
             extents[0, 0], extents[0, 1] = positive, negative
             paddings[0] += padding
         else:
             for i in range(bits.shape[0]):
                 value = bits[i]
                 extents[channel, 0] = max(extents[channel, 0], value)
-                negative = (value ^ ~MAGNITUDE) & -<int32_t> (value != LOWEST)
+                negative = magnitude_if_negative(value)
                 extents[channel, 1] = max(extents[channel, 1], negative)
-                paddings[channel] += value == LOWEST
+                paddings[channel] += 1 if value == LOWEST else 0
                 channel = 0 if channel + 1 == channels else channel + 1
 
 
@@ -72,8 +83,11 @@ def count(const int32_t[::1] bits, Py_ssize_t channel, int shift, const int32_t[
 
 cdef inline void locate(Tally *tally, int32_t i, int32_t value, int shift, int32_t bins,
                         int32_t channel, int32_t positive, int32_t negative) noexcept nogil:
-    """A value with no bin adds 0 to a bin of its own: adding to one bin in a row would stall."""
+    """Enters value `i` of a block in the tally. `positive` and `negative` are its floors."""
     cdef int32_t place = ((value & MAGNITUDE) >> shift) - (negative if value < 0 else positive) - 1
     cdef int32_t counted = (<uint32_t> place < <uint32_t> bins) & (value != LOWEST)
-    place += 2 * channel * bins + (bins & (value >> 31))
-    tally.places[i], tally.weights[i] = i ^ ((place ^ i) & -counted), counted
+    cdef int32_t sign_mask = value >> 31
+    place += 2 * channel * bins + (bins & sign_mask)  # the negative bins follow the positive ones
+    # A value with no bin adds 0 at a place of its own, `i`: adding to one bin in a row would stall.
+    tally.places[i] = i ^ ((place ^ i) & mask(counted))
+    tally.weights[i] = counted

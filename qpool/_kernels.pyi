@@ -7,9 +7,19 @@ from qpool._dispatch.memoryviews import MemoryviewBinding
 from qpool._dispatch.vectors import VectorBinding
 
 CHANNEL_TILE: int
+CODES: int
+ISA_OF_BUILD: dict[str, str]
+SHARED_WINDOW_BYTES: int
+UNROLLED_TAPS: tuple[int, ...]
+WIDEST_VECTOR_BYTES: int
 
-def has_build(build: str) -> bool: ...
-def loop_lanes(build: str, loop: str, reduction: str, dtype: str) -> int: ...
+class CompiledLoop:
+    @property
+    def lanes(self) -> int: ...
+    @property
+    def max_terms(self) -> int: ...
+
+def find_loop(build: str, loop: str, reduction: str, dtype: str) -> CompiledLoop | None: ...
 
 class Kernel:
     def __init__(self, geometry: Geometry) -> None: ...

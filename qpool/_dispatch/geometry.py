@@ -1,4 +1,4 @@
-"""A plan's windows in the form of `layer.h`."""
+"""A plan's windows in the form of `layer.h`, and a rough time for them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,36 @@ import numpy as np
 from qpool._descriptions.geometry import Axis, Ints, interior, taps_below
 from qpool._descriptions.plan import Plan
 
-_UNIT_AXIS = (1, 1, 1, 1, 1, 0, 0, 1, np.array([[0, 1, 1, 0]], np.int64))
+# A vector loop's speed, roughly. It only decides how a call is cut up and how many threads join.
+_MEMORY_BYTES_PER_NANOSECOND = 80
+_TAP_BYTES_PER_NANOSECOND = 200  # taps that overlap come from the cache
+_FEWEST_PIXEL_BYTES = 2  # a narrower pixel is no faster
+_TAPS_WITH_REUSE = 9  # a loop that reuses taps pays for about this many, in any window
+# A row of outputs is cut into blocks, so that threads can share it and Ctrl-C need not wait.
+_MOST_BLOCK_COLUMNS = 2048
+_MOST_BLOCK_NANOSECONDS = 1e7
+
+
+class KernelAxis(NamedTuple):
+    """`Axis` in `layer.h`."""
+
+    size: int
+    outputs: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    lead: int
+    tail: int
+    slots: Ints  # for each distinct window, a `Slot`: skip, taps, divisor, stage
 
 
 class Geometry(NamedTuple):
-    axes: tuple[tuple[Any, ...], ...]
+    """What every kernel needs of `Layer` in `layer.h`."""
+
+    depth: KernelAxis
+    rows: KernelAxis
+    columns: KernelAxis
     channels: int
     planes: int
     dtype: np.dtype[Any]
@@ -22,30 +47,59 @@ class Geometry(NamedTuple):
     block_columns: int
 
 
+# Stands in for the axes that a 1-D or 2-D layer lacks.
+_UNIT_AXIS = KernelAxis(
+    size=1,
+    outputs=1,
+    kernel=1,
+    stride=1,
+    dilation=1,
+    before=0,
+    lead=0,
+    tail=1,
+    slots=np.array([[0, 1, 1, 0]], np.int64),
+)
+
+
 def geometry_of(plan: Plan, slowness: float = 1, reuses_taps: bool = False) -> Geometry:
-    """`slowness` is the kernel's time per byte, as a multiple of a vector loop's."""
-    axes, stage_step = [], 1
-    for axis, divisors, sizes in zip(
-        plan.axes[::-1], plan.divisors[::-1], plan.window_sizes[::-1], strict=True
-    ):
-        numbers = {size: number * stage_step for number, size in enumerate(sizes)}
-        stages = [
-            numbers[size] for size in zip(axis.cells.tolist(), divisors.tolist(), strict=True)
-        ]
-        skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
-        # A window that counts no cell has a total of 0, which any divisor leaves alone.
-        slots = np.stack([skips, taps, np.maximum(divisors, 1), stages], axis=1, dtype=np.int64)
-        inside = interior(axis)
-        sizes_and_steps = (axis.size, axis.count, axis.kernel, axis.stride, axis.dilation)
-        axes.append((*sizes_and_steps, axis.before, inside.start, inside.stop, slots))
-        stage_step *= len(sizes)
-    padded = (*[_UNIT_AXIS] * (3 - len(axes)), *axes[::-1])
-    planes = plan.channels // plan.pixel
-    nanoseconds = slowness * _time(plan, reuses_taps)
+    """The plan's geometry, for a kernel that takes `slowness` times as long as a vector loop."""
+    axes = [_kernel_axis(plan, number) for number in range(len(plan.axes))]
+    depth, rows, columns = [_UNIT_AXIS, _UNIT_AXIS, *axes][-3:]
+    nanoseconds = slowness * _nanoseconds_per_image(plan, reuses_taps)
     outputs = math.prod(axis.count for axis in plan.axes)
-    # Threads can share a long row, and Ctrl-C waits for no more than about 10 ms of it.
-    block_columns = min(max(int(1e7 * outputs / (nanoseconds + 1)), 1), 2048)
-    return Geometry(padded, plan.pixel, planes, plan.dtype, nanoseconds, block_columns)
+    columns_in_time = int(_MOST_BLOCK_NANOSECONDS * outputs / (nanoseconds + 1))
+    return Geometry(
+        depth,
+        rows,
+        columns,
+        channels=plan.pixel,
+        planes=plan.channels // plan.pixel,
+        dtype=plan.dtype,
+        nanoseconds=nanoseconds,
+        block_columns=min(max(columns_in_time, 1), _MOST_BLOCK_COLUMNS),
+    )
+
+
+def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
+    axis, divisors = plan.axes[number], plan.divisors[number]
+    # The stages are listed for every combination of the axes' window sizes, in row-major order.
+    stage_step = math.prod(len(sizes) for sizes in plan.window_sizes[number + 1 :])
+    stage_of = {size: index * stage_step for index, size in enumerate(plan.window_sizes[number])}
+    stages = [stage_of[size] for size in zip(axis.cells.tolist(), divisors.tolist(), strict=True)]
+    skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
+    inside = interior(axis)
+    return KernelAxis(
+        size=axis.size,
+        outputs=axis.count,
+        kernel=axis.kernel,
+        stride=axis.stride,
+        dilation=axis.dilation,
+        before=axis.before,
+        lead=inside.start,
+        tail=inside.stop,
+        # A window that counts no cell has a total of 0, which any divisor leaves alone.
+        slots=np.stack([skips, taps, np.maximum(divisors, 1), stages], axis=1, dtype=np.int64),
+    )
 
 
 def _taps(axis: Axis, repeats_edges: bool) -> tuple[Ints, Ints]:
@@ -58,10 +112,12 @@ def _taps(axis: Axis, repeats_edges: bool) -> tuple[Ints, Ints]:
     return skips, np.minimum(taps_below(axis, axis.size) + 1, axis.kernel) - skips
 
 
-def _time(plan: Plan, reuses_taps: bool) -> float:
-    """Nanoseconds for an image in a vector loop: memory at 80 bytes, or taps at 200, in each."""
+def _nanoseconds_per_image(plan: Plan, reuses_taps: bool) -> float:
+    """A vector loop's time, which is bound either by memory or by the taps that it reads."""
     inputs = math.prod(axis.size for axis in plan.axes)
     outputs = math.prod(axis.count for axis in plan.axes)
-    taps = outputs * (min(plan.max_cells, 9) if reuses_taps else plan.max_cells)
-    pixel_bytes = plan.pixel * plan.dtype.itemsize
-    return max(min(inputs, taps) + outputs, taps * 0.4) * max(pixel_bytes, 2) / 80
+    taps = outputs * (min(plan.max_cells, _TAPS_WITH_REUSE) if reuses_taps else plan.max_cells)
+    pixel_bytes = max(plan.pixel * plan.dtype.itemsize, _FEWEST_PIXEL_BYTES)
+    for_memory = (min(inputs, taps) + outputs) * pixel_bytes / _MEMORY_BYTES_PER_NANOSECOND
+    for_taps = taps * pixel_bytes / _TAP_BYTES_PER_NANOSECOND
+    return max(for_memory, for_taps)

@@ -15,10 +15,16 @@ from qpool._descriptions.plan import Exact, Formula, OrderedSum, Plan, Windows
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._dispatch.geometry import geometry_of
 
-_TOTALS_AT_ONCE = 1 << 18
+_TOTALS_AT_ONCE = 1 << 18  # bounds the memory that a formula's totals take
+_LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
+# This kernel's time as a multiple of a vector loop's: a part for each channel, and a part for each
+# window, which a pixel's channels share.
+_SLOWNESS, _SLOWNESS_PER_WINDOW = 8, 200
 
 
 class MemoryviewBinding(NamedTuple):
+    """What a `MemoryviewKernel` needs beside its geometry."""
+
     reduction: str
     finish: str
     out_dtype: np.dtype[Any]
@@ -26,9 +32,9 @@ class MemoryviewBinding(NamedTuple):
     outside_is_zero: bool
     double_decides: bool
     per_channel: bool
-    is_plain: bool
+    is_plain: bool  # a max or a sum that needs no output stage and no indices
     zero_points: Array
-    parameters: Array
+    parameters: Array  # rows: scale, output scale, output zero point, low, high
     ordered: OrderedSum | None
 
 
@@ -61,7 +67,7 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
         parameters=table[1:],
         ordered=arithmetic if isinstance(arithmetic, OrderedSum) else None,
     )
-    geometry = geometry_of(plan, slowness=8 + 200 / plan.pixel)
+    geometry = geometry_of(plan, slowness=_SLOWNESS + _SLOWNESS_PER_WINDOW / plan.pixel)
     kernel = _kernels.MemoryviewKernel(geometry, binding)
     return _FormulaKernel(plan, kernel) if isinstance(arithmetic, Formula) else kernel
 
@@ -73,7 +79,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
 def _output_limits(plan: Plan) -> tuple[float, float]:
     low, high = _limits(plan.out_dtype)
     saturates_in_float32 = isinstance(plan.arithmetic, OrderedSum)
-    return low, min(high, 2**31 - 128) if saturates_in_float32 else high
+    return low, min(high, _LARGEST_INT32_IN_FLOAT32) if saturates_in_float32 else high
 
 
 def _double_decides(plan: Plan, exact: Exact) -> bool:
@@ -85,7 +91,9 @@ def _double_decides(plan: Plan, exact: Exact) -> bool:
         return False
     low, high = plan.total_range(plan.max_cells)
     if set(scales_of(exact.quant) + scales_of(exact.out_quant)) == {1.0}:
-        return high - low < 2**50
+        return high - low < 2**50  # `small_to_double` and the tie each need a bit of the 53
+    # A scale has 24 bits, which leaves 27 for the total, and for the divisor times an output of
+    # 16 bits and a half.
     return plan.out_dtype.itemsize <= 2 and max(high - low, plan.max_divisor << 17) < 2**27
 
 
@@ -111,12 +119,16 @@ class _FormulaKernel(_kernels.Kernel):
         return 0
 
     def _finish(self, totals: Array, outputs: Array) -> None:
+        """Applies the formula to each size of window and band of channels in turn."""
         plan = self._plan
         groups = []
         for axis, divisors, sizes in zip(plan.axes, plan.divisors, plan.window_sizes, strict=True):
             cells, divisors = per_output(axis, axis.cells), per_output(axis, divisors)
             groups.append(
-                [(c, d, np.flatnonzero((cells == c) & (divisors == d))) for c, d in sizes]
+                [
+                    (count, divisor, np.flatnonzero((cells == count) & (divisors == divisor)))
+                    for count, divisor in sizes
+                ]
             )
         for group in itertools.product(*groups):
             all_cells, all_divisors, places = zip(*group, strict=True)

@@ -14,10 +14,11 @@ from qpool._descriptions.arguments import Array
 from qpool._descriptions.geometry import Ints
 from qpool._descriptions.plan import Exact, Plan, Windows
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._kernels import CODES
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepFunction:
     """A rising function from the totals `0..top` to codes."""
 
     thresholds: Ints  # for each code, the least total that gives it or more; top + 1 if none does
@@ -32,7 +33,7 @@ class Steps:
         return np.unique(np.clip(sides, 0, self.top))
 
 
-def steps_of(plan: Plan, cells: int, divisor: int, channel: int) -> Steps | None:
+def step_function(plan: Plan, cells: int, divisor: int, channel: int) -> StepFunction | None:
     """The plan's output for such windows, or None if it ever falls as the total rises."""
     low, high = plan.total_range(cells)
     lowest_code = value_range(plan.out_dtype)[0]
@@ -40,22 +41,24 @@ def steps_of(plan: Plan, cells: int, divisor: int, channel: int) -> Steps | None
         terms = 1 if plan.reduction == "max" else cells
         totals = _exact_thresholds(plan.arithmetic, terms, max(divisor, 1), lowest_code)
         shifted = [min(max(total - low, 0), high - low + 1) for total in totals]
-        return Steps(np.array([0, *shifted], np.int64), high - low)
+        return StepFunction(np.array([0, *shifted], np.int64), high - low)
     outputs: Array = plan.apply_formula(Windows(np.arange(low, high + 1), cells, divisor, channel))
     if (outputs[1:] < outputs[:-1]).any():
         return None
-    codes = np.arange(lowest_code, lowest_code + 256).astype(plan.out_dtype)
-    return Steps(np.searchsorted(outputs, codes).astype(np.int64), high - low)
+    codes = np.arange(lowest_code, lowest_code + CODES).astype(plan.out_dtype)
+    return StepFunction(np.searchsorted(outputs, codes).astype(np.int64), high - low)
 
 
 def _exact_thresholds(exact: Exact, terms: int, divisor: int, lowest_code: int) -> list[int]:
+    """For each output but the lowest, the least total of stored integers that rounds to it."""
     step = Fraction(scales_of(exact.out_quant)[0]) * divisor / Fraction(scales_of(exact.quant)[0])
     numerator, denominator = step.numerator, 2 * step.denominator
     centre = terms * zero_points_of(exact.quant)[0]
     first = lowest_code + 1 - zero_points_of(exact.out_quant)[0]
     thresholds = []
-    for level in range(first, first + 255):
+    for level in range(first, first + CODES - 1):
         # The tie between level - 1 and level belongs to the even one.
         whole, rest = divmod((2 * level - 1) * numerator, denominator)
-        thresholds.append(centre + whole + bool(rest or level % 2))
+        takes_the_tie = rest == 0 and level % 2 == 0
+        thresholds.append(centre + whole if takes_the_tie else centre + whole + 1)
     return thresholds

@@ -11,31 +11,66 @@ from qpool import _kernels
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.plan import Formula, OrderedSum, Plan
 from qpool._descriptions.tensor import value_range
+from qpool._dispatch.fitting import stages_for
 from qpool._dispatch.geometry import geometry_of
+from qpool._dispatch.loops import Loop
 from qpool._dispatch.memoryviews import memoryview_kernel
-from qpool._dispatch.stages import stages_for
+from qpool._dispatch.stages import Stage
 
 # These bound the time and memory that planning takes.
 _MAX_WINDOW_SIZES = 1024
 _MAX_FORMULA_TOTALS = 1 << 23
 _MAX_PIXEL = 1 << 20
+_MAX_BANDS = 256  # a channel's band is stored in a byte
+# These reductions do several times the work for each byte, having widened it to 32 bits.
+_SLOWNESS = {"ordered": 4, "indexed": 4}
+
+
+class Clamp(NamedTuple):
+    """The activation, as a second pass over the output."""
+
+    loop: _kernels.CompiledLoop
+    low: float
+    high: float
 
 
 class VectorBinding(NamedTuple):
-    build: str
-    loop: str
-    reduction: str
-    dtype: str
+    """What a `VectorKernel` needs beside its geometry."""
+
+    loop: _kernels.CompiledLoop
     out_dtype: str
-    stages: Array
-    referents: object
+    stages: list[Stage]
     blank_row: Array
-    bounds: tuple[float, float] | None
-    careful: _kernels.Kernel | None
+    clamp: Clamp | None
+    fallback: _kernels.Kernel | None  # redoes a float call that meets NaN or overflows
 
 
-def vector_reduction(plan: Plan) -> str | None:
-    """The reduction in `loops.cpp` that computes the plan, if there is one."""
+def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
+    """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
+    reduction = _vector_reduction(plan)
+    if reduction is None:
+        return None
+    compiled = _kernels.find_loop(build, loop.name, reduction, plan.dtype.name)
+    if compiled is None or not loop.supports(plan, compiled):
+        return None
+    stages = stages_for(plan, reduction, loop.totals_in_doubles)
+    if stages is None:
+        return None
+    row_items = plan.axes[-1].size * plan.pixel if loop.reads_blank_row else 0
+    binding = VectorBinding(
+        loop=compiled,
+        out_dtype=plan.out_dtype.name,
+        stages=stages,
+        blank_row=np.full(row_items, _blank(plan), plan.dtype),
+        clamp=_clamp(build, plan),
+        fallback=memoryview_kernel(plan) if plan.dtype.kind == "f" else None,
+    )
+    geometry = geometry_of(plan, _SLOWNESS.get(reduction, 1), loop.reuses_taps)
+    return _kernels.VectorKernel(geometry, binding)
+
+
+def _vector_reduction(plan: Plan) -> str | None:
+    """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
     if not _is_regular(plan):
         return None
     if plan.reduction == "max" and plan.keeps_values:
@@ -44,14 +79,14 @@ def vector_reduction(plan: Plan) -> str | None:
         return None
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.
-        averages = all(d >= c for sizes in plan.window_sizes for c, d in sizes)
+        averages = all(divisor >= cells for sizes in plan.window_sizes for cells, divisor in sizes)
         return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
     if isinstance(plan.arithmetic, OrderedSum):
         return "ordered" if plan.out_dtype == plan.dtype else None
     if isinstance(plan.arithmetic, Formula):
         low, high = plan.total_range(plan.max_cells)
         totals = (high - low) * len(plan.bands) * math.prod(map(len, plan.window_sizes))
-        if totals > _MAX_FORMULA_TOTALS or len(plan.bands) > 256:
+        if totals > _MAX_FORMULA_TOTALS or len(plan.bands) > _MAX_BANDS:
             return None
     elif any(q and q.axis is not None for q in (plan.arithmetic.quant, plan.arithmetic.out_quant)):
         return None
@@ -59,6 +94,7 @@ def vector_reduction(plan: Plan) -> str | None:
 
 
 def _is_regular(plan: Plan) -> bool:
+    """Whether the plan's windows and activation are of the kind that vector loops know."""
     return (
         plan.outside == "skip"
         and plan.pixel <= _MAX_PIXEL
@@ -68,27 +104,18 @@ def _is_regular(plan: Plan) -> bool:
     )
 
 
-def vector_kernel(plan: Plan, build: str, loop: str, reduction: str) -> _kernels.Kernel | None:
-    """None if no output stage of the vector loops reproduces the plan's arithmetic."""
-    stages = stages_for(plan, reduction, in_doubles=loop in ("large", "planes"))
-    if stages is None:
+def _blank(plan: Plan) -> float:
+    """The item that leaves a total as it is."""
+    if plan.reduction == "max":
+        return -math.inf if plan.dtype.kind == "f" else value_range(plan.dtype)[0]
+    # The loops add int8 as codes, and the lowest value is code 0.
+    return value_range(plan.dtype)[0] if plan.dtype == np.int8 else 0
+
+
+def _clamp(build: str, plan: Plan) -> Clamp | None:
+    if plan.bounds is None:
         return None
-    is_float = plan.dtype.kind == "f"
-    lowest = -math.inf if is_float else value_range(plan.dtype)[0]
-    blank = lowest if plan.reduction == "max" or plan.dtype == np.int8 else 0
-    row = plan.axes[-1].size * plan.pixel if loop.startswith("sliding") else 0
-    binding = VectorBinding(
-        build=build,
-        loop=loop,
-        reduction=reduction,
-        dtype=plan.dtype.name,
-        out_dtype=plan.out_dtype.name,
-        stages=stages.records,
-        referents=stages.referents,
-        blank_row=np.full(row, blank, plan.dtype),
-        bounds=None if plan.bounds is None else (plan.bounds[0][0], plan.bounds[1][0]),
-        careful=memoryview_kernel(plan) if is_float else None,
-    )
-    slowness = 4 if reduction in ("ordered", "indexed") else 1
-    geometry = geometry_of(plan, slowness, reuses_taps=loop.startswith(("sliding", "separable")))
-    return _kernels.VectorKernel(geometry, binding)
+    loop = _kernels.find_loop(build, "clamp", "max", plan.out_dtype.name)
+    assert loop is not None, "every dtype that a vector loop writes has a clamp"
+    lows, highs = plan.bounds
+    return Clamp(loop, lows[0], highs[0])

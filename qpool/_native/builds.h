@@ -1,38 +1,42 @@
-// The builds of the vector loops that were compiled in and that this processor can run.
+// The builds of the vector loops that were compiled in, and which of them this processor can run.
+// setup.py defines QPOOL_FOR_EACH_BUILD(X) as X(name, instruction set) for each, widest first.
 #pragma once
 
 #include <cfenv>
 #include <cfloat>
-#include <cstring>
+#include <vector>
 
-#include "layer.h"
+#include "loops.h"
 
 namespace qpool {
 
-// Each build defines one. It returns a null loop for a combination that it does not have.
-using Finder = Loop(const char *loop, const char *reduction, const char *dtype);
-Finder find_avx512, find_avx2, find_avx2_128, find_neon;
+// vector/catalogue.cpp defines these.
+#define QPOOL_DECLARE_FINDER(name, isa) \
+    namespace name {                    \
+    LoopFinder find_loop;               \
+    }
+QPOOL_FOR_EACH_BUILD(QPOOL_DECLARE_FINDER)
 
 #ifdef __x86_64__
 inline bool runs_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+inline bool runs_avx512() {
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl");
+}
 #endif
+inline bool runs_neon() { return true; }  // every 64-bit Arm processor has it
 
-inline Finder *finder_for([[maybe_unused]] const char *build) {
-#ifdef QPOOL_HAS_avx512
-    if (!std::strcmp(build, "avx512") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return find_avx512;
-#endif
-#ifdef QPOOL_HAS_avx2
-    if (!std::strcmp(build, "avx2") && runs_avx2()) return find_avx2;
-#endif
-#ifdef QPOOL_HAS_avx2_128
-    if (!std::strcmp(build, "avx2_128") && runs_avx2()) return find_avx2_128;
-#endif
-#ifdef QPOOL_HAS_neon
-    if (!std::strcmp(build, "neon")) return find_neon;
-#endif
-    return nullptr;
+struct Build {
+    const char *name, *isa;
+    LoopFinder *find_loop;
+};
+
+inline std::vector<Build> runnable_builds() {
+    std::vector<Build> builds;
+#define QPOOL_ADD_IF_RUNNABLE(name, isa) \
+    if (runs_##isa()) builds.push_back({#name, #isa, name::find_loop});
+    QPOOL_FOR_EACH_BUILD(QPOOL_ADD_IF_RUNNABLE)
+    return builds;
 }
 
 // The float loops learn of NaN and overflow from the exception flags, which some emulators lack.

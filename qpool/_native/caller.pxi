@@ -1,4 +1,4 @@
-# PoolingLayer's call. It uses NumPy's C API, since acquiring memoryviews costs more than a small layer.
+# PoolingLayer's call. It uses NumPy's C API: acquiring memoryviews costs more than a small layer.
 
 cdef enum:
     MAX_RANK = 5
@@ -40,19 +40,23 @@ cdef cnp.ndarray new_array(Shape shape, cnp.npy_intp batch):
     """An uninitialized array, which starts on a cache line if it is large."""
     cdef cnp.npy_intp size
     shape.sizes[0] = batch
-    if not BYTES_WORTH_ALIGNING <= <double> batch * shape.entry_bytes < 2.0 ** 62:
+    cdef double total_bytes = <double> batch * shape.entry_bytes
+    # A size that would overflow below is left for NumPy to refuse.
+    if total_bytes < BYTES_WORTH_ALIGNING or total_bytes >= 2.0 ** 62:
         return cnp.PyArray_EMPTY(shape.rank, shape.sizes, shape.type_number, 0)
     size = batch * shape.entry_bytes + CACHE_LINE
     cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     cdef char *data = cnp.PyArray_BYTES(memory)
-    data += -<size_t> data % CACHE_LINE
-    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(shape.rank, shape.sizes, shape.type_number, data)
+    data += (CACHE_LINE - (<size_t> data) % CACHE_LINE) % CACHE_LINE
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(
+        shape.rank, shape.sizes, shape.type_number, data
+    )
     cnp.set_array_base(array, memory)
     return array
 
 
 cdef class Caller:
-    """Sends arrays that are ready straight to the kernel, and all else to `_call_carefully`."""
+    """Sends arrays that are ready straight to the kernel, and all else to `_call_with_checks`."""
 
     cdef Kernel kernel
     cdef Shape source, target
@@ -70,7 +74,8 @@ cdef class Caller:
     def _new_indices(self, cnp.npy_intp batch):
         cdef Shape shape = self.target
         shape.type_number = cnp.NPY_INT64
-        shape.entry_bytes = 8 * cnp.PyArray_MultiplyList(&shape.sizes[1], shape.rank - 1)
+        shape.entry_bytes = cnp.PyArray_MultiplyList(&shape.sizes[1], shape.rank - 1)
+        shape.entry_bytes *= sizeof(int64_t)
         return new_array(shape, batch)
 
     def _run(self, x, y, indices):
@@ -78,18 +83,20 @@ cdef class Caller:
 
     def __call__(self, x, out=None):
         if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_CARRAY_RO):
-            return self._call_carefully(x, out)
+            return self._call_with_checks(x, out)
         cdef cnp.npy_intp batch = cnp.PyArray_DIM(<cnp.ndarray> x, 0)
         if out is None:
             out = new_array(self.target, batch)
-        elif not (is_ready(out, &self.target, cnp.NPY_ARRAY_CARRAY) and self.pairs(x, out, batch)):
-            return self._call_carefully(x, out)
+        elif not self.can_write_to(out, x, batch):
+            return self._call_with_checks(x, out)
         if batch:
             self.kernel.run(<cnp.ndarray> x, <cnp.ndarray> out, None, self.threads)
         return out
 
-    cdef inline bint pairs(self, x, out, cnp.npy_intp batch) noexcept:
-        """Whether `out` has the batch size of `x`, and shares no memory with it."""
+    cdef inline bint can_write_to(self, out, x, cnp.npy_intp batch) noexcept:
+        """Whether `out` is ready, has the batch size of `x`, and shares no memory with it."""
+        if not is_ready(out, &self.target, cnp.NPY_ARRAY_CARRAY):
+            return False
         cdef size_t first = <size_t> cnp.PyArray_DATA(<cnp.ndarray> x)
         cdef size_t second = <size_t> cnp.PyArray_DATA(<cnp.ndarray> out)
         return cnp.PyArray_DIM(<cnp.ndarray> out, 0) == batch and (

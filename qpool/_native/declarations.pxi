@@ -1,6 +1,61 @@
 # What the kernels take from C++.
 
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libcpp.vector cimport vector
+
+
+cdef extern from "stages.h" namespace "qpool" nogil:
+    struct DivideStage:
+        float divisor, reciprocal
+        uint32_t wrapped_divisor
+        double exact_divisor
+
+    struct MultiplyHighStage:
+        uint32_t bias, multiplier
+
+    struct MultiplyHighEvenStage:
+        uint32_t bias, multiplier, parity_bias
+
+    struct FloatLineStage:
+        float centre, slope, bias
+        uint32_t zero_point
+
+    struct DoubleLineStage:
+        double centre, numerator, denominator, bias, zero_point
+
+    struct LookupStage:
+        const uint8_t *codes
+        const uint8_t *bands
+        uint32_t totals_per_band
+
+    struct ThresholdStage:
+        const double *thresholds
+        const uint8_t *bands
+
+    struct OrderedStage:
+        int32_t zero_point
+        float scale, weight, divisor, out_scale, out_zero_point
+        bint reciprocals, ties_away
+
+    enum StageKind:
+        kMultiplyHigh, kMultiplyHighEven, kFloatLine, kLookup, kDoubleLine, kThreshold
+        kDivide, kOrdered, kIdentity
+
+    struct Stage:
+        StageKind kind
+        uint32_t flip
+        MultiplyHighStage multiply_high
+        MultiplyHighEvenStage multiply_high_even
+        FloatLineStage float_line
+        LookupStage lookup
+        DoubleLineStage double_line
+        ThresholdStage threshold
+        DivideStage divide
+        OrderedStage ordered
+
+    const int kCodes
+    const uint32_t kInt8Flip
+    uint32_t twice(int32_t value)
 
 cdef extern from "layer.h" namespace "qpool" nogil:
     struct Slot:
@@ -10,20 +65,17 @@ cdef extern from "layer.h" namespace "qpool" nogil:
         int64_t size, count, kernel, stride, dilation, before, lead, tail
         const Slot *slots
 
-    struct Stage:
-        pass
-
     struct Layer:
         Axis depth, rows, columns
         int64_t channels
         const Stage *stages
         const void *blank_row
-        double bounds[2]
+        double low, high
         double nanoseconds
         int64_t block_columns
 
     enum Outcome:
-        kNeedsCare, kInterrupted, kOutOfMemory
+        kFloatException, kInterrupted, kOutOfMemory, kNanInInteger
 
     struct Call:
         const void *x
@@ -32,10 +84,6 @@ cdef extern from "layer.h" namespace "qpool" nogil:
         int64_t images
         int threads, watched, outcome
         int (*interrupted)() noexcept nogil
-
-    struct Loop:
-        void (*run)(const Layer &, Call &) noexcept nogil
-        int lanes
 
     const Slot &slot_at(const Axis &axis, int64_t output)
     int64_t first_tap(const Axis &axis, int64_t output, const Slot &slot)
@@ -47,9 +95,28 @@ cdef extern from "threads.h" namespace "qpool" nogil:
     ctypedef void (*Task)(void *, int64_t, int64_t) noexcept nogil
     void parallel(Call &call, int64_t units, double nanoseconds, Task task, void *context)
 
+cdef extern from "loops.h" namespace "qpool" nogil:
+    struct LoopKey:
+        const char *loop
+        const char *reduction
+        const char *dtype
+
+    struct Loop:
+        void (*run)(const Layer &, Call &) noexcept nogil
+        int lanes
+        int64_t max_terms
+
+    const int kWidestVectorBytes, kUnrolledCount
+    const int *kUnrolledTaps
+    const int64_t kSharedWindowBytes
+
 cdef extern from "builds.h" namespace "qpool" nogil:
-    ctypedef Loop (*FinderPointer "qpool::Finder *")(const char *, const char *, const char *) noexcept nogil
-    FinderPointer finder_for(const char *build)
+    struct Build:
+        const char *name
+        const char *isa
+        Loop (*find_loop)(const LoopKey &) noexcept nogil
+
+    vector[Build] runnable_builds() except +
     bint float_flags_work()
 
 cdef extern from "scalars.h" namespace "qpool" nogil:
@@ -57,8 +124,8 @@ cdef extern from "scalars.h" namespace "qpool" nogil:
     uint16_t double_to_half(double value)
     double small_to_double(int64_t value)
     double round_to_even(double value)
-    int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale, int power,
-                    uint64_t whole)
+    int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale,
+                    int power, uint64_t whole)
 
 cdef extern from "<cfenv>":
     const int FE_INVALID, FE_OVERFLOW

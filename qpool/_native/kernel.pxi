@@ -1,12 +1,9 @@
-# The kernels' common base, and those kernels that only bind other code.
+# The kernels' common base, and the kernel that only copies.
 
 cimport numpy as cnp
 from libc.string cimport memcpy
 
 cnp.import_array()
-
-# Below this, releasing the GIL would be a noticeable share of a call.
-cdef double BRIEF_NANOSECONDS = 2000
 
 
 cdef extern from *:
@@ -21,11 +18,15 @@ cdef extern from *:
     int interrupted "qpool_interrupted"() noexcept nogil
 
 
-cdef void read_axis(Axis *axis, tuple described) except *:
-    cdef cnp.ndarray slots
-    (axis.size, axis.count, axis.kernel, axis.stride, axis.dilation, axis.before,
-     axis.lead, axis.tail, slots) = described
-    axis.slots = <const Slot *> cnp.PyArray_DATA(slots)
+cdef inline const void *data_of(cnp.ndarray array) noexcept:
+    return cnp.PyArray_DATA(array)
+
+
+cdef void read_axis(Axis *axis, described) except *:
+    axis.size, axis.count, axis.kernel = described.size, described.outputs, described.kernel
+    axis.stride, axis.dilation, axis.before = described.stride, described.dilation, described.before
+    axis.lead, axis.tail = described.lead, described.tail
+    axis.slots = <const Slot *> data_of(described.slots)
 
 
 cdef class Kernel:
@@ -37,9 +38,9 @@ cdef class Kernel:
 
     def __init__(self, geometry):
         self.geometry = geometry
-        read_axis(&self.layer.depth, geometry.axes[0])
-        read_axis(&self.layer.rows, geometry.axes[1])
-        read_axis(&self.layer.columns, geometry.axes[2])
+        read_axis(&self.layer.depth, geometry.depth)
+        read_axis(&self.layer.rows, geometry.rows)
+        read_axis(&self.layer.columns, geometry.columns)
         self.layer.channels = geometry.channels
         self.layer.nanoseconds = geometry.nanoseconds
         self.layer.block_columns = geometry.block_columns
@@ -75,64 +76,3 @@ cdef class CopyKernel(Kernel):
         with nogil:
             memcpy(cnp.PyArray_DATA(y), cnp.PyArray_DATA(x), size)
         return 0
-
-
-cdef Loop find_loop(str build, str loop, str reduction, str dtype) except *:
-    cdef FinderPointer finder = finder_for(build.encode())
-    cdef Loop found
-    found.run = NULL
-    found.lanes = 0
-    if finder != NULL and (not dtype.startswith("float") or float_flags_work()):
-        found = finder(loop.encode(), reduction.encode(), dtype.encode())
-    return found
-
-
-def has_build(str build):
-    """Whether that build of the vector loops is compiled in, and this processor can run it."""
-    return finder_for(build.encode()) != NULL
-
-
-def loop_lanes(str build, str loop, str reduction, str dtype):
-    """How many items a vector of that loop holds, or 0 if there is no such loop."""
-    return find_loop(build, loop, reduction, dtype).lanes
-
-
-cdef class VectorKernel(Kernel):
-    """Binds a vector loop. A float call that meets NaN or overflows is redone by `careful`."""
-
-    cdef Loop loop, clamp
-    cdef int watched
-    cdef Kernel careful
-    cdef object owned
-
-    def __init__(self, geometry, binding):
-        Kernel.__init__(self, geometry)
-        self.owned, self.careful = binding, binding.careful
-        self.loop = find_loop(binding.build, binding.loop, binding.reduction, binding.dtype)
-        if self.loop.run == NULL or binding.stages.itemsize != sizeof(Stage):
-            raise ValueError(f"this build cannot run {binding}")
-        self.layer.stages = <const Stage *> cnp.PyArray_DATA(binding.stages)
-        self.layer.blank_row = cnp.PyArray_DATA(binding.blank_row)
-        if binding.bounds is not None:
-            self.layer.bounds[0], self.layer.bounds[1] = binding.bounds
-            self.clamp = find_loop(binding.build, "clamp", "", binding.out_dtype)
-        if self.careful is not None:
-            self.watched = FE_OVERFLOW | FE_INVALID
-
-    cdef inline void run_loops(self, Call *call) noexcept nogil:
-        self.loop.run(self.layer, call[0])
-        if self.clamp.run != NULL and not call.outcome:
-            self.clamp.run(self.layer, call[0])
-
-    cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
-        cdef Call call
-        self.begin(&call, x, y, indices, threads)
-        call.watched = self.watched
-        if call.images * self.layer.nanoseconds < BRIEF_NANOSECONDS:
-            self.run_loops(&call)
-        else:
-            with nogil:
-                self.run_loops(&call)
-        if call.outcome == kNeedsCare:
-            return self.careful.run(x, y, indices, threads)
-        return raise_failure(&call)

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "stages.h"
+
 namespace qpool {
 
 // One distinct window along an axis.
@@ -14,23 +16,11 @@ struct Slot {
 };
 
 struct Axis {
-    int64_t size, count, kernel, stride, dilation, before;
+    int64_t size, count;  // inputs, and outputs
+    int64_t kernel, stride, dilation;
+    int64_t before;      // cells of padding
     int64_t lead, tail;  // the outputs in [lead, tail) lie wholly inside, and share one slot
-    const Slot *slots;
-};
-
-// How a vector loop turns a window's total into an output. qpool/_dispatch/stages.py gives each
-// form's formula and its constants.
-enum Form : int32_t { kShort, kShortEven, kSingle, kTable, kDouble, kSteps };
-enum OrderedForm : int32_t { kReciprocals = 1, kTiesAway = 2 };
-
-struct Stage {
-    int32_t form;
-    uint32_t flip;  // 0x80 in every byte if the output is int8
-    uint32_t words[6];
-    double reals[5];
-    const void *table;
-    const uint8_t *bands;  // each channel's part of the table; repeats to a vector past the end
+    const Slot *slots;  // one for each output before `lead`, the shared one, and one for each after
 };
 
 // Every layer has three spatial axes and its channels last. Channels first is a batch of planes.
@@ -39,13 +29,18 @@ struct Layer {
     int64_t channels;
     const Stage *stages;
     const void *blank_row;  // an input row of the reduction's identity
-    double bounds[2];
-    double nanoseconds;  // a rough time for one image, to decide on threads
+    double low, high;       // the activation's bounds
+    double nanoseconds;     // a rough time for one image, to decide on threads
     int64_t block_columns;  // a longer row of outputs is cut, so that tasks stay short
 };
 
 // Bits of Call::outcome.
-enum Outcome : int { kNeedsCare = 1, kInterrupted = 2, kOutOfMemory = 4 };
+enum Outcome : int {
+    kFloatException = 1,  // a vector loop met NaN or overflowed, so its output is not to be trusted
+    kInterrupted = 2,
+    kOutOfMemory = 4,
+    kNanInInteger = 8,  // an integer output would have to hold NaN
+};
 
 struct Call {
     const void *x;
@@ -53,14 +48,9 @@ struct Call {
     int64_t *indices;
     int64_t images;
     int threads;
-    int watched;  // floating-point exceptions that set kNeedsCare
+    int watched;  // floating-point exceptions that set kFloatException
     int (*interrupted)();
     int outcome;
-};
-
-struct Loop {
-    void (*run)(const Layer &, Call &);
-    int lanes;
 };
 
 // Static, because the files that include this one are compiled for different instruction sets.

@@ -1,7 +1,9 @@
-# From a tile of window totals to stored outputs. Every value travels as a double, which holds an
-# int32 exactly.
+# The memoryview kernel's way from a tile of window totals to stored outputs. Every value travels as
+# a double, which holds an int32 exactly.
 
 from libc.math cimport copysign, fabs, floor, sqrt
+from libc.stdint cimport int8_t, int16_t
+
 
 cdef enum:
     TILE = 256  # channels reduced at a time
@@ -57,12 +59,14 @@ cdef inline void settle_ties(double *values, const int64_t *totals, int64_t divi
     """Moves each value that is too near a half to trust to its exact side, or onto the half."""
     cdef int c, side
     cdef double size, whole
+    cdef int power = 2 if output.takes_root else 1
     for c in range(channels.count):
         size = fabs(values[c])
         whole = floor(size)
+        # A larger value saturates, and the few roundings so far leave an error far under 2**-46.
         if size < 2.0 ** 34 and fabs(size - whole - 0.5) <= size * 2.0 ** -46:
             side = side_of_tie(<uint64_t> (-totals[c] if totals[c] < 0 else totals[c]), divisor,
-                               channels.scales[c], channels.out_scales[c], 1 + output.takes_root,
+                               channels.scales[c], channels.out_scales[c], power,
                                <uint64_t> whole)
             values[c] = copysign(whole + 0.5 + 0.25 * side, values[c])
 
@@ -94,7 +98,7 @@ cdef inline void finish_ordered(double *values, const float *sums, float divisor
         else:
             value = sums[c] / divisor / ordered.out_scale + ordered.out_zero_point
         if value != value:
-            values[c] = -2.0 ** 40
+            values[c] = -(2.0 ** 40)  # saturates to the lowest output
         elif ordered.ties_away:
             value += -half if value < 0 else half
             values[c] = copysign(floor(fabs(value)), value)
@@ -116,9 +120,10 @@ cdef inline bint store(void *y, int64_t at, double *values, const Output *output
     if output.is_integer:
         for c in range(channels.count):
             values[c] = round_to_even(values[c]) + channels.out_zero_points[c]
-        for c in range(channels.count if output.may_be_nan else 0):
-            if values[c] != values[c]:
-                return False
+        if output.may_be_nan:
+            for c in range(channels.count):
+                if values[c] != values[c]:
+                    return False
     for c in range(channels.count):
         value, low, high = values[c], channels.lows[c], channels.highs[c]
         value = low if value < low else value

@@ -14,22 +14,34 @@ inline To bit_cast(From from) {
     return to;
 }
 
+// float16 has a sign, 5 bits of exponent with a bias of 15, and 10 bits of fraction.
+constexpr uint16_t kHalfSign = 0x8000, kHalfInfinity = 0x7c00, kHalfNan = 0x7e00;
+constexpr uint16_t kHalfSmallestNormal = 0x0400;
+
 inline float half_to_float(uint16_t half) {
-    const uint32_t magnitude = half & 0x7fffu, sign = uint32_t(half & 0x8000u) << 16;
-    const uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 224u : 112u) << 23);
+    const uint32_t magnitude = half & (kHalfSign - 1u), sign = uint32_t(half & kHalfSign) << 16;
+    // float32's bias is 127, and its exponent for infinity and NaN is 255 where float16's is 31.
+    const uint32_t rebias = magnitude >= kHalfInfinity ? 255u - 31u : 127u - 15u;
+    const uint32_t normal = (magnitude << (23 - 10)) + (rebias << 23);
     const uint32_t subnormal = bit_cast<uint32_t>(int32_t(magnitude) * 0x1p-24f);
-    return bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+    return bit_cast<float>(sign | (magnitude < kHalfSmallestNormal ? subnormal : normal));
 }
 
 // Rounds once, to nearest with ties to even.
 inline uint16_t double_to_half(double value) {
-    const uint16_t sign = std::signbit(value) ? 0x8000 : 0;
+    constexpr double kRoundsToInfinity = 65520, kSmallestNormal = 0x1p-14;
+    const uint16_t sign = std::signbit(value) ? kHalfSign : 0;
     const double magnitude = std::fabs(value);
-    if (!(magnitude < 65520)) return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
-    const uint64_t biased = bit_cast<uint64_t>(magnitude < 0x1p-14 ? 0x1p-14 : magnitude) >> 52;
+    if (!(magnitude < kRoundsToInfinity))
+        return sign | (std::isnan(value) ? kHalfNan : kHalfInfinity);
+    const uint64_t biased =
+        bit_cast<uint64_t>(magnitude < kSmallestNormal ? kSmallestNormal : magnitude) >> 52;
     // Adding this leaves the half's significand, rounded, in the low bits.
-    const double shifter = bit_cast<double>((biased + 42) << 52);
-    return sign | (((biased - 1009) << 10) + uint16_t(bit_cast<uint64_t>(magnitude + shifter)));
+    const double shifter = bit_cast<double>((biased + (52 - 10)) << 52);
+    const uint16_t significand = bit_cast<uint64_t>(magnitude + shifter);
+    // float64's bias is 1023, and the significand's leading bit adds 1 to the exponent.
+    const uint64_t exponent = biased - (1023 - 15) - 1;
+    return sign | ((exponent << 10) + significand);
 }
 
 // These two hold for magnitudes under 2**51, and vectorize without AVX-512.
@@ -41,18 +53,20 @@ inline double round_to_even(double value) { return (value + 0x1.8p52) - 0x1.8p52
 // The sign of (magnitude / divisor) ** (1 / power) * scale / out_scale - (whole + 0.5), exactly.
 // The scales are float32 values, and the two sides must agree to 1 part in 2**44: their
 // difference then fits 128 bits, although each side alone may wrap.
-inline int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale, int power,
-                       uint64_t whole) {
+inline int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale,
+                       int power, uint64_t whole) {
     using Wide = unsigned __int128;
     int exponent, out_exponent;
     const Wide up = 2 * uint64_t(std::frexp(scale, &exponent) * 0x1p24);
     const Wide down = (2 * whole + 1) * uint64_t(std::frexp(out_scale, &out_exponent) * 0x1p24);
-    Wide left = magnitude * (power == 2 ? up * up : up), right = divisor * (power == 2 ? down * down : down);
+    Wide left = magnitude * (power == 2 ? up * up : up),
+         right = divisor * (power == 2 ? down * down : down);
     const int shift = power * (exponent - out_exponent);
     if (shift > 0) left <<= shift;
     else right <<= -shift;
     const auto difference = static_cast<__int128>(left - right);
-    return (difference > 0) - (difference < 0);
+    if (difference == 0) return 0;
+    return difference > 0 ? 1 : -1;
 }
 
 }  // namespace qpool

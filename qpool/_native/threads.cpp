@@ -22,6 +22,9 @@ constexpr double kNanosecondsPerThread = 9e3;
 constexpr double kNanosecondsPerPoll = 2e7;
 // Several tasks each let the other threads take over from one that is slow to wake.
 constexpr int kTasksPerThread = 8;
+// SharedWork counts tasks in 32 bits.
+constexpr double kMostTasks = 1e9;
+// How long a thread waits awake before it sleeps.
 constexpr std::chrono::microseconds kSpin{50};
 
 void run_watched(Call &call, Task task, void *context, int64_t begin, int64_t end) {
@@ -29,11 +32,11 @@ void run_watched(Call &call, Task task, void *context, int64_t begin, int64_t en
     task(context, begin, end);
     if (call.watched && std::fetestexcept(call.watched)) {
         std::feclearexcept(call.watched);
-        report(call, kNeedsCare);
+        report(call, kFloatException);
     }
 }
 
-struct Job {
+struct SharedWork {
     Call &call;
     Task task;
     void *context;
@@ -46,7 +49,7 @@ struct Job {
         return units / tasks * index + std::min(units % tasks, index);
     }
 
-    void work(bool is_caller, bool polls) {
+    void take_tasks(bool is_caller, bool polls) {
         while (!__atomic_load_n(&call.outcome, __ATOMIC_RELAXED)) {
             const uint64_t before = taken.fetch_add(is_caller ? 1 : uint64_t{1} << 32);
             const int64_t front = before & 0xffffffff, back = before >> 32;
@@ -77,14 +80,14 @@ bool spin_until(Condition condition) {
 
 class Pool {
 public:
-    // Offers the job to helpers. False if the pool is serving another call.
-    bool open(Job &job, int helpers) {
+    // Offers the work to helpers. False if the pool is serving another call.
+    bool open(SharedWork &shared, int helpers) {
         if (busy_.exchange(true)) return false;
         callers_core_.store(current_core(), std::memory_order_relaxed);
         hire(helpers);
         {
             std::lock_guard<std::mutex> lock(mutex_);
-            job_ = &job;
+            shared_ = &shared;
             seats_ = helpers;
         }
         ++generation_;
@@ -129,7 +132,8 @@ private:
         for (uint64_t seen = 0;;) {
             const auto offered = [&] { return generation_ != seen; };
             const bool is_awake = spin_until([&] {
-                // When no core is idle, a helper may be woken on the caller's, and must not hold it up.
+                // When no core is idle, a helper may be woken on the caller's, and must not hold it
+                // up.
                 if (current_core() == callers_core_) std::this_thread::yield();
                 return offered();
             });
@@ -143,9 +147,9 @@ private:
             if (seats_ == 0) continue;
             --seats_;
             ++working_;
-            Job &job = *job_;
+            SharedWork &shared = *shared_;
             lock.unlock();
-            job.work(false, false);
+            shared.take_tasks(/*is_caller=*/false, /*polls=*/false);
             if (--working_ == 0) {
                 lock.lock();
                 done_.notify_one();
@@ -156,7 +160,7 @@ private:
     std::atomic<bool> busy_{false};
     int workers_ = 0;  // guarded by busy_
     std::mutex mutex_;
-    Job *job_ = nullptr;
+    SharedWork *shared_ = nullptr;
     int seats_ = 0;
     std::atomic<int> sleepers_{0}, working_{0}, callers_core_{-1};
     std::atomic<uint64_t> generation_{0};
@@ -177,11 +181,14 @@ void parallel(Call &call, int64_t units, double nanoseconds, Task task, void *co
     if (units == 0) return;
     if (!polls && !shares) return run_watched(call, task, context, 0, units);
 
-    const int threads = std::min({1.0 * call.threads, nanoseconds / kNanosecondsPerThread, 1.0 * units});
-    const double pieces = std::max(1.0 * threads * kTasksPerThread, nanoseconds / kNanosecondsPerPoll);
-    Job job{call, task, context, units, static_cast<int64_t>(std::min({pieces, 1.0 * units, 1e9}))};
-    Pool *const helping = shares && pool->open(job, threads - 1) ? pool : nullptr;
-    job.work(true, polls);
+    const int threads =
+        std::min({1.0 * call.threads, nanoseconds / kNanosecondsPerThread, 1.0 * units});
+    const double pieces =
+        std::max(1.0 * threads * kTasksPerThread, nanoseconds / kNanosecondsPerPoll);
+    SharedWork shared{call, task, context, units,
+                      static_cast<int64_t>(std::min({pieces, 1.0 * units, kMostTasks}))};
+    Pool *const helping = shares && pool->open(shared, threads - 1) ? pool : nullptr;
+    shared.take_tasks(/*is_caller=*/true, polls);
     if (helping) helping->close();
 }
 

@@ -154,7 +154,7 @@ class PoolingLayer(_kernels.Caller):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._options), (self.src, self.config)
 
-    def _call_carefully(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
+    def _call_with_checks(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
         """The path for arrays that need a check, a copy or an error, and for indices."""
         x = self._checked_input(as_array(x))
         if out is not None:

@@ -31,9 +31,12 @@ void keep_calling(int seed) {
         call.threads = 1 + round % 5;
         call.interrupted = [] { return 1; };
         qpool::parallel(call, work.visits.size(), is_interrupted ? 1e9 : 1e6, visit, &work);
-        const auto is_wrong = [&](int visits) { return visits > 1 || (visits == 0 && !is_interrupted); };
+        const auto is_wrong = [&](int visits) {
+            return visits > 1 || (visits == 0 && !is_interrupted);
+        };
         faults += std::any_of(work.visits.begin(), work.visits.end(), is_wrong);
-        if (round % 50 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));  // helpers doze off
+        if (round % 50 == 0)
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));  // helpers doze off
     }
 }
 

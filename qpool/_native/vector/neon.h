@@ -8,7 +8,9 @@ namespace {
 
 constexpr int kRegisters = 32;
 
-QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return F32(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b))); }
+QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
+    return F32(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+}
 QPOOL_INLINE F32 greater(F32 a, F32 b) { return F32(vmaxq_f32(float32x4_t(a), float32x4_t(b))); }
 QPOOL_INLINE I32 round_to_int(F32 v) { return I32(vcvtnq_s32_f32(float32x4_t(v))); }
 
@@ -46,7 +48,9 @@ QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
 struct Shuffle {
     U8 picks;
 
-    QPOOL_INLINE U8 operator()(U8 v) const { return U8(vqtbl1q_u8(uint8x16_t(v), uint8x16_t(picks))); }
+    QPOOL_INLINE U8 operator()(U8 v) const {
+        return U8(vqtbl1q_u8(uint8x16_t(v), uint8x16_t(picks)));
+    }
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The direct loop for pixels narrower than a vector, and so for planes when the channels come first.
+// The direct loop for pixels narrower than a vector, and so for planes when the channels come
+// first.
 #pragma once
 
 #include "direct.h"
@@ -12,35 +13,39 @@ template <class Op>
 struct Packed {
     using Item = typename Op::Item;
     using Lanes = typename Op::Lanes;
-    Steps steps;
+    Strides strides;
     int64_t channels, pixels;  // pixels per vector
     Shuffle shuffle;
     const Item *input_end;
     Item *output_end;  // of this task, since another thread may own what follows
 
     Packed(const Layer &layer, const Call &call, int64_t end_block)
-        : steps(layer),
+        : strides(layer),
           channels(layer.channels),
-          pixels(greater<int64_t>(Op::kLanes - channels, 0) / steps.window + 1),
+          pixels(greater<int64_t>(Op::kLanes - channels, 0) / strides.window + 1),
           shuffle{picks()},
-          input_end(static_cast<const Item *>(call.x) + call.images * input_pixels(layer) * channels),
+          input_end(static_cast<const Item *>(call.x) +
+                    call.images * input_pixels(layer) * channels),
           output_end(static_cast<Item *>(call.y) + block_output(layer, end_block)) {}
 
     U8 picks() const {
         constexpr int lane_bytes = kBytes / Op::kLanes;
         const int64_t pixel_bytes = lesser<int64_t>(channels * lane_bytes, kBytes);
-        // Spare lanes repeat the first: a mix of bytes could overflow float16, and raise a false alarm.
+        // Spare lanes repeat the first: a mix of bytes could overflow float16, and raise a false
+        // alarm.
         uint8_t bytes[kBytes];
         for (int i = 0; i < kBytes; ++i) bytes[i] = i % lane_bytes;
         for (int64_t pixel = 0, target = 0; pixel < pixels; ++pixel) {
-            for (int64_t i = 0; i < pixel_bytes; ++i) bytes[target++] = pixel * steps.window * lane_bytes + i;
+            for (int64_t i = 0; i < pixel_bytes; ++i)
+                bytes[target++] = pixel * strides.window * lane_bytes + i;
         }
         return load<U8>(bytes);
     }
 
     // How far past a window's first tap whole vectors at each of its taps reach.
     QPOOL_INLINE int64_t reach(const Run &run) const {
-        return (run.planes - 1) * steps.plane + (run.rows - 1) * steps.row + (run.columns - 1) * steps.column + Op::kLanes;
+        return (run.planes - 1) * strides.plane + (run.rows - 1) * strides.row +
+               (run.columns - 1) * strides.column + Op::kLanes;
     }
 
     template <class V>
@@ -51,39 +56,46 @@ struct Packed {
 
 // The last windows of an array, where a whole vector would pass its end.
 template <class Op, class Item>
-__attribute__((noinline)) void pool_end(const Packed<Op> &packed, const Run &run, const Item *in, Item *out, int64_t left) {
+QPOOL_NOINLINE void pool_end(const Packed<Op> &packed, const Run &run, const Item *in, Item *out,
+                             int64_t left) {
     const Op op(*run.stage);
     for (; left > 0; left -= packed.pixels) {
         auto acc = op.start(op.blank());
-        for_each_tap(run, packed.steps, [&](int64_t offset) {
+        for_each_tap(run, packed.strides, [&](int64_t offset) {
             const int64_t room = packed.input_end - in - offset;
-            acc = Op::combine(acc, op.start(room >= Op::kLanes ? Op::fetch(in + offset) : Op::fetch_some(in + offset, room)));
+            acc =
+                Op::combine(acc, op.start(room >= Op::kLanes ? Op::fetch(in + offset)
+                                                             : Op::fetch_some(in + offset, room)));
         });
         Op::put_some(out, packed.compress(op.finish(acc, 0)), packed.output_end - out);
-        in += packed.pixels * packed.steps.window;
+        in += packed.pixels * packed.strides.window;
         out += packed.pixels * packed.channels;
     }
 }
 
 // A whole vector is stored each time; the next store overwrites the lanes that were not outputs.
 template <class Op, int N, class Item>
-__attribute__((noinline)) void pool_run(const Packed<Op> &shared_packed, const Run &shared_run, const Window<N> &shared_window,
-                                        const Item *in_line, Item *out_line) {
+QPOOL_NOINLINE void pool_run(const Packed<Op> &shared_packed, const Run &shared_run,
+                             const TapOffsets<N> &shared_taps, const Item *in_line,
+                             Item *out_line) {
     using Acc = Tile<Op, 1>;
     const Packed<Op> packed = shared_packed;
     const Run run = shared_run;
-    const Window<N> window = shared_window;
+    const TapOffsets<N> taps = shared_taps;
     const Op op(*run.stage);
-    const int64_t in_step = packed.pixels * window.steps.window, out_step = packed.pixels * packed.channels;
+    const int64_t in_step = packed.pixels * taps.strides.window,
+                  out_step = packed.pixels * packed.channels;
     const int64_t reach = packed.reach(run);
-    for (int64_t lines = run.lines; lines; --lines, in_line += window.steps.line, out_line += run.pixels * packed.channels) {
+    for (int64_t lines = run.lines; lines;
+         --lines, in_line += taps.strides.line, out_line += run.pixels * packed.channels) {
         const Item *in = in_line;
         Item *out = out_line;
         const auto read = [&](int64_t offset) QPOOL_LAMBDA { return Acc::at(op, in + offset); };
         int64_t left = run.pixels;
         for (; left > 0 && packed.input_end - in >= reach && packed.output_end - out >= Op::kLanes;
              left -= packed.pixels, in += in_step, out += out_step) {
-            Op::put(out, packed.compress(op.finish(window.reduce(run, Acc::blank(op), read).parts[0], 0)));
+            Op::put(out,
+                    packed.compress(op.finish(taps.reduce(run, Acc::blank(op), read).parts[0], 0)));
         }
         if (__builtin_expect(left > 0, 0)) pool_end(shared_packed, shared_run, in, out, left);
     }

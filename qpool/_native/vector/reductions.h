@@ -6,10 +6,11 @@
 //   spill(acc, totals), total(acc), merge(a, b), finish_totals(totals, out, count, stage)
 #pragma once
 
+#include <cstddef>
 #include <limits>
 #include <type_traits>
 
-#include "../layer.h"
+#include "../loops.h"
 #include "vector.h"
 
 namespace qpool {
@@ -51,7 +52,8 @@ struct Storage {
         if constexpr (std::is_same_v<Item, Half>) {
             for (int64_t first = 0; first < count; first += kLanes) {
                 Lane lanes[kLanes] = {};
-                for (int i = 0; i < lesser<int64_t>(count - first, kLanes); ++i) lanes[i] = convert(first + i);
+                for (int i = 0; i < lesser<int64_t>(count - first, kLanes); ++i)
+                    lanes[i] = convert(first + i);
                 put_some(target + first, load<Lanes>(lanes), count - first);
             }
         } else {
@@ -63,20 +65,16 @@ struct Storage {
 template <class T>
 using NaturalLane = std::conditional_t<std::is_same_v<T, Half>, float, T>;
 
-template <class V>
-QPOOL_INLINE V word(const Stage &stage, int index) {
-    return V(splat(stage.words[index]));
-}
-
 // To nearest with ties to even, for |value| < 2**51.
 QPOOL_INLINE double round_double(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
-// Divides by a stage's first word, given its reciprocal in the second, at a fraction of the cost of
+// Divides by way of the reciprocal, at a fraction of the cost of
 // a division. A quotient that float32 can hold comes out exactly. An infinity raises FE_INVALID.
 struct Divisor {
     F32 value, reciprocal;
 
-    explicit Divisor(const Stage &stage) : value(word<F32>(stage, 0)), reciprocal(word<F32>(stage, 1)) {}
+    explicit Divisor(const DivideStage &stage)
+        : value(splat(stage.divisor)), reciprocal(splat(stage.reciprocal)) {}
     QPOOL_INLINE F32 divide(F32 total) const {
         const F32 estimate = total * reciprocal;
         return multiply_add(multiply_add(-estimate, value, total), reciprocal, estimate);
@@ -88,7 +86,7 @@ struct Max : Storage<T, NaturalLane<T>> {
     using Lane = NaturalLane<T>;
     using Acc = Vector<Lane>;
     using Limits = std::numeric_limits<Lane>;
-    static constexpr int64_t kMaxTerms = 1 << 12;
+    static constexpr int64_t kMaxTerms = kUnlimitedTerms;
     static constexpr Lane kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     static constexpr double kNoTotal = kLowest;
 
@@ -98,7 +96,7 @@ struct Max : Storage<T, NaturalLane<T>> {
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return greater(b, a); }
     static QPOOL_INLINE Acc finish(Acc acc, int64_t) { return acc; }
 
-    // The comparison raises FE_INVALID for NaN, which sends the call to the careful kernel.
+    // The comparison raises FE_INVALID for NaN, which sends the call to the memoryview kernel.
     static QPOOL_INLINE double merge(double a, double b) { return greater(b, a); }
     static QPOOL_INLINE double total(Acc acc) {
         return fold<Lane>(acc, [](auto a, auto b) QPOOL_LAMBDA { return greater(b, a); });
@@ -126,7 +124,7 @@ struct SumFloats : Storage<T, float>, Adding {
     static constexpr int64_t kMaxTerms = 128;
     Divisor divisor;
 
-    explicit SumFloats(const Stage &stage) : divisor(stage) {}
+    explicit SumFloats(const Stage &stage) : divisor(stage.divide) {}
     static QPOOL_INLINE F32 blank() { return F32{}; }
     static QPOOL_INLINE Acc start(F32 lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
@@ -137,7 +135,7 @@ struct SumFloats : Storage<T, float>, Adding {
         for (int i = 0; i < SumFloats::kLanes; ++i) totals[i] += acc[i];
     }
     static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
-        const double reciprocal = 1 / stage.reals[0];
+        const double reciprocal = 1 / stage.divide.exact_divisor;
         SumFloats::put_each(out, count, [=](int64_t i) { return float(totals[i] * reciprocal); });
     }
 };
@@ -151,19 +149,22 @@ struct SumInts : Storage<T, int32_t>, Adding {
     };
     static constexpr int64_t kMaxTerms = 256;
     Divisor divisor;
-    U32 whole_divisor;
+    U32 wrapped_divisor;
 
-    explicit SumInts(const Stage &stage) : divisor(stage), whole_divisor(word<U32>(stage, 2)) {}
+    explicit SumInts(const Stage &stage)
+        : divisor(stage.divide), wrapped_divisor(splat(stage.divide.wrapped_divisor)) {}
     static QPOOL_INLINE I32 blank() { return I32{}; }
     static QPOOL_INLINE Acc start(I32 lanes) { return {U32(lanes), lanes >> 8}; }
-    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return {a.wrapped + b.wrapped, a.coarse + b.coarse}; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) {
+        return {a.wrapped + b.wrapped, a.coarse + b.coarse};
+    }
 
     // An even estimate within 2**10 of the mean leaves a remainder that float32 divides exactly
     // enough, and keeps the parity that decides a tie.
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
         if (sizeof(T) == 2) return round_to_int(divisor.divide(to_float(I32(acc.wrapped))));
         const U32 estimate = U32(round_to_int(to_float(acc.coarse) * divisor.reciprocal)) << 8;
-        const I32 remainder = I32(acc.wrapped - estimate * whole_divisor);
+        const I32 remainder = I32(acc.wrapped - estimate * wrapped_divisor);
         return I32(estimate + U32(round_to_int(divisor.divide(to_float(remainder)))));
     }
 
@@ -177,9 +178,35 @@ struct SumInts : Storage<T, int32_t>, Adding {
         for (int i = 0; i < SumInts::kLanes; ++i) totals[i] += 256.0 * acc.coarse[i] + low[i];
     }
     static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
-        const double divisor = stage.reals[0];
-        SumInts::put_each(out, count, [=](int64_t i) { return T(round_double(totals[i] / divisor)); });
+        const double divisor = stage.divide.exact_divisor;
+        SumInts::put_each(out, count,
+                          [=](int64_t i) { return T(round_double(totals[i] / divisor)); });
     }
+};
+
+// The constants of the stages that vectors compute, each repeated across a register. Those stages
+// overlap in Stage's union and so share four registers here, which leaves the others to the loop.
+class BroadcastConstants {
+public:
+    explicit BroadcastConstants(const Stage &stage)
+        : registers_{broadcast(stage, 0), broadcast(stage, 1), broadcast(stage, 2),
+                     broadcast(stage, 3)} {}
+
+    // The 32-bit field at that offset in its stage's struct.
+    template <class V, size_t Offset>
+    QPOOL_INLINE V field() const {
+        static_assert(Offset % sizeof(uint32_t) == 0 && Offset / sizeof(uint32_t) < kFields);
+        return V(registers_[Offset / sizeof(uint32_t)]);
+    }
+
+private:
+    static QPOOL_INLINE U32 broadcast(const Stage &stage, int index) {
+        const char *fields = reinterpret_cast<const char *>(&stage.float_line);
+        return splat(load<uint32_t>(fields + index * sizeof(uint32_t)));
+    }
+
+    static constexpr size_t kFields = 4;
+    U32 registers_[kFields];
 };
 
 // Sums of 8-bit items in 16-bit lanes, with int8 moved to 0..255 on the way in.
@@ -192,15 +219,12 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
     static constexpr int64_t kMaxTerms = 257;  // 257 * 255 == 65535
     static constexpr uint8_t kFlip = std::is_signed_v<T> ? 0x80 : 0;
     const Stage &stage;
-    int32_t form;
-    U32 words[4];
+    StageKind kind;
+    BroadcastConstants constants;
     U8 flip;
 
     explicit SumBytes(const Stage &stage)
-        : stage(stage),
-          form(stage.form),
-          words{word<U32>(stage, 0), word<U32>(stage, 1), word<U32>(stage, 2), word<U32>(stage, 3)},
-          flip(U8(splat(stage.flip))) {}
+        : stage(stage), kind(stage.kind), constants(stage), flip(U8(splat(stage.flip))) {}
     static QPOOL_INLINE U8 blank() { return splat(kFlip); }
     static QPOOL_INLINE Acc start(U8 lanes) {
         U16 pairs = U16(lanes ^ kFlip);
@@ -211,26 +235,42 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
 
     QPOOL_INLINE U8 finish(Acc acc, int64_t channel) const {
         const U16 even = even_of(acc), odd = acc.odd;
-        if (form == kShort) return U8(divide(even) | divide(odd) << 8) ^ flip;
-        if (form == kShortEven) return U8(divide_to_even(even) | divide_to_even(odd) << 8) ^ flip;
-        if (__builtin_expect(form == kSingle, 1)) {
-            const I32 quarters[4] = {scale(U32(even) & 0xffff), scale(U32(odd) & 0xffff),
-                                     scale(U32(even) >> 16), scale(U32(odd) >> 16)};
-            return pack_bytes(quarters, U16(words[3])) ^ flip;
+        if (kind == kMultiplyHigh) return interleave(divide(even), divide(odd)) ^ flip;
+        if (kind == kMultiplyHighEven)
+            return interleave(divide_to_even(even), divide_to_even(odd)) ^ flip;
+        if (__builtin_expect(kind == kFloatLine, 1)) {
+            const I32 quarters[4] = {follow_line(U32(even) & 0xffff),
+                                     follow_line(U32(odd) & 0xffff), follow_line(U32(even) >> 16),
+                                     follow_line(U32(odd) >> 16)};
+            const U16 zero_point = constants.field<U16, offsetof(FloatLineStage, zero_point)>();
+            return pack_bytes(quarters, zero_point) ^ flip;
         }
         return look_up(stage, even, odd, channel) ^ flip;
     }
 
-    QPOOL_INLINE U16 divide(U16 sums) const { return multiply_high(sums + U16(words[0]), U16(words[1])); }
+    static QPOOL_INLINE U8 interleave(U16 even, U16 odd) { return U8(even | (odd << 8)); }
+    QPOOL_INLINE U16 divide(U16 sums) const {
+        const U16 bias = constants.field<U16, offsetof(MultiplyHighStage, bias)>();
+        const U16 multiplier = constants.field<U16, offsetof(MultiplyHighStage, multiplier)>();
+        return multiply_high(sums + bias, multiplier);
+    }
     QPOOL_INLINE U16 divide_to_even(U16 sums) const {
-        return divide(sums + (multiply_high(sums + U16(words[2]), U16(words[1])) & 1));
+        using Even = MultiplyHighEvenStage;
+        const U16 bias = constants.field<U16, offsetof(Even, bias)>();
+        const U16 multiplier = constants.field<U16, offsetof(Even, multiplier)>();
+        const U16 parity_bias = constants.field<U16, offsetof(Even, parity_bias)>();
+        const U16 is_odd = multiply_high(sums + parity_bias, multiplier) & 1;
+        return multiply_high(sums + is_odd + bias, multiplier);
     }
-    QPOOL_INLINE I32 scale(U32 sums) const {
-        return round_to_int((to_float(I32(sums)) - F32(words[0])) * F32(words[1]) + F32(words[2]));
+    QPOOL_INLINE I32 follow_line(U32 sums) const {
+        const F32 centre = constants.field<F32, offsetof(FloatLineStage, centre)>();
+        const F32 slope = constants.field<F32, offsetof(FloatLineStage, slope)>();
+        const F32 bias = constants.field<F32, offsetof(FloatLineStage, bias)>();
+        return round_to_int((to_float(I32(sums)) - centre) * slope + bias);
     }
-    static __attribute__((noinline)) U8 look_up(const Stage &stage, U16 even, U16 odd, int64_t channel) {
-        const uint8_t *table = static_cast<const uint8_t *>(stage.table), *bands = stage.bands + channel;
-        const size_t length = stage.words[0];
+    static QPOOL_NOINLINE U8 look_up(const Stage &stage, U16 even, U16 odd, int64_t channel) {
+        const uint8_t *table = stage.lookup.codes, *bands = stage.lookup.bands + channel;
+        const size_t length = stage.lookup.totals_per_band;
         uint16_t sums[2][kLanes / 2];
         uint8_t bytes[kLanes];
         store(sums[0], even);
@@ -251,28 +291,40 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
         int32_t sums[kLanes];
         store(even, even_of(acc));
         store(odd, acc.odd);
-        for (int i = 0; i < kLanes / 2; ++i) sums[2 * i] = even[i], sums[2 * i + 1] = odd[i];
+        for (int i = 0; i < kLanes / 2; ++i) {
+            sums[2 * i] = even[i];
+            sums[2 * i + 1] = odd[i];
+        }
         for (int i = 0; i < kLanes; ++i) totals[i] += sums[i];
     }
-    static void finish_totals(const double *__restrict totals, uint8_t *__restrict out, int64_t count,
-                              const Stage &stage) {
+    static void finish_totals(const double *__restrict totals, uint8_t *__restrict out,
+                              int64_t count, const Stage &stage) {
         const uint8_t flip = stage.flip;
-        if (stage.form == kDouble) {
-            const auto [centre, numerator, denominator, bias, zero] = stage.reals;
+        if (stage.kind == kDoubleLine) {
+            const auto [centre, numerator, denominator, bias, zero_point] = stage.double_line;
             for (int64_t i = 0; i < count; ++i) {
                 const double value = (totals[i] - centre) * numerator / denominator + bias;
-                out[i] = lesser(greater(int32_t(round_double(value) + zero), 0), 255) ^ flip;
+                const int32_t code = round_double(value) + zero_point;
+                out[i] = lesser(greater(code, 0), kCodes - 1) ^ flip;
             }
             return;
         }
         for (int64_t i = 0; i < count; ++i) {
-            const double *steps = static_cast<const double *>(stage.table) + 256 * stage.bands[i];
+            const double *thresholds =
+                stage.threshold.thresholds + kCodes * stage.threshold.bands[i];
             int code = 0;
-            QPOOL_UNROLL for (int bit = 128; bit; bit /= 2) code += bit * (totals[i] >= steps[code + bit]);
+            // A binary search. It multiplies because a branch would be mispredicted half the time.
+            QPOOL_UNROLL
+            for (int bit = kCodes / 2; bit; bit /= 2)
+                code += bit * int{totals[i] >= thresholds[code + bit]};
             out[i] = code ^ flip;
         }
     }
 };
+
+template <class T>
+using Sum = std::conditional_t<sizeof(T) == 1, SumBytes<T>,
+                               std::conditional_t<std::is_integral_v<T>, SumInts<T>, SumFloats<T>>>;
 
 // An 8-bit max that goes on to another quantization.
 template <class T>
@@ -290,27 +342,32 @@ struct MaxConverted : Max<T> {
 template <class T>
 struct SumInOrder : Storage<T, int32_t> {
     using Acc = F32;
-    int32_t form;
+    static constexpr int64_t kMaxTerms = kUnlimitedTerms;
+    bool reciprocals, ties_away;
     I32 zero_point;
     F32 scale, weight, divisor, out_scale, out_zero_point;
 
     explicit SumInOrder(const Stage &stage)
-        : form(stage.form),
-          zero_point(word<I32>(stage, 0)),
-          scale(word<F32>(stage, 1)),
-          weight(word<F32>(stage, 2)),
-          divisor(word<F32>(stage, 3)),
-          out_scale(word<F32>(stage, 4)),
-          out_zero_point(word<F32>(stage, 5)) {}
+        : reciprocals(stage.ordered.reciprocals),
+          ties_away(stage.ordered.ties_away),
+          zero_point(splat(stage.ordered.zero_point)),
+          scale(splat(stage.ordered.scale)),
+          weight(splat(stage.ordered.weight)),
+          divisor(splat(stage.ordered.divisor)),
+          out_scale(splat(stage.ordered.out_scale)),
+          out_zero_point(splat(stage.ordered.out_zero_point)) {}
     QPOOL_INLINE I32 blank() const { return zero_point; }
-    QPOOL_INLINE Acc start(I32 lanes) const { return to_float(lanes - zero_point) * scale * weight; }
+    QPOOL_INLINE Acc start(I32 lanes) const {
+        return to_float(lanes - zero_point) * scale * weight;
+    }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
 
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
         constexpr float low = std::numeric_limits<T>::min(), high = std::numeric_limits<T>::max();
-        F32 value = (form & kReciprocals ? acc * divisor * out_scale : acc / divisor / out_scale) + out_zero_point;
+        const F32 mean = reciprocals ? acc * divisor * out_scale : acc / divisor / out_scale;
+        F32 value = mean + out_zero_point;
         value = lesser(value > low ? value : splat(low), splat(high));
-        if (!(form & kTiesAway)) return round_to_int(value);
+        if (!ties_away) return round_to_int(value);
         return __builtin_convertvector(value + (value < 0 ? splat(-0.5f) : splat(0.5f)), I32);
     }
 };

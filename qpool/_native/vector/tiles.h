@@ -11,7 +11,7 @@ namespace {
 
 // Where N adjacent vectors of a pixel start. The last may step back to overlap the one before it.
 template <int N, int Lanes>
-struct Span {
+struct ChannelSpan {
     static constexpr int kVectors = N;
     int64_t first, last;
 
@@ -26,28 +26,34 @@ struct Tile {
 
     static QPOOL_INLINE Tile blank(const Op &op) {
         Tile tile;
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(op.blank());
+        QPOOL_UNROLL
+        for (int i = 0; i < N; ++i) tile.parts[i] = op.start(op.blank());
         return tile;
     }
 
-    static QPOOL_INLINE Tile at(const Op &op, const Item *pixel, Span<N, Op::kLanes> span = {}) {
+    static QPOOL_INLINE Tile at(const Op &op, const Item *pixel,
+                                ChannelSpan<N, Op::kLanes> span = {}) {
         Tile tile;
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = op.start(Op::fetch(pixel + span[i]));
+        QPOOL_UNROLL
+        for (int i = 0; i < N; ++i) tile.parts[i] = op.start(Op::fetch(pixel + span[i]));
         return tile;
     }
 
     QPOOL_INLINE Tile with(const Tile &later) const {
         Tile tile;
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) tile.parts[i] = Op::combine(parts[i], later.parts[i]);
+        QPOOL_UNROLL
+        for (int i = 0; i < N; ++i) tile.parts[i] = Op::combine(parts[i], later.parts[i]);
         return tile;
     }
 
     QPOOL_INLINE void set(const Tile &other) {
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) parts[i] = other.parts[i];
+        QPOOL_UNROLL
+        for (int i = 0; i < N; ++i) parts[i] = other.parts[i];
     }
 
-    QPOOL_INLINE void finish(const Op &op, Item *pixel, Span<N, Op::kLanes> span) const {
-        QPOOL_UNROLL for (int i = 0; i < N; ++i) Op::put(pixel + span[i], op.finish(parts[i], span[i]));
+    QPOOL_INLINE void finish(const Op &op, Item *pixel, ChannelSpan<N, Op::kLanes> span) const {
+        QPOOL_UNROLL
+        for (int i = 0; i < N; ++i) Op::put(pixel + span[i], op.finish(parts[i], span[i]));
     }
 };
 
@@ -59,7 +65,8 @@ constexpr int kWidestTile = sizeof(typename Op::Acc) > kBytes ? 4 : kRegisters /
 template <int Lanes, int Widest, bool Repeats = true, class Visit>
 QPOOL_INLINE void for_each_span(int64_t channels, Visit visit, int64_t first = 0) {
     while (first + (Widest - 1) * Lanes < channels) {
-        visit(Span<Widest, Lanes>{first, lesser(first + (Widest - 1) * Lanes, channels - Lanes)});
+        visit(ChannelSpan<Widest, Lanes>{first,
+                                         lesser(first + (Widest - 1) * Lanes, channels - Lanes)});
         first += Widest * Lanes;
         if (!Repeats) break;
     }
@@ -68,7 +75,9 @@ QPOOL_INLINE void for_each_span(int64_t channels, Visit visit, int64_t first = 0
 
 template <class Body>
 void in_parallel(Call &call, int64_t units, double nanoseconds, Body body) {
-    const Task task = [](void *context, int64_t begin, int64_t end) { (*static_cast<Body *>(context))(begin, end); };
+    const Task task = [](void *context, int64_t begin, int64_t end) {
+        (*static_cast<Body *>(context))(begin, end);
+    };
     parallel(call, units, nanoseconds, task, &body);
 }
 
@@ -78,25 +87,31 @@ class Scratch {
 public:
     Scratch(Call &call, int64_t count) {
         if (count * sizeof(T) <= sizeof local_) return;
-        heap_ = std::malloc(count * sizeof(T) + 64);
-        data_ = heap_ ? reinterpret_cast<T *>((reinterpret_cast<uintptr_t>(heap_) + 63) & ~uintptr_t{63}) : nullptr;
-        if (!heap_) report(call, kOutOfMemory);
+        heap_ = std::malloc(count * sizeof(T) + kAlignment);
+        if (!heap_) {
+            data_ = nullptr;
+            report(call, kOutOfMemory);
+            return;
+        }
+        const uintptr_t address = reinterpret_cast<uintptr_t>(heap_);
+        data_ = reinterpret_cast<T *>((address + kAlignment - 1) / kAlignment * kAlignment);
     }
     Scratch(const Scratch &) = delete;
     ~Scratch() { std::free(heap_); }
     operator T *() const { return data_; }
 
 private:
-    alignas(64) char local_[8192];
+    static constexpr size_t kAlignment = 64;  // a cache line
+    alignas(kAlignment) char local_[8192];    // small requests need no allocation
     void *heap_ = nullptr;
     T *data_ = reinterpret_cast<T *>(local_);
 };
 
 // The distance in items between a window's taps, and between windows: across, and down.
-struct Steps {
+struct Strides {
     int64_t plane, row, column, window, line;
 
-    explicit Steps(const Layer &layer)
+    explicit Strides(const Layer &layer)
         : plane(step(layer.depth, layer.rows.size * layer.columns.size * layer.channels)),
           row(step(layer.rows, layer.columns.size * layer.channels)),
           column(step(layer.columns, layer.channels)),
@@ -104,7 +119,9 @@ struct Steps {
           line(lesser(layer.rows.stride, layer.rows.size) * layer.columns.size * layer.channels) {}
 
     // A step past the axis is never taken, and capping it keeps the product in range.
-    static int64_t step(const Axis &axis, int64_t items) { return lesser(axis.dilation, axis.size) * items; }
+    static int64_t step(const Axis &axis, int64_t items) {
+        return lesser(axis.dilation, axis.size) * items;
+    }
 };
 
 // Adjacent outputs whose windows have the same taps: part of one row, or several whole rows.
@@ -118,7 +135,9 @@ struct Run {
     int64_t taps() const { return planes * rows * columns; }
 };
 
-inline int64_t blocks_per_row(const Layer &layer) { return (layer.columns.count - 1) / layer.block_columns + 1; }
+inline int64_t blocks_per_row(const Layer &layer) {
+    return (layer.columns.count - 1) / layer.block_columns + 1;
+}
 inline int64_t blocks_per_image(const Layer &layer) {
     return layer.depth.count * layer.rows.count * blocks_per_row(layer);
 }
@@ -126,7 +145,8 @@ inline int64_t blocks_per_image(const Layer &layer) {
 // The offset in items of a block's first output.
 inline int64_t block_output(const Layer &layer, int64_t block) {
     const int64_t blocks = blocks_per_row(layer);
-    return (block / blocks * layer.columns.count + block % blocks * layer.block_columns) * layer.channels;
+    return (block / blocks * layer.columns.count + block % blocks * layer.block_columns) *
+           layer.channels;
 }
 
 // A run has one line, unless the caller takes several.
@@ -134,7 +154,8 @@ template <bool TakesLines = false, class Visit>
 QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
     const Axis &depth = layer.depth, &rows = layer.rows, &columns = layer.columns;
     const int64_t blocks = blocks_per_row(layer), pixels = input_pixels(layer);
-    const bool joins_rows = TakesLines && blocks == 1 && columns.lead == 0 && columns.tail == columns.count;
+    const bool joins_rows =
+        TakesLines && blocks == 1 && columns.lead == 0 && columns.tail == columns.count;
     int64_t column = 0, row = 0, plane = 0, image = 0, output = 0;
     if (begin) {
         column = begin % blocks * layer.block_columns;
@@ -144,23 +165,30 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
         output = block_output(layer, begin);
     }
     for (int64_t block = begin, lines; block < end; block += lines) {
-        lines = joins_rows && row >= rows.lead && row < rows.tail ? lesser(rows.tail - row, end - block) : 1;
+        lines = joins_rows && row >= rows.lead && row < rows.tail
+                    ? lesser(rows.tail - row, end - block)
+                    : 1;
         const Slot &deep = slot_at(depth, plane), &tall = slot_at(rows, row);
         const bool has_taps = deep.taps && tall.taps;
-        const int64_t line = has_taps ? first_tap(depth, plane, deep) * rows.size + first_tap(rows, row, tall) : 0;
-        for (const int64_t stop = lesser(column + layer.block_columns, columns.count); column < stop;) {
+        const int64_t line =
+            has_taps ? first_tap(depth, plane, deep) * rows.size + first_tap(rows, row, tall) : 0;
+        for (const int64_t stop = lesser(column + layer.block_columns, columns.count);
+             column < stop;) {
             const Slot &wide = slot_at(columns, column);
             const bool inside = column >= columns.lead && column < columns.tail;
             const int64_t count = inside ? lesser(columns.tail, stop) - column : 1;
-            const int64_t position = line * columns.size + (wide.taps ? first_tap(columns, column, wide) : 0);
-            visit(Run{image, position, (image * pixels + position) * layer.channels, output, count, lines,
-                      deep.taps, tall.taps, wide.taps, layer.stages + deep.stage + tall.stage + wide.stage});
+            const int64_t position =
+                line * columns.size + (wide.taps ? first_tap(columns, column, wide) : 0);
+            visit(Run{image, position, (image * pixels + position) * layer.channels, output, count,
+                      lines, deep.taps, tall.taps, wide.taps,
+                      layer.stages + deep.stage + tall.stage + wide.stage});
             column += count;
             output += lines * count * layer.channels;
         }
         if (column < columns.count) continue;
         column = 0;
-        if ((row += lines) < rows.count) continue;
+        row += lines;
+        if (row < rows.count) continue;
         row = 0;
         if (++plane < depth.count) continue;
         plane = 0;
@@ -170,11 +198,11 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
 
 // Calls visit(offset) for each tap, in row-major order.
 template <class Visit>
-QPOOL_INLINE void for_each_tap(const Run &run, const Steps &steps, Visit visit) {
+QPOOL_INLINE void for_each_tap(const Run &run, const Strides &strides, Visit visit) {
     for (int64_t plane = 0; plane < run.planes; ++plane) {
         for (int64_t row = 0; row < run.rows; ++row) {
-            int64_t offset = plane * steps.plane + row * steps.row;
-            for (int64_t left = run.columns; left; --left, offset += steps.column) visit(offset);
+            int64_t offset = plane * strides.plane + row * strides.row;
+            for (int64_t left = run.columns; left; --left, offset += strides.column) visit(offset);
         }
     }
 }

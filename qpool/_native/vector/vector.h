@@ -6,6 +6,7 @@
 #include <cstring>
 
 #define QPOOL_INLINE inline __attribute__((always_inline))
+#define QPOOL_NOINLINE __attribute__((noinline))
 #define QPOOL_LAMBDA __attribute__((always_inline))
 #define QPOOL_UNROLL _Pragma("GCC unroll 16")
 
@@ -81,8 +82,8 @@ QPOOL_INLINE T fold(Vector<T, Bytes> v, Combine combine) {
 //   multiply_high(a, b)      the upper halves of 16-bit products
 //   multiply_add(a, b, c)    a * b + c, rounded once
 //   round_to_int(v)          to nearest, ties to even
-//   widen(pointer)           narrower items as 32-bit lanes, and narrow(pointer, v) for the way back
-//   pack_bytes(quarters, z)  byte 4 * i + q is quarters[q][i] + z, saturated to 0..255
+//   widen(pointer)           narrower items as 32-bit lanes, and narrow(pointer, v) for the way
+//   back pack_bytes(quarters, z)  byte 4 * i + q is quarters[q][i] + z, saturated to 0..255
 //   Shuffle(picks)           a callable that moves byte picks[i] to byte i
 #if defined(__aarch64__)
 #include "neon.h"

@@ -3,6 +3,8 @@
 
 #include <immintrin.h>
 
+#include <type_traits>
+
 #if QPOOL_BYTES == 64
 #define X86(name) _mm512_##name
 #elif QPOOL_BYTES == 32
@@ -30,9 +32,13 @@ QPOOL_INLINE U16 multiply_high(U16 a, U16 b) { return U16(X86(mulhi_epu16)(Bits(
 QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return X86(fmadd_ps)(a, b, c); }
 QPOOL_INLINE I32 round_to_int(F32 v) { return I32(X86(cvtps_epi32)(v)); }
 
-QPOOL_INLINE I32 widen(const uint8_t *p) { return I32(X86(cvtepu8_epi32)(load_low<kBytes / 4>(p))); }
+QPOOL_INLINE I32 widen(const uint8_t *p) {
+    return I32(X86(cvtepu8_epi32)(load_low<kBytes / 4>(p)));
+}
 QPOOL_INLINE I32 widen(const int8_t *p) { return I32(X86(cvtepi8_epi32)(load_low<kBytes / 4>(p))); }
-QPOOL_INLINE I32 widen(const int16_t *p) { return I32(X86(cvtepi16_epi32)(load_low<kBytes / 2>(p))); }
+QPOOL_INLINE I32 widen(const int16_t *p) {
+    return I32(X86(cvtepi16_epi32)(load_low<kBytes / 2>(p)));
+}
 QPOOL_INLINE F32 widen(const Half *p) { return X86(cvtph_ps)(load_low<kBytes / 2>(p)); }
 
 QPOOL_INLINE void narrow(Half *p, F32 v) {
@@ -50,7 +56,8 @@ QPOOL_INLINE void narrow(T *p, I32 v) {
     std::memcpy(halves, &v, kBytes);
     __m128i packed = _mm_packs_epi32(halves[0], halves[1]);
     if (sizeof(T) == 1) {
-        packed = T(-1) < 0 ? _mm_packs_epi16(packed, packed) : _mm_packus_epi16(packed, packed);
+        packed = std::is_signed_v<T> ? _mm_packs_epi16(packed, packed)
+                                     : _mm_packus_epi16(packed, packed);
     }
     std::memcpy(p, &packed, kBytes / 4 * sizeof(T));
 #endif
@@ -62,9 +69,10 @@ QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
         return X86(adds_epi16)(shorts, Bits(offset));
     };
     // Packing leaves each 16 bytes as a 4x4 matrix to transpose.
-    static constexpr uint32_t order[16] = {
-        0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703, 0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703,
-        0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703, 0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703};
+    static constexpr uint32_t order[16] = {0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703,
+                                           0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703,
+                                           0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703,
+                                           0x0c080400, 0x0d090501, 0x0e0a0602, 0x0f0b0703};
     return U8(X86(shuffle_epi8)(X86(packus_epi16)(pair(0), pair(2)), load<Bits>(order)));
 }
 
@@ -73,7 +81,8 @@ QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
 struct Shuffle {
     Bits even_words, odd_words, bytes;
 
-    explicit Shuffle(U8 picks) : even_words(Bits((U16(picks) & 0xff) >> 1)), odd_words(Bits(U16(picks) >> 9)) {
+    explicit Shuffle(U8 picks)
+        : even_words(Bits((U16(picks) & 0xff) >> 1)), odd_words(Bits(U16(picks) >> 9)) {
         U8 own_word;
         for (int i = 0; i < kBytes; ++i) own_word[i] = i & 14;
         bytes = Bits(own_word | (picks & 1));

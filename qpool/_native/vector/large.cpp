@@ -1,7 +1,8 @@
-// Loops for windows with more taps than an accumulator holds, global ones above all.
-#pragma once
-
-#include "streamed.h"
+// The loops "large" and "planes", for windows with more taps than an accumulator holds, global ones
+// above all.
+#include "family.h"
+#include "stream.h"
+#include "tiles.h"
 
 namespace qpool {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 template <class Op>
 QPOOL_INLINE typename Op::Lanes keep_first(typename Op::Lanes lanes, int64_t count) {
     U8 numbers;
-    _Pragma("GCC unroll 64") for (int i = 0; i < kBytes; ++i) numbers[i] = i / (kBytes / Op::kLanes);
+    _Pragma("GCC unroll 64") for (int i = 0; i < kBytes; ++i) numbers[i] =
+        i / (kBytes / Op::kLanes);
     return typename Op::Lanes(numbers < uint8_t(count) ? U8(lanes) : U8(Op::blank()));
 }
 
@@ -20,17 +22,25 @@ template <class Op>
 struct Large {
     using Item = typename Op::Item;
     static constexpr int kLanes = Op::kLanes;
-    // A large global window is always cut the same way, so that floats do not depend on the threads.
-    static constexpr int64_t kMostParts = 16, kBytesPerPart = 1 << 19;
+    // A large global window is always cut the same way, so that floats do not depend on the
+    // threads.
+    static constexpr int64_t kMostParts = 16;
+    // Groups that are added between two spills. A max could take any number.
+    static constexpr int64_t kGroupsPerSpill = Op::kMaxTerms < 4096 ? Op::kMaxTerms : 4096;
+    // A row must hold this many groups to repay folding them, and this many to repay wider ones.
+    static constexpr int64_t kGroupsToFold = 24, kGroupsToWiden = 128;
+    // Groups of this many items or more go through a Stream.
+    static constexpr int64_t kStreamedWidth = sizeof(Item) == 1 ? 4096 : 256;
     const Layer &layer;
     int64_t channels, width, length;  // width: items in a group; length: totals, in whole vectors
 
     explicit Large(const Layer &layer) : layer(layer), channels(layer.channels), width(channels) {
         while (width % kLanes) width *= 2;
         const int64_t items = lesser(layer.columns.kernel, layer.columns.size) * channels;
-        if (channels >= kLanes && items < 24 * width) width = channels;
+        if (channels >= kLanes && items < kGroupsToFold * width) width = channels;
         // Several vectors at once hide the latency of adding floats.
-        while (width < 4 * kLanes && width % kLanes == 0 && items >= 128 * width) width *= 2;
+        while (width < 4 * kLanes && width % kLanes == 0 && items >= kGroupsToWiden * width)
+            width *= 2;
         length = (width + kLanes - 1) / kLanes * kLanes;
     }
 
@@ -38,10 +48,15 @@ struct Large {
         for (int64_t i = 0; i < length; ++i) totals[i] = Op::kNoTotal;
     }
 
-    // Adds `groups <= kMaxTerms` groups to the totals. An overlapping last vector has totals of its own.
-    static void add_groups(const Op &op, const Item *in, int64_t groups, int64_t width, typename Op::Acc *accs, double *totals) {
-        const auto spill = [&](auto acc, int64_t) QPOOL_LAMBDA { Op::spill(acc, totals), totals += kLanes; };
-        if (width >= (sizeof(Item) == 1 ? 4096 : 256) && groups > Stream<Op>::kTapsPerPass) {
+    // Adds `groups <= kMaxTerms` groups to the totals. An overlapping last vector has totals of its
+    // own.
+    static void add_groups(const Op &op, const Item *in, int64_t groups, int64_t width,
+                           typename Op::Acc *accs, double *totals) {
+        const auto spill = [&](auto acc, int64_t) QPOOL_LAMBDA {
+            Op::spill(acc, totals);
+            totals += kLanes;
+        };
+        if (width >= kStreamedWidth && groups > Stream<Op>::kTapsPerPass) {
             Stream<Op> stream(accs, width, groups);
             for (; groups; --groups, in += width) stream.add(in);
             return stream.finish(spill);
@@ -50,8 +65,10 @@ struct Large {
             using Acc = Tile<Op, span.kVectors>;
             Acc acc = Acc::blank(op);
             const Item *tap = in;
-            for (int64_t left = groups; left; --left, tap += width) acc.set(acc.with(Acc::at(op, tap, span)));
-            QPOOL_UNROLL for (int i = 0; i < span.kVectors; ++i) spill(acc.parts[i], 0);
+            for (int64_t left = groups; left; --left, tap += width)
+                acc.set(acc.with(Acc::at(op, tap, span)));
+            QPOOL_UNROLL
+            for (int i = 0; i < span.kVectors; ++i) spill(acc.parts[i], 0);
         });
     }
 
@@ -59,12 +76,14 @@ struct Large {
         const Op op(*layer.stages);
         const int64_t rest = items % width;
         for (int64_t groups = items / width, terms; groups; groups -= terms, in += terms * width) {
-            terms = lesser(groups, Op::kMaxTerms);
+            terms = lesser(groups, kGroupsPerSpill);
             add_groups(op, in, terms, width, accs, totals);
         }
         for (int64_t first = 0; first < rest; first += kLanes) {
             const int64_t left = rest - first;
-            const auto lanes = left >= kLanes ? Op::fetch(in + first) : keep_first<Op>(Op::fetch_some(in + first, left), left);
+            const auto lanes = left >= kLanes
+                                   ? Op::fetch(in + first)
+                                   : keep_first<Op>(Op::fetch_some(in + first, left), left);
             Op::spill(op.start(lanes), totals + first);
         }
     }
@@ -74,8 +93,15 @@ struct Large {
     }
 
     void finish(double *totals, Item *out, const Stage &stage) const {
-        if (length > width) std::memmove(totals + length - kLanes, totals + 2 * length - kLanes - width, width % kLanes * sizeof(double));
-        for (int64_t half = width / 2; half >= channels; half /= 2) merge(totals, totals + half, half);
+        if (length > width) {
+            // The last vector stepped back to overlap the one before it: drop what it counted
+            // twice.
+            double *const last = totals + length - kLanes;
+            const int64_t overlap = length - width;
+            std::memmove(last, last + overlap, (kLanes - overlap) * sizeof(double));
+        }
+        for (int64_t half = width / 2; half >= channels; half /= 2)
+            merge(totals, totals + half, half);
         Op::finish_totals(totals, out, channels, stage);
     }
 
@@ -83,17 +109,20 @@ struct Large {
         const Scratch<double> totals(call, length);
         const Scratch<typename Op::Acc> accs(call, length / kLanes);
         if (!totals || !accs) return;
-        const Steps steps(layer);
+        const Strides strides(layer);
         for_each_run(layer, begin, end, [&](const Run &run) {
             for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-                const Item *in = static_cast<const Item *>(call.x) + run.input + pixel * steps.window;
+                const Item *in =
+                    static_cast<const Item *>(call.x) + run.input + pixel * strides.window;
                 clear(totals);
                 for (int64_t plane = 0; plane < run.planes; ++plane) {
                     for (int64_t row = 0; row < run.rows; ++row) {
-                        add_items(in + plane * steps.plane + row * steps.row, run.columns * channels, accs, totals);
+                        add_items(in + plane * strides.plane + row * strides.row,
+                                  run.columns * channels, accs, totals);
                     }
                 }
-                finish(totals, static_cast<Item *>(call.y) + run.output + pixel * channels, *run.stage);
+                finish(totals, static_cast<Item *>(call.y) + run.output + pixel * channels,
+                       *run.stage);
             }
         });
     }
@@ -108,12 +137,15 @@ struct Large {
                 for (int64_t part = begin; accs && part < end; ++part) {
                     const int64_t first = lesser(part * part_items, items);
                     clear(totals + part * length);
-                    add_items(in + first, lesser(part_items, items - first), accs, totals + part * length);
+                    add_items(in + first, lesser(part_items, items - first), accs,
+                              totals + part * length);
                 }
             });
+            if (call.outcome) return;
             // As a task, so that its floating-point exceptions are watched too.
-            in_parallel(call, !call.outcome, 0, [&](int64_t, int64_t) {
-                for (int64_t part = 1; part < parts; ++part) merge(totals, totals + part * length, length);
+            in_parallel(call, 1, 0, [&](int64_t, int64_t) {
+                for (int64_t part = 1; part < parts; ++part)
+                    merge(totals, totals + part * length, length);
                 finish(totals, static_cast<Item *>(call.y) + image * channels, *layer.stages);
             });
         }
@@ -122,11 +154,13 @@ struct Large {
     static void run(const Layer &layer, Call &call) {
         const Large large(layer);
         const int64_t items = input_pixels(layer) * layer.channels;
-        const bool is_global = output_pixels(layer) == 1 && layer.depth.slots->taps * layer.rows.slots->taps == 1 &&
+        const bool is_global = output_pixels(layer) == 1 &&
+                               layer.depth.slots->taps * layer.rows.slots->taps == 1 &&
                                layer.columns.slots->taps == input_pixels(layer);
-        // An even number, for two threads to share, and none under 1 MiB: table.py counts on that.
-        const int64_t parts = lesser<int64_t>(items * sizeof(Item) / kBytesPerPart / 2 * 2, kMostParts);
-        if (is_global && parts) return large.pool_in_parts(call, items, parts);
+        // An even number, for two threads to share.
+        const int64_t parts =
+            lesser<int64_t>(2 * (items * sizeof(Item) / kSharedWindowBytes), kMostParts);
+        if (is_global && parts > 0) return large.pool_in_parts(call, items, parts);
         in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
                     [&](int64_t begin, int64_t end) { large.pool_windows(call, begin, end); });
     }
@@ -147,8 +181,10 @@ struct Planes {
             double totals[kBatch];
             for (int64_t plane = 0; plane < count; ++plane, in += cells) {
                 const int64_t room = input_end - in - whole;
-                const auto last = room >= Op::kLanes ? Op::fetch(in + whole) : Op::fetch_some(in + whole, room);
-                auto acc = Op::start(keep_first<Op>(last, cells - whole)), other = Op::start(Op::blank());
+                const auto last =
+                    room >= Op::kLanes ? Op::fetch(in + whole) : Op::fetch_some(in + whole, room);
+                auto acc = Op::start(keep_first<Op>(last, cells - whole)),
+                     other = Op::start(Op::blank());
                 int64_t i = 0;
                 for (; i + Op::kLanes < whole; i += 2 * Op::kLanes) {
                     acc = Op::combine(acc, Op::start(Op::fetch(in + i)));
@@ -168,4 +204,17 @@ struct Planes {
 };
 
 }  // namespace
+
+namespace QPOOL_BUILD {
+
+Loop find_large(const LoopKey &key) {
+    return for_max_or_sum(key, [&](auto tag) {
+        using Op = typename decltype(tag)::Type;
+        if (is(key.loop, "large")) return loop_of<Op>(Large<Op>::run);
+        if (is(key.loop, "planes")) return loop_of<Op>(Planes<Op>::run);
+        return Loop{};
+    });
+}
+
+}  // namespace QPOOL_BUILD
 }  // namespace qpool

@@ -1,0 +1,174 @@
+"""The vector loops: which plans each one takes, and what it needs to run them.
+
+A limit that a result depends on is asked of the C++. The constants here say where a loop pays.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from qpool._descriptions.geometry import covers_input
+from qpool._descriptions.plan import Plan
+from qpool._kernels import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
+
+# Past this pixel size, a walk along a row steps over whole pages, which no prefetcher follows.
+_PAGE_BYTES = 4096
+
+_SEPARABLE_FEWEST_CELLS = 20
+_SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
+_SEPARABLE_MOST_TILES = 1 << 16  # of scratch memory, each of up to four vectors
+
+_STREAMED_FEWEST_CELLS = 32
+# A pass adds up several taps first, so this many floats round no more often than a full
+# accumulator's do one by one.
+_STREAMED_MOST_CELLS = 500
+_STREAMED_FEWEST_CHANNELS = {1: 4096, 2: 4096, 4: 512}  # by the size of an item
+
+_PLANES_MOST_VECTORS = 120
+
+# The totals of "large" are doubles, which hold such sums with a bit to spare for rounding.
+_LARGE_MOST_TERMS = 2**40
+_LARGE_MOST_INT32_TERMS = 2**20
+# It also pays for a window that fits the lanes, if its rows are this long.
+_LONG_ROW_CELLS = 256
+_LONG_ROW_VECTORS = 2048
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop in `_native/vector/`. The table has a row for it in each build."""
+
+    name: str
+    takes: str
+    supports: Callable[[Plan, CompiledLoop], bool]
+    totals_in_doubles: bool = False  # it finishes totals as doubles, and not in vector lanes
+    reads_blank_row: bool = False  # it reads a row of blanks in place of a row of padding
+    reuses_taps: bool = False  # its time hardly grows with the window
+
+
+def _fits_lanes(plan: Plan, loop: CompiledLoop) -> bool:
+    """Whether an accumulator holds a whole window."""
+    terms = plan.max_cells
+    if plan.dtype.kind == "i" and plan.dtype.itemsize > 1:
+        terms = max(terms, plan.max_divisor)  # their exact division has the same limit
+    return terms <= loop.max_terms
+
+
+def _is_dense_2d(plan: Plan, stride: int) -> bool:
+    is_dense = all(axis.stride == stride and axis.dilation == 1 for axis in plan.axes)
+    return len(plan.axes) == 2 and is_dense
+
+
+def _is_global(plan: Plan) -> bool:
+    return len(plan.axes) == 1 and covers_input(plan.axes[0])
+
+
+def _window_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    return plan.pixel >= loop.lanes and _fits_lanes(plan, loop)
+
+
+def _packed_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    return plan.pixel < loop.lanes and _fits_lanes(plan, loop)
+
+
+def _fixed_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    taps = math.prod(axis.kernel for axis in plan.axes)
+    return taps in UNROLLED_TAPS and _window_takes(plan, loop)
+
+
+def _sliding_takes(plan: Plan, loop: CompiledLoop, *, kernel: int, stride: int) -> bool:
+    is_square = _is_dense_2d(plan, stride) and all(axis.kernel == kernel for axis in plan.axes)
+    # A 5x5 window saves enough reads to pay even without the prefetcher.
+    pays = kernel > 3 or plan.pixel * plan.dtype.itemsize <= _PAGE_BYTES
+    return is_square and pays and _window_takes(plan, loop)
+
+
+def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    if not (_is_dense_2d(plan, stride=1) and _window_takes(plan, loop)):
+        return False
+    rows, columns = plan.axes
+    taps = rows.count * columns.count * plan.max_cells
+    scratch_tiles = min(rows.kernel, rows.count) * columns.size
+    return (
+        plan.max_cells >= _SEPARABLE_FEWEST_CELLS
+        and taps >= _SEPARABLE_FEWEST_READS * rows.size * columns.size
+        and scratch_tiles <= _SEPARABLE_MOST_TILES
+    )
+
+
+def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    most_vectors = min(_PLANES_MOST_VECTORS, loop.max_terms)
+    return plan.pixel == 1 and _is_global(plan) and plan.max_cells <= most_vectors * loop.lanes
+
+
+def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    window_bytes = plan.max_cells * plan.pixel * plan.dtype.itemsize
+    if _is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
+        return False  # only in the loop "large" can threads share one window
+    return (
+        plan.pixel >= _STREAMED_FEWEST_CHANNELS[plan.dtype.itemsize]
+        and _STREAMED_FEWEST_CELLS <= plan.max_cells <= _STREAMED_MOST_CELLS
+        and (plan.dtype.kind == "f" or _fits_lanes(plan, loop))
+    )
+
+
+def _large_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    sums_int32 = plan.dtype == "int32" and plan.reduction == "sum"
+    most_terms = _LARGE_MOST_INT32_TERMS if sums_int32 else _LARGE_MOST_TERMS
+    columns = plan.axes[-1]
+    if columns.dilation != 1 or max(plan.max_cells, plan.max_divisor) > most_terms:
+        return False
+    if not _fits_lanes(plan, loop):
+        return True
+    row_cells = int(columns.cells.max())
+    is_narrow = plan.pixel < loop.lanes
+    has_many_vectors = row_cells * plan.pixel >= _LONG_ROW_VECTORS * loop.lanes
+    return row_cells > _LONG_ROW_CELLS and (is_narrow or has_many_vectors)
+
+
+def _indexed_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    positions = math.prod(axis.size for axis in plan.axes)
+    every_window_has_a_cell = all(axis.cells.all() for axis in plan.axes)
+    return positions <= loop.max_terms and every_window_has_a_cell
+
+
+def _sliding(name: str, kernel: int, stride: int) -> Loop:
+    return Loop(
+        name,
+        f"{kernel}x{kernel} windows with stride {stride}",
+        partial(_sliding_takes, kernel=kernel, stride=stride),
+        reads_blank_row=True,
+        reuses_taps=True,
+    )
+
+
+def _in_words(numbers: tuple[int, ...]) -> str:
+    *others, last = map(str, numbers)
+    return f"{', '.join(others)} or {last}"
+
+
+LOOPS = (
+    _sliding("sliding3x3", kernel=3, stride=1),
+    _sliding("sliding3x3s2", kernel=3, stride=2),
+    _sliding("sliding5x5", kernel=5, stride=1),
+    Loop("fixed", f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled", _fixed_takes),
+    Loop(
+        "separable",
+        f"overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more with stride 1",
+        _separable_takes,
+        reuses_taps=True,
+    ),
+    Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
+    Loop("streamed", "windows of many cells, on wide pixels", _streamed_takes),
+    Loop("large", "large windows, global ones above all", _large_takes, totals_in_doubles=True),
+    Loop("window", "any window whose sum fits the lanes", _window_takes),
+)
+# These come after all of the above, in every build: a narrower vector that a pixel fills beats a
+# wide one that it does not.
+NARROW_PIXEL_LOOPS = (
+    Loop("packed", "any window of narrow pixels whose sum fits the lanes", _packed_takes),
+    Loop("indexed", "a max with indices", _indexed_takes),
+)

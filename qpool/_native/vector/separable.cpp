@@ -1,0 +1,113 @@
+// The loop "separable", for large 2-D windows that overlap.
+#include "family.h"
+#include "tiles.h"
+
+namespace qpool {
+namespace {
+
+// Large windows with stride 1, at a cost that does not depend on their size (van Herk, Gil and
+// Werman). K consecutive windows share a boundary: each is a suffix before it and a prefix after.
+template <class Op>
+struct Separable {
+    using Item = typename Op::Item;
+    static constexpr int kWidest = sizeof(typename Op::Acc) > kBytes ? 2 : 4;
+
+    // Calls emit(i, acc) for the `count <= kernel` windows from output `first`. suffix(i) is
+    // scratch.
+    template <class Acc, class Read, class Suffix, class Emit>
+    static QPOOL_INLINE void pool_block(const Axis &axis, int64_t first, int64_t count,
+                                        const Acc &blank, Read read, Suffix suffix, Emit emit) {
+        const int64_t start = first - axis.before, boundary = start + axis.kernel, size = axis.size;
+        Acc acc = blank;
+        for (int64_t cell = lesser(boundary, size) - 1; cell >= greater<int64_t>(start + count, 0);
+             --cell) {
+            acc.set(read(cell).with(acc));
+        }
+        for (int64_t i = count - 1; i >= 0; --i) {
+            if (start + i >= 0 && start + i < size) acc.set(read(start + i).with(acc));
+            suffix(i).set(acc);
+        }
+        acc.set(blank);
+        for (int64_t i = 0; i < count; ++i) {
+            emit(i, suffix(i).with(acc));
+            if (i + 1 < count && boundary + i >= 0 && boundary + i < size)
+                acc.set(acc.with(read(boundary + i)));
+        }
+    }
+
+    static void pool_rows(const Layer &layer, const Item *in, Item *out, int64_t first_row,
+                          void *scratch) {
+        const Axis rows = layer.rows, columns = layer.columns;
+        const int64_t channels = layer.channels,
+                      height = lesser(rows.kernel, rows.count - first_row);
+        const Op reader(*layer.stages);
+        for_each_span<Op::kLanes, kWidest>(channels, [&](auto span) {
+            using Acc = Tile<Op, span.kVectors>;
+            Acc *const lines = static_cast<Acc *>(scratch), *const suffixes =
+                                                                lines + height * columns.size;
+            const Acc blank = Acc::blank(reader);
+            for (int64_t column = 0; column < columns.size; ++column) {
+                const auto line = [&](int64_t i) QPOOL_LAMBDA -> Acc & {
+                    return lines[i * columns.size + column];
+                };
+                pool_block(
+                    rows, first_row, height, blank,
+                    [&](int64_t row) QPOOL_LAMBDA {
+                        return Acc::at(reader, in + (row * columns.size + column) * channels, span);
+                    },
+                    line, [&](int64_t i, const Acc &acc) QPOOL_LAMBDA { line(i).set(acc); });
+            }
+            for (int64_t row = 0; row < height; ++row) {
+                const Stage *stages = layer.stages + slot_at(rows, first_row + row).stage;
+                Item *const out_row = out + (first_row + row) * columns.count * channels;
+                for (int64_t first = 0; first < columns.count; first += columns.kernel) {
+                    pool_block(
+                        columns, first, lesser(columns.kernel, columns.count - first), blank,
+                        [&](int64_t column) QPOOL_LAMBDA -> const Acc & {
+                            return lines[row * columns.size + column];
+                        },
+                        [&](int64_t i) QPOOL_LAMBDA -> Acc & { return suffixes[i]; },
+                        [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
+                            acc.finish(Op(stages[slot_at(columns, first + i).stage]),
+                                       out_row + (first + i) * channels, span);
+                        });
+                }
+            }
+        });
+    }
+
+    static void run(const Layer &layer, Call &call) {
+        const Axis &rows = layer.rows, &columns = layer.columns;
+        const int64_t blocks = (rows.count - 1) / rows.kernel + 1;
+        in_parallel(call, call.images * blocks, call.images * layer.nanoseconds,
+                    [&](int64_t begin, int64_t end) {
+                        const int64_t tiles = lesser(rows.kernel, rows.count) * columns.size +
+                                              lesser(columns.kernel, columns.count);
+                        const Scratch<Tile<Op, kWidest>> scratch(call, tiles);
+                        for (int64_t unit = begin; scratch && unit < end; ++unit) {
+                            const int64_t image = unit / blocks;
+                            pool_rows(layer,
+                                      static_cast<const Item *>(call.x) +
+                                          image * input_pixels(layer) * layer.channels,
+                                      static_cast<Item *>(call.y) +
+                                          image * output_pixels(layer) * layer.channels,
+                                      unit % blocks * rows.kernel, scratch);
+                        }
+                    });
+    }
+};
+
+}  // namespace
+
+namespace QPOOL_BUILD {
+
+Loop find_separable(const LoopKey &key) {
+    if (!is(key.loop, "separable")) return {};
+    return for_max_or_sum(key, [](auto tag) {
+        using Op = typename decltype(tag)::Type;
+        return loop_of<Op>(Separable<Op>::run);
+    });
+}
+
+}  // namespace QPOOL_BUILD
+}  // namespace qpool

@@ -1,0 +1,139 @@
+# Binds the vector loops: their builds, their limits and their output stages.
+
+cimport cython
+from libc.stdint cimport UINT32_MAX
+from libc.string cimport strcmp
+
+
+# Below this, releasing the GIL would be a noticeable share of a call.
+cdef double BRIEF_NANOSECONDS = 2000
+cdef vector[Build] builds = runnable_builds()
+
+# The instruction set of each build that is compiled in and that this processor runs, widest first.
+ISA_OF_BUILD = {
+    builds[i].name.decode(): builds[i].isa.decode() for i in range(builds.size())
+}
+CODES = kCodes
+SHARED_WINDOW_BYTES = kSharedWindowBytes
+UNROLLED_TAPS = tuple([kUnrolledTaps[i] for i in range(kUnrolledCount)])
+WIDEST_VECTOR_BYTES = kWidestVectorBytes
+
+
+@cython.final
+cdef class CompiledLoop:
+    """One instance of a loop's template, with its limits."""
+
+    cdef Loop loop
+
+    @property
+    def lanes(self):
+        return self.loop.lanes
+
+    @property
+    def max_terms(self):
+        return self.loop.max_terms
+
+
+def find_loop(str build, str loop, str reduction, str dtype):
+    """The CompiledLoop of those names, or None if this process has none."""
+    cdef bytes build_name = build.encode(), loop_name = loop.encode()
+    cdef bytes reduction_name = reduction.encode(), dtype_name = dtype.encode()
+    cdef LoopKey key
+    cdef CompiledLoop found = CompiledLoop()
+    cdef size_t i
+    if dtype.startswith("float") and not float_flags_work():
+        return None
+    key.loop, key.reduction, key.dtype = loop_name, reduction_name, dtype_name
+    for i in range(builds.size()):
+        if strcmp(builds[i].name, build_name) == 0:
+            found.loop = builds[i].find_loop(key)
+    return found if found.loop.run != NULL else None
+
+
+cdef void read_stage(Stage *stage, described) except *:
+    """Copies one of the classes in qpool/_dispatch/stages.py to its struct."""
+    cdef str kind = described.kind
+    if kind == "identity":
+        stage.kind = kIdentity
+    elif kind == "divide":
+        stage.kind = kDivide
+        stage.divide.divisor = described.divisor
+        stage.divide.reciprocal = 1.0 / described.divisor
+        stage.divide.wrapped_divisor = described.divisor & UINT32_MAX
+        stage.divide.exact_divisor = described.divisor
+    elif kind == "multiply-high":
+        stage.kind = kMultiplyHigh
+        stage.multiply_high.bias = twice(described.bias)
+        stage.multiply_high.multiplier = twice(described.multiplier)
+    elif kind == "multiply-high-even":
+        stage.kind = kMultiplyHighEven
+        stage.multiply_high_even.bias = twice(described.bias)
+        stage.multiply_high_even.multiplier = twice(described.multiplier)
+        stage.multiply_high_even.parity_bias = twice(described.parity_bias)
+    elif kind == "float-line":
+        stage.kind = kFloatLine
+        stage.float_line.centre = described.centre
+        stage.float_line.slope = described.slope
+        stage.float_line.bias = described.bias
+        stage.float_line.zero_point = twice(described.zero_point)
+    elif kind == "double-line":
+        stage.kind = kDoubleLine
+        stage.double_line = vars(described)
+    elif kind == "lookup":
+        stage.kind = kLookup
+        stage.lookup.codes = <const uint8_t *> data_of(described.codes)
+        stage.lookup.bands = <const uint8_t *> data_of(described.bands)
+        stage.lookup.totals_per_band = described.codes.shape[1]
+    elif kind == "threshold":
+        stage.kind = kThreshold
+        stage.threshold.thresholds = <const double *> data_of(described.thresholds)
+        stage.threshold.bands = <const uint8_t *> data_of(described.bands)
+    elif kind == "ordered":
+        stage.kind = kOrdered
+        stage.ordered = vars(described)
+    else:
+        raise NotImplementedError(f"the vector loops have no output stage {kind!r}")
+
+
+cdef class VectorKernel(Kernel):
+    """Runs a vector loop. A float call that meets NaN or overflows is redone by `fallback`."""
+
+    cdef Loop loop, clamp
+    cdef vector[Stage] stages
+    cdef int watched
+    cdef Kernel fallback
+    cdef object binding  # owns what `layer` and `stages` point to
+
+    def __init__(self, geometry, binding):
+        Kernel.__init__(self, geometry)
+        self.binding, self.fallback = binding, binding.fallback
+        self.loop = (<CompiledLoop?> binding.loop).loop
+        self.stages.resize(len(binding.stages))
+        for number, stage in enumerate(binding.stages):
+            read_stage(&self.stages[number], stage)
+            self.stages[number].flip = kInt8Flip if binding.out_dtype == "int8" else 0
+        self.layer.stages = self.stages.data()
+        self.layer.blank_row = data_of(binding.blank_row)
+        if binding.clamp is not None:
+            self.clamp = (<CompiledLoop?> binding.clamp.loop).loop
+            self.layer.low, self.layer.high = binding.clamp.low, binding.clamp.high
+        if self.fallback is not None:
+            self.watched = FE_OVERFLOW | FE_INVALID
+
+    cdef inline void run_loops(self, Call *call) noexcept nogil:
+        self.loop.run(self.layer, call[0])
+        if self.clamp.run != NULL and not call.outcome:
+            self.clamp.run(self.layer, call[0])
+
+    cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
+        cdef Call call
+        self.begin(&call, x, y, indices, threads)
+        call.watched = self.watched
+        if call.images * self.layer.nanoseconds < BRIEF_NANOSECONDS:
+            self.run_loops(&call)
+        else:
+            with nogil:
+                self.run_loops(&call)
+        if call.outcome == kFloatException:
+            return self.fallback.run(x, y, indices, threads)
+        return raise_failure(&call)
