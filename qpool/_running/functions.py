@@ -149,7 +149,7 @@ def pool(
     except TypeError:
         if _is_hashable(request):  # so the error came from planning, and not from the cache
             raise
-    if layer is None:
+    if layer is None:  # for a user's runtime, or an argument that cannot be hashed
         layer = _new_layer(*request)
     result: Array | tuple[Array, Array] = layer(x, out)
     return result
