@@ -53,7 +53,7 @@ class TfliteGraph:
         operator = schema.OperatorT()
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs, operator.outputs = inputs, [output]
-        kind = type(options).__name__[:-1]
+        kind = type(options).__name__.removesuffix("T")
         if hasattr(schema.BuiltinOptions, kind):
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
@@ -88,6 +88,14 @@ class TfliteGraph:
         return path
 
 
+def _output_size(size, kernel, stride, padding):
+    """The size to record for an axis. An invalid window gets one too, so that it can be written."""
+    if not size:
+        return size
+    reach = 1 if padding == "SAME" else kernel
+    return max((size - reach) // max(stride, 1) + 1, 0)
+
+
 def write_tflite(
     path,
     *,
@@ -113,8 +121,7 @@ def write_tflite(
         graph.reduce(op, x, y, keep_dims=keep_dims)
     else:
         plane = [
-            size and max((size - (1 if padding == "SAME" else k)) // max(s, 1) + 1, 0)
-            for size, k, s in zip(shape[1:3], kernel, stride, strict=True)
+            _output_size(*axis, padding) for axis in zip(shape[1:3], kernel, stride, strict=True)
         ]
         y = graph.tensor(name, (shape[0], *plane, shape[3]), dtype, out_quant or quant)
         graph.pool(op, x, y, kernel, stride, padding, activation)

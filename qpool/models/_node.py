@@ -10,14 +10,45 @@ from qpool._descriptions.tensor import TensorInfo
 
 @dataclass(frozen=True)
 class PoolingNode:
-    """One pooling operator of a model file.
+    """One pooling operator of a model file, as `read` lists it.
 
-    `problem` is None when the node was read in full. Otherwise it says why not, and `src`, `dst`
-    and `config` are filled as far as they are known. Whether the layer is valid is for `validate`.
+    `src`, `config` and `dst` are what `qpool.validate` takes. Reading does not judge whether the
+    layer is valid.
 
-    `index` is the position in its own graph's operator list. `input` and `output` name the tensors
-    that `src` and `dst` describe. With `is_qdq`, the operator itself runs on floats, and one or
-    both of them lie beyond the DequantizeLinear before it or the QuantizeLinear after it.
+    Attributes
+    ----------
+    name : str
+        The node's name, or else that of its output.
+    src, dst : TensorInfo or None
+        Its input and its output, in the file's layout. A dynamic size is None.
+    config : PoolConfig or None
+        Its operation and its window.
+    problem : str or None
+        None if the node was read in full. Otherwise it says why not, and `src`, `dst` and `config`
+        are filled as far as they are known.
+    index : int
+        Its position in its own graph's list of operators.
+    operator : str
+        The format's name for it, such as "MaxPool" or "MAX_POOL_2D".
+    input, output : str
+        The names of the tensors that `src` and `dst` describe.
+    is_qdq : bool
+        Whether it runs on floats, after a DequantizeLinear or before a QuantizeLinear. `src` and
+        `dst` then describe the integer tensors beyond those.
+    has_indices : bool
+        Whether the model uses the indices of a MaxPool.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... head (float[1, 8, 7, 7] x) => (y) { y = GlobalLpPool <p = 3> (x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "head.onnx")
+    >>> (node,) = qpool.models.read("head.onnx")
+    >>> node.operator, node.src.shape, node.config
+    ('GlobalLpPool', (1, 8, 7, 7), None)
+    >>> node.problem
+    'it takes the norm with p=3, and qpool has only p=2'
     """
 
     name: str

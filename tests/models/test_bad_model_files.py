@@ -5,9 +5,14 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from model_files import write_onnx, write_qdq_onnx, write_tflite
 
+import qpool
+from qpool import InputError
 from qpool.models import read
 from qpool.models._formats import format_of
 
@@ -58,9 +63,10 @@ def test_a_file_past_the_limit_is_refused(tmp_path, kind):
 def test_a_truncated_file_is_refused(tmp_path, kind):
     path = WRITERS[kind](tmp_path / f"model.{kind}")
     # A flatbuffer may end in up to three bytes of padding and a string's terminator.
-    for size in reversed(range(path.stat().st_size - 4 * (kind == "tflite"))):
+    spare = 4 if kind == "tflite" else 0
+    for size in reversed(range(path.stat().st_size - spare)):
         os.truncate(path, size)
-        with pytest.raises(ValueError, match=path.name):
+        with pytest.raises(InputError, match=path.name):
             read(path)
 
 
@@ -72,9 +78,72 @@ def test_damage_is_read_or_refused_by_name(tmp_path, kind):
         path.write_bytes(content[:at] + rng.bytes(1) + content[at + 1 :])
         try:
             outcomes[type(read(path)).__name__] += 1
-        except ValueError as error:
+        except InputError as error:
             outcomes["named" if path.name in str(error) else str(error)] += 1
     assert set(outcomes) == {"list", "named"}
+
+
+@each_format
+@given(data=st.data())
+def test_several_changed_bytes_are_read_or_refused(tmp_path_factory, kind, data):
+    path = WRITERS[kind](tmp_path_factory.mktemp("damaged") / f"model.{kind}")
+    content = bytearray(path.read_bytes())
+    places = st.integers(0, len(content) - 1)
+    for at, byte in data.draw(st.dictionaries(places, st.integers(0, 255), min_size=2)).items():
+        content[at] = byte
+    path.write_bytes(content)
+    try:
+        nodes = read(path)
+    except InputError as error:
+        nodes, message = [], str(error)
+        assert path.name in message
+    assert all(node.problem or (node.src and node.config and node.dst) for node in nodes)
+
+
+@pytest.mark.parametrize("bug", [ValueError, TypeError, KeyError, IndexError])
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        ("tflite", "_tflite.file._operator_name"),
+        ("tflite", "_tflite.tables.text"),
+        ("tflite", "_tflite.nodes._quantization"),
+        ("onnx", "_onnx.file._tidy"),
+        ("onnx", "_onnx.constants.is_small"),
+        ("onnx", "_onnx.stand_ins._floor_window"),
+        ("onnx", "_onnx.nodes.pool_config"),
+    ],
+)
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(tmp_path, monkeypatch, kind, function, bug):
+    def broken(*_):
+        raise bug("planted")
+
+    path = WRITERS[kind](tmp_path / f"model.{kind}")
+    monkeypatch.setattr(f"qpool.models.{function}", broken)
+    with pytest.raises(bug, match="planted") as caught:
+        read(path)
+    assert not isinstance(caught.value, InputError)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_shape": [2, 2], "strides": [2, 2, 2]},
+        {"kernel_shape": [2, 2, 2, 2]},
+        {"kernel_shape": [2**62, 2], "dilations": [2**62, 1]},
+    ],
+)
+def test_an_impossible_window_is_read_and_left_to_validate(tmp_path, window):
+    (node,) = read(write_qdq_onnx(tmp_path / "model.onnx", **window))
+    assert node.config.kernel == tuple(window["kernel_shape"])
+    assert not qpool.validate(node.src, node.config)
+
+
+def test_a_negative_operator_set_is_refused(tmp_path):
+    model = onnx.load(write_qdq_onnx(tmp_path / "model.onnx"))
+    model.opset_import[0].version = -(2**40)
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(InputError, match="negative version"):
+        read(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize(

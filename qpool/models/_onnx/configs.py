@@ -34,7 +34,7 @@ def has_channels_last(node: NodeProto) -> bool:
 
 
 def pool_config(node: NodeProto) -> PoolConfig:
-    """For an operator in `POOLS`."""
+    """The configuration of a node whose operator is in `POOLS`."""
     op, power = POOLS[operator_of(node)], attributes_of(node).get("p", 2)
     if op == "l2" and power != 2:
         raise Unreadable(f"it takes the norm with p={power}, and qpool has only p=2")
@@ -44,6 +44,7 @@ def pool_config(node: NodeProto) -> PoolConfig:
 
 
 def window_config(op: str, node: NodeProto) -> PoolConfig:
+    """The node's window, as the configuration of `op`."""
     attributes = attributes_of(node)
     kernel = integers(attributes, "kernel_shape")
     if not kernel:
@@ -60,6 +61,7 @@ def window_config(op: str, node: NodeProto) -> PoolConfig:
 
 
 def integers(attributes: dict[str, Any], name: str) -> list[int]:
+    """An attribute that lists integers. It is empty if the node lacks it."""
     values = attributes.get(name, [])
     if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
         raise Unreadable(f"its attribute {name} is not a list of integers")
@@ -74,7 +76,9 @@ def _padding(attributes: dict[str, Any]) -> Padding:
     if auto_pad not in ("", "NOTSET"):
         raise Unreadable(f"its auto_pad, {auto_pad!r}, is not one that ONNX defines")
     pads = integers(attributes, "pads")
-    half, is_odd = divmod(len(pads), 2)
-    if is_odd:
+    if len(pads) % 2:
         raise Unreadable(f"its pads, {pads}, are not a start and an end for each axis")
-    return list(zip(pads[:half], pads[half:], strict=True)) or 0
+    if not pads:
+        return 0
+    rank = len(pads) // 2
+    return list(zip(pads[:rank], pads[rank:], strict=True))

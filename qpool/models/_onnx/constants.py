@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +20,20 @@ FOLDED = ("Constant", "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Co
 
 
 def stored_array(tensor: TensorProto, folder: Path) -> Array:
+    """The values of a small tensor. `folder` is the model's, where its external data lies."""
     if not is_small(tensor):
         raise Unreadable(f"constant {tensor.name!r} has over {MAX_CONSTANT_SIZE} values")
-    try:
-        if external_data_helper.uses_external_data(tensor):
-            tensor = _with_external_data(tensor, folder)
+    if external_data_helper.uses_external_data(tensor):
+        tensor = _with_external_data(tensor, folder)
+    with _loading(tensor):
         return numpy_helper.to_array(tensor)
+
+
+@contextmanager
+def _loading(tensor: TensorProto) -> Iterator[None]:
+    """For calls into onnx: a constant that it refuses spoils only the nodes that need it."""
+    try:
+        yield
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError, KeyError) as error:
         raise Unreadable(f"constant {tensor.name!r} cannot be loaded: {error}") from error
 
@@ -50,13 +60,19 @@ def folded(node: NodeProto, inputs: dict[str, Array], opset: int, folder: Path) 
 
 
 def _with_external_data(tensor: TensorProto, folder: Path) -> TensorProto:
-    """onnx's loader refuses a location outside the folder, but trusts the length."""
+    """A copy with its data loaded, and no more of it than the shape needs.
+
+    onnx's loader refuses a location outside the folder, but trusts the length.
+    """
     place = {entry.key: entry.value for entry in tensor.external_data}
-    most = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    place["length"] = str(min(int(place.get("length", most)), most))
-    loaded = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
-    for key in place.keys() & {"location", "offset", "length"}:
-        loaded.external_data.add(key=key, value=place[key])
-    external_data_helper.load_external_data_for_tensor(loaded, str(folder))
+    with _loading(tensor):
+        itemsize = helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        stated = int(place["length"]) if "length" in place else math.inf
+    place["length"] = str(min(stated, math.prod(tensor.dims) * itemsize))
+    with _loading(tensor):
+        loaded = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+        for key in place.keys() & {"location", "offset", "length"}:
+            loaded.external_data.add(key=key, value=place[key])
+        external_data_helper.load_external_data_for_tensor(loaded, str(folder))
     loaded.data_location = TensorProto.DEFAULT
     return loaded

@@ -12,23 +12,26 @@ import onnx
 import onnx.inliner
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from qpool._descriptions.errors import InputValueError
-from qpool.models._problems import text
+from qpool._files.arrays import reading
+from qpool.models._problems import KINDS, Damaged, text
 
 MICROSOFT = "com.microsoft"
+# Older files need not name an operator set, and have the first.
+FIRST_IR_WITH_OPSETS = 3
 MAX_INLINED_NODES = 2**20
 # Larger tensors are weights: scales, zero points, axes and shapes never are.
 MAX_CONSTANT_SIZE = 2**16
 
 
 def load_model(path: Path) -> ModelProto:
-    """Without external data, and with each graph given a name of its own."""
-    model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    """Load and check a model, leaving its external data. Each graph gets a name of its own."""
+    with reading(path, KINDS["onnx"]):
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
     if model.ir_version < 1 or not model.HasField("graph"):
-        raise InputValueError("it has no graph, or no IR version")
+        raise Damaged("it has no graph, or no IR version")
     if not model.opset_import:
-        if model.ir_version >= 3:
-            raise InputValueError("it names no operator set")
+        if model.ir_version >= FIRST_IR_WITH_OPSETS:
+            raise Damaged("it names no operator set")
         model.opset_import.add(domain="", version=1)
     for entry in model.opset_import:
         entry.domain = _domain(entry.domain)
@@ -36,7 +39,10 @@ def load_model(path: Path) -> ModelProto:
         _tidy(graph)
     if model.functions:
         _check_functions(model)
-        model = onnx.inliner.inline_local_functions(model)
+        with reading(path, KINDS["onnx"]):
+            model = onnx.inliner.inline_local_functions(model)
+    if any(entry.version < 0 for entry in model.opset_import):
+        raise Damaged("an operator set has a negative version")
     for number, graph in enumerate(graphs_in(model.graph)):
         graph.name = str(number)
         _tidy(graph)
@@ -59,11 +65,12 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 
 
 def input_of(node: NodeProto, position: int) -> str:
-    """Empty for an optional input that is left out."""
+    """The name of an input, which is empty if an optional one is left out."""
     return str(node.input[position]) if position < len(node.input) else ""
 
 
 def is_small(tensor: TensorProto) -> bool:
+    """Whether the tensor has a sound shape, and few enough values to be loaded."""
     return min(tensor.dims, default=0) >= 0 and math.prod(tensor.dims) <= MAX_CONSTANT_SIZE
 
 
@@ -91,12 +98,15 @@ def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def in_running_order(graph: GraphProto) -> list[NodeProto]:
-    """ONNX asks for sorted nodes, but ONNX Runtime does not, so some files are unsorted."""
+    """The nodes, each after those that give its inputs.
+
+    ONNX asks for sorted nodes, but ONNX Runtime does not, so some files are unsorted.
+    """
     producers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
-    needs = {
-        at: {producers[n] for each in nodes_in([node]) for n in each.input if n in producers}
-        for at, node in enumerate(graph.node)
-    }
+    needs = {}
+    for at, node in enumerate(graph.node):
+        inputs = (name for nested in nodes_in([node]) for name in nested.input)
+        needs[at] = {producers[name] for name in inputs if name in producers}
     return [graph.node[at] for at in _sorted(needs, "its nodes form a cycle")]
 
 
@@ -104,7 +114,7 @@ def _sorted(needs: dict[Any, Any], complaint: str) -> list[Any]:
     try:
         return list(TopologicalSorter(needs).static_order())
     except CycleError:
-        raise InputValueError(complaint) from None
+        raise Damaged(complaint) from None
 
 
 def _domain(name: str | bytes) -> str:
@@ -112,7 +122,7 @@ def _domain(name: str | bytes) -> str:
 
 
 def _tidy(graph: GraphProto) -> None:
-    """protobuf gives bytes for a name that is not UTF-8, and will not take them back."""
+    """Make every name a string: protobuf gives bytes that are not UTF-8, but takes none back."""
     tensors = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
     for tensor in tensors:
         tensor.name = text(tensor.name)
@@ -125,7 +135,7 @@ def _tidy(graph: GraphProto) -> None:
 
 
 def _check_functions(model: ModelProto) -> None:
-    """The inliner would follow a recursion, or a chain of doubling calls, until memory ran out."""
+    """Refuse a recursion, or a chain of doubling calls, on which the inliner would never end."""
 
     def calls(nodes: Iterable[NodeProto]) -> list[tuple[str, str, str]]:
         return [(node.domain, node.op_type, node.overload) for node in nodes_in(nodes)]
@@ -135,17 +145,16 @@ def _check_functions(model: ModelProto) -> None:
     for function in _sorted(bodies, "a local function calls itself"):
         sizes[function] = 1 + sum(sizes[callee] for callee in bodies.get(function, ()))
     if sum(sizes.get(callee, 1) for callee in calls(model.graph.node)) > MAX_INLINED_NODES:
-        raise InputValueError(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
+        raise Damaged(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
 
 
 def _check_inputs(graph: GraphProto, outer: set[str]) -> None:
+    """Refuse an input that neither this graph nor those around it (`outer`) gives."""
     known = outer | {"", *(name for node in graph.node for name in node.output)}
     known.update(tensor.name for tensor in (*graph.input, *graph.initializer))
     known.update(text(sparse.values.name) for sparse in graph.sparse_initializer)
     for node in graph.node:
         if missing := [name for name in node.input if name not in known]:
-            raise InputValueError(
-                f"nothing gives {missing[0]!r}, an input of a {node.op_type} node"
-            )
+            raise Damaged(f"nothing gives {missing[0]!r}, an input of a {node.op_type} node")
         for subgraph in subgraphs_of(node):
             _check_inputs(subgraph, known)

@@ -17,6 +17,8 @@ MAX_FOLDING_DEPTH = 16
 
 
 class Graph:
+    """Finds a tensor's producer, consumers, type and constant value by its name."""
+
     def __init__(
         self, proto: GraphProto, types: Types, opset: int, folder: Path, outer: Graph | None = None
     ) -> None:
@@ -49,7 +51,7 @@ class Graph:
         return self._types.get((self._home(name).proto.name, name), TensorType())
 
     def constant(self, name: str, role: str, depth: int = 0) -> Array:
-        """Raises `Unreadable`, naming the `role`, if the file does not fix the value."""
+        """The tensor's value. If the file does not fix it, `Unreadable` names its `role`."""
         home = self._home(name)
         if name not in home._constants:
             home._constants[name] = home._evaluate(name, role, depth)
@@ -65,4 +67,7 @@ class Graph:
         return folded(node, inputs, self._opset, self._folder)
 
     def _home(self, name: str) -> Graph:
-        return self if name in self._own or not self._outer else self._outer._home(name)
+        """The innermost graph that defines the name."""
+        if name in self._own or self._outer is None:
+            return self
+        return self._outer._home(name)

@@ -27,7 +27,7 @@ ELEMENTWISE = (
 
 
 def reduced_axes(graph: Graph, node: NodeProto) -> list[int]:
-    """Empty for a reduction over every axis or over none, of which neither pools."""
+    """The axes that a reduction names. With none it takes all or none, and so does not pool."""
     if node.domain or not input_of(node, 1):
         return integers(attributes_of(node), "axes")
     axes = graph.constant(node.input[1], "its axes")
@@ -39,7 +39,7 @@ def reduced_axes(graph: Graph, node: NodeProto) -> list[int]:
 def possible_layouts(
     graph: Graph, node: NodeProto, axes: list[int] | None, shape: Shape | None
 ) -> list[str]:
-    """The layouts in which the node would be a global pool. With both known, at most one."""
+    """The layouts in which the node is a global pool: at most one, if axes and shape are known."""
     layouts = layouts_pooled_by(axes, shape, POOLED_LAYOUTS)
     if not layouts or axes is None:
         return layouts
@@ -55,7 +55,7 @@ def _channel_axis(graph: Graph, name: str) -> int | None:
     shape = graph.type_of(name).shape
     if shape is None:
         return None
-    # Each entry has, for each axis of that tensor, the axis that it becomes.
+    # An entry is a tensor upstream, and for each of its axes the reduced tensor's that it becomes.
     waiting, seen = deque([(name, list(range(len(shape))))]), {name}
     while waiting and len(seen) < MAX_SEARCHED:
         name, becomes = waiting.popleft()

@@ -14,9 +14,10 @@ import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from qpool._descriptions.arguments import Array
+from qpool._files.arrays import reading
 from qpool.models._onnx.constants import FOLDED, folded
 from qpool.models._onnx.file import attributes_of, subgraphs_of
-from qpool.models._problems import Unreadable
+from qpool.models._problems import KINDS, Unreadable
 from qpool.models._shapes import Shape
 
 # The values of a longer tensor cannot decide a shape.
@@ -43,14 +44,21 @@ def shape_of(info: ValueInfoProto) -> Shape | None:
     )
 
 
-def fill_sizes(model: ModelProto, infos: dict[str, ValueInfoProto], folder: Path) -> None:
+def inferred(model: ModelProto, path: Path, *, follows_values: bool = False) -> ModelProto | None:
+    """The model with ONNX's inferred shapes, or None if a node contradicts what is declared."""
+    with reading(path, KINDS["onnx"]), suppress(onnx.shape_inference.InferenceError):
+        return onnx.shape_inference.infer_shapes(model, data_prop=follows_values)
+    return None
+
+
+def fill_sizes(model: ModelProto, infos: dict[str, ValueInfoProto], path: Path) -> None:
     """Completes `infos`, which inference has given for the model's outermost graph."""
-    pools = (n for n in model.graph.node if "Pool" in n.op_type or "Reduce" in n.op_type)
-    if not all(_is_fixed(each) for each in model.graph.input) or all(
-        _is_fixed(infos.get(node.input[0])) for node in pools
-    ):
+    if not all(_has_fixed_sizes(each) for each in model.graph.input):
         return
-    first, second = (_walk(model, infos, batch, folder) for batch in TRIAL_BATCHES)
+    pools = (n for n in model.graph.node if "Pool" in n.op_type or "Reduce" in n.op_type)
+    if all(_has_fixed_sizes(infos.get(node.input[0])) for node in pools):
+        return
+    first, second = (_infer_for_batch(model, infos, batch, path) for batch in TRIAL_BATCHES)
     for name in first.keys() & second.keys():
         shape, other = shape_of(first[name]), shape_of(second[name])
         if shape is None or other is None or len(shape) != len(other):
@@ -63,16 +71,16 @@ def fill_sizes(model: ModelProto, infos: dict[str, ValueInfoProto], folder: Path
                 dim.dim_value = size
 
 
-def _is_fixed(info: ValueInfoProto | None) -> bool:
-    """But for the batch."""
+def _has_fixed_sizes(info: ValueInfoProto | None) -> bool:
+    """Whether every size is known, the batch's aside."""
     shape = shape_of(info) if info else None
     return shape is not None and None not in shape[1:]
 
 
-def _walk(
-    model: ModelProto, infos: dict[str, ValueInfoProto], batch: int, folder: Path
+def _infer_for_batch(
+    model: ModelProto, infos: dict[str, ValueInfoProto], batch: int, path: Path
 ) -> dict[str, ValueInfoProto]:
-    """Node by node, so that each value is there for the inference of the next."""
+    """Infer shapes node by node, computing short tensors so that later nodes can use them."""
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
     known = dict(infos)
@@ -86,18 +94,19 @@ def _walk(
             continue
         inputs = {name: values[name] for name in names if name in values}
         graph = helper.make_graph([node], "node", [known[n] for n in names if n not in inputs], [])
-        with suppress(onnx.shape_inference.InferenceError, Unreadable):
-            graph.initializer.extend(numpy_helper.from_array(v, n) for n, v in inputs.items())
-            alone = helper.make_model(graph, opset_imports=model.opset_import)
-            outputs = onnx.shape_inference.infer_shapes(alone).graph.value_info
-            known.update((each.name, each) for each in outputs if shape_of(each) is not None)
-            if not outputs or not _is_short(shape_of(outputs[0])):
-                continue
+        graph.initializer.extend(numpy_helper.from_array(v, n) for n, v in inputs.items())
+        alone = inferred(helper.make_model(graph, opset_imports=model.opset_import), path)
+        if alone is None:
+            continue
+        outputs = alone.graph.value_info
+        known.update((each.name, each) for each in outputs if shape_of(each) is not None)
+        if not outputs or not _is_short(shape_of(outputs[0])):
+            continue
+        with suppress(Unreadable), np.errstate(all="ignore"):
             if node.op_type == "Shape":
-                values[node.output[0]] = _sizes(node, shape_of(known[node.input[0]]))
+                values[node.output[0]] = _shape_output(node, shape_of(known[node.input[0]]))
             elif node.op_type in COMPUTED and len(inputs) == len(names):
-                with np.errstate(all="ignore"):
-                    values[node.output[0]] = folded(node, inputs, opset, folder)
+                values[node.output[0]] = folded(node, inputs, opset, path.parent)
     return known
 
 
@@ -107,7 +116,8 @@ def _is_short(shape: Shape | None) -> bool:
     return math.prod(size or 1 for size in shape) <= MAX_SHAPE_OPERAND_SIZE
 
 
-def _sizes(node: NodeProto, shape: Shape | None) -> Array:
+def _shape_output(node: NodeProto, shape: Shape | None) -> Array:
+    """What a Shape node gives for an input of this shape."""
     attributes = attributes_of(node)
     sizes = (shape or ())[attributes.get("start") : attributes.get("end")]
     if shape is None or None in sizes:

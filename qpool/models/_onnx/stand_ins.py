@@ -17,7 +17,11 @@ from qpool.models._onnx.configs import (
     window_config,
 )
 from qpool.models._onnx.file import MICROSOFT, attributes_of, input_of, operator_of
+from qpool.models._problems import Unreadable
+from qpool.models._shapes import has_rank
 
+MAX_SPATIAL_RANK = 3
+MAX_INT64 = 2**63 - 1
 SAME_AS_INPUT = (
     *("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"),
     *("Gelu", "FastGelu", "QuickGelu", "BiasGelu", "BiasAdd", "BiasSoftmax", "GroupNorm"),
@@ -42,6 +46,7 @@ EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], tuple[str, ...]]] = {
     # The third input is there because Gemm needed one before opset 11.
     "QGemm": ("Gemm", (0, 3, 0), ("transA", "transB")),
 }
+QGEMM_OUTPUT_SCALE = 7
 # Inference follows a computed shape into a Reshape from opset 14. Opsets 11 to 13 are lifted to
 # that, for which these attributes must become the second input.
 LIFTED_OPSETS = range(11, 14)
@@ -49,7 +54,7 @@ BECAME_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "ReduceSum": "axes", "S
 
 
 def stand_ins(node: NodeProto, opset: int) -> list[NodeProto]:
-    """The node itself where none is needed, or known. May raise `Unreadable`."""
+    """The standard nodes that infer as this one should: itself, if none is needed or known."""
     operator, attributes = operator_of(node), attributes_of(node)
     if not node.input or not node.output:
         return [node]
@@ -68,9 +73,8 @@ def stand_ins(node: NodeProto, opset: int) -> list[NodeProto]:
         swapped.attribute.extend(each for each in node.attribute if each.name in kept)
     else:
         return [node]
-    if node.op_type == "MatMulIntegerToFloat" or (
-        node.op_type == "QGemm" and not input_of(node, 7)
-    ):
+    has_no_output_scale = node.op_type == "QGemm" and not input_of(node, QGEMM_OUTPUT_SCALE)
+    if node.op_type == "MatMulIntegerToFloat" or has_no_output_scale:  # these give floats
         swapped.output[0] += "/integers"
         return [swapped, _node("Cast", swapped.output, node.output[0], to=TensorProto.FLOAT)]
     if has_channels_last(node):
@@ -107,7 +111,11 @@ def _floor_window(node: NodeProto) -> dict[str, Any]:
     """
     config = window_config("max", node)
     kernel = integers(attributes_of(node), "kernel_shape")
+    if len(kernel) > MAX_SPATIAL_RANK or not has_rank(config, len(kernel)):
+        raise Unreadable("its window has too many axes, or attributes of different lengths")
     axes = requested_axes(config, (0,) * len(kernel))
+    if any(abs(axis.span) + abs(axis.after) + abs(axis.stride) > MAX_INT64 for axis in axes):
+        raise Unreadable("its window is too large for an attribute to hold")
     window = {"kernel_shape": [a.span for a in axes], "strides": [a.stride for a in axes]}
     if config.padding in ("same", "same_lower"):
         return {**window, "auto_pad": "SAME_UPPER"}
@@ -116,6 +124,7 @@ def _floor_window(node: NodeProto) -> dict[str, Any]:
 
 
 def _between_transposes(node: NodeProto, kernel_rank: int, opset: int) -> list[NodeProto]:
+    """The node with its channels moved first before it, and last again after it."""
     x, y = node.input[0], node.output[0]
     node.input[0], node.output[0] = f"{y}/input with channels first", f"{y}/channels first"
     if not kernel_rank and onnx.defs.has("Einsum", opset):  # it transposes any rank
@@ -124,7 +133,8 @@ def _between_transposes(node: NodeProto, kernel_rank: int, opset: int) -> list[N
             node,
             _node("Einsum", node.output[:1], y, equation="nc...->n...c"),
         ]
-    rank = 2 + (kernel_rank or 2)
+    spatial_rank = kernel_rank or 2  # with no kernel to say, an image is likeliest
+    rank = spatial_rank + 2  # with the batch and the channels
     return [
         _node("Transpose", [x], node.input[0], perm=[0, rank - 1, *range(1, rank - 1)]),
         node,

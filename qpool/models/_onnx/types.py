@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from qpool.models._onnx.constants import stored_array
 from qpool.models._onnx.file import attributes_of, graphs_in, in_running_order, subgraphs_of
-from qpool.models._onnx.sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, shape_of
+from qpool.models._onnx.sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, inferred, shape_of
 from qpool.models._onnx.stand_ins import LIFTED_OPSETS, lifted, stand_ins
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import Shape
@@ -26,22 +26,23 @@ class TensorType:
 Types = dict[tuple[str, str], TensorType]
 
 
-def infer_types(model: ModelProto, folder: Path) -> Types:
-    """By the graph's name and the tensor's.
+def infer_types(model: ModelProto, path: Path) -> Types:
+    """The type of each tensor, by its graph's name and its own.
 
     The shapes that a file records go stale when its input is edited, and runtimes compute their
     own. So they only fill in what cannot be inferred from the inputs.
     """
-    inferred = _Skeleton(model, folder, keeps_recorded=False).infer()
-    recorded = _Skeleton(model, folder, keeps_recorded=True).infer()
+    from_inputs = _Skeleton(model, path, keeps_recorded=False).infer()
+    recorded = _Skeleton(model, path, keeps_recorded=True).infer()
     dynamic = {dim.dim_param for each in model.graph.input for dim in dims_of(each)} - {""}
     return {
-        key: _merged(inferred.get(key, other), other, dynamic)
-        for key, other in (inferred | recorded).items()
+        key: _merged(from_inputs.get(key, other), other, dynamic)
+        for key, other in (from_inputs | recorded).items()
     }
 
 
 def _merged(first: ValueInfoProto, second: ValueInfoProto, dynamic: set[str]) -> TensorType:
+    """`first`, with its gaps filled from `second`, except for sizes named in `dynamic`."""
     element = first.type.tensor_type.elem_type or second.type.tensor_type.elem_type
     shape, other = shape_of(first), shape_of(second)
     if shape is None or other is None or len(shape) != len(other):
@@ -56,8 +57,8 @@ def _merged(first: ValueInfoProto, second: ValueInfoProto, dynamic: set[str]) ->
 class _Skeleton:
     """A model that holds only what inference needs and can safely be given."""
 
-    def __init__(self, model: ModelProto, folder: Path, keeps_recorded: bool) -> None:
-        self._model, self._folder, self._keeps_recorded = model, folder, keeps_recorded
+    def __init__(self, model: ModelProto, path: Path, keeps_recorded: bool) -> None:
+        self._model, self._path, self._keeps_recorded = model, path, keeps_recorded
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = onnx.IR_VERSION
         self._opsets = {
@@ -75,11 +76,10 @@ class _Skeleton:
             self._graph(self._model.graph),
             opset_imports=[helper.make_opsetid(*entry) for entry in self._opsets.items()],
         )
-        for follows_values in (True, False):
-            # A node that contradicts the file stops it, and leaves only what was declared.
-            with suppress(onnx.shape_inference.InferenceError):
-                model = onnx.shape_inference.infer_shapes(model, data_prop=follows_values)
-                break
+        # A node that contradicts the file stops inference, and leaves only what was declared.
+        model = (
+            inferred(model, self._path, follows_values=True) or inferred(model, self._path) or model
+        )
         infos = {
             (graph.name, info.name): info
             for graph in graphs_in(model.graph)
@@ -93,7 +93,7 @@ class _Skeleton:
         }
         if not self._keeps_recorded:
             outermost = {name: info for (at, name), info in infos.items() if at == model.graph.name}
-            fill_sizes(model, outermost, self._folder)
+            fill_sizes(model, outermost, self._path)
             infos.update(((model.graph.name, name), info) for name, info in outermost.items())
         return infos
 
@@ -123,18 +123,21 @@ class _Skeleton:
     def _add_constant(self, graph: GraphProto, tensor: TensorProto, name: str) -> None:
         if len(tensor.dims) <= 1 and sum(tensor.dims) <= MAX_SHAPE_OPERAND_SIZE:
             with suppress(Unreadable):
-                values = stored_array(tensor, self._folder)
+                values = stored_array(tensor, self._path.parent)
                 graph.initializer.append(onnx.numpy_helper.from_array(values, name))
                 return
         graph.value_info.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
 
     def _nodes(self, node: NodeProto) -> list[NodeProto]:
-        """None for a malformed node: inference trusts what it is given, and can crash on one."""
+        """The nodes that stand for this one.
+
+        A malformed node is left out: inference trusts what it is given, and can crash on one.
+        """
         try:
             nodes = stand_ins(node, self._opsets[""])
             if self._is_lifted and not node.domain:
                 nodes = [each for original in nodes for each in lifted(original)]
-        except (Unreadable, ValueError):
+        except Unreadable:
             return []
         if not any(subgraphs_of(node)):
             return nodes if all(map(self._is_sound, nodes)) else []
