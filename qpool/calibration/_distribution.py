@@ -13,10 +13,19 @@ from qpool.calibration._histogram import Histogram
 FLOAT32_LOWEST = float(np.finfo(np.float32).min)
 # An extreme this many times beyond all other values leaves them no code but zero in 8 bits.
 _STRAY_RATIO = 512
+# Values within this share of an extreme may be the extreme itself, seen at the middle of its bin.
+_SAME_BIN_SHARE = 0.98
+# The mean squared error of rounding values that spread evenly is step**2 / 12.
+UNIFORM_ERROR_DIVISOR = 12
+_POSITIVE, _NEGATIVE = 0, 1
 
 
 class Distribution:
-    """Rising `values`, with the number of times that each occurs. Errors are sums of squares."""
+    """Rising `values`, with the number of times that each occurs (`weights`).
+
+    `low` and `high` are its range, widened to hold 0. An *error* is a sum of squares. The *moments*
+    of some values are their count, their sum and their sum of squares, along an array's first axis.
+    """
 
     def __init__(self, values: Array, weights: Array, *, is_fine: bool = True) -> None:
         occurs = weights > 0
@@ -27,14 +36,17 @@ class Distribution:
 
     @classmethod
     def of(cls, histogram: Histogram, channel: int) -> Distribution:
-        """Each bin's values stand at its middle, and the two extremes where they are.
+        """One channel of a histogram.
 
-        Padding is left out where it would swamp the rest.
+        Each bin's values stand at its middle, and the two extremes where they are. Padding is left
+        out where it would swamp the rest.
         """
-        (above, high_counts), (below, low_counts) = (_side(histogram, channel, s) for s in (0, 1))
+        above, high_counts = _magnitudes(histogram, channel, _POSITIVE)
+        below, low_counts = _magnitudes(histogram, channel, _NEGATIVE)
         padding = histogram.paddings[channel]
         zeros = histogram.total - padding - high_counts.sum() - low_counts.sum()
-        padding *= not drops_padding(histogram, channel)
+        if drops_padding(histogram, channel):
+            padding = 0
         return cls(
             np.concatenate([[FLOAT32_LOWEST], -below[::-1], [0], above]),
             np.concatenate([[padding], low_counts[::-1], [zeros], high_counts]),
@@ -43,6 +55,7 @@ class Distribution:
 
     @cached_property
     def _moments(self) -> Array:
+        """Column i has the moments of the first i values."""
         terms = self.weights * self.values ** np.arange(3)[:, None]
         return np.concatenate([np.zeros((3, 1)), terms.cumsum(axis=1)], axis=1)
 
@@ -52,27 +65,36 @@ class Distribution:
 
     @property
     def power(self) -> float:
+        """The sum of the squares of all values."""
         return float(self._moments[2, -1])
 
     def moments_below(self, bounds: Any) -> Array:
-        """The count, sum and sum of squares of the values below each bound."""
+        """The moments of the values below each bound."""
         return np.asarray(self._moments.take(self.values.searchsorted(bounds), axis=1))
 
     def error_below(self, bounds: Any) -> Array:
+        """The error of raising every value below each bound to it."""
         return squared_distance(self.moments_below(bounds), bounds)
 
     def error_above(self, bounds: Any) -> Array:
+        """The error of lowering every value above each bound to it."""
         below = self.moments_below(bounds)
-        return squared_distance((self._moments[:, -1] - below.T).T, bounds)
+        above = (self._moments[:, -1] - below.T).T
+        return squared_distance(above, bounds)
 
     def rounding_error(self, scales: Any, lows: Any, highs: Any) -> Array:
-        """Takes the values to spread evenly over each step, except for those that round to zero."""
+        """The error of rounding the values between `lows` and `highs` to multiples of `scales`.
+
+        They are taken to spread evenly over each step, except for those that round to zero.
+        """
         near_zero = self.moments_below(scales / 2) - self.moments_below(-scales / 2)
-        inside = self.moments_below(highs)[0] - self.moments_below(lows)[0]
-        return np.asarray(near_zero[2] + np.maximum(inside - near_zero[0], 0) * scales**2 / 12)
+        zero_count, _, zero_error = near_zero
+        inside_count = self.moments_below(highs)[0] - self.moments_below(lows)[0]
+        other_count = np.maximum(inside_count - zero_count, 0)
+        return np.asarray(zero_error + other_count * scales**2 / UNIFORM_ERROR_DIVISOR)
 
     def quantile(self, share: float) -> float:
-        """Interpolates between neighbouring ranks, as `numpy.quantile` does."""
+        """The value with this share below it, interpolated as `numpy.quantile` does."""
         rank, fraction = divmod(share * (self.count - 1), 1)
         places = self._moments[0, 1:].searchsorted([rank, rank + 1], side="right")
         first, second = self.values[np.minimum(places, len(self.values) - 1)]
@@ -82,14 +104,16 @@ class Distribution:
         """An extreme that lies alone, far beyond all other values."""
         magnitudes = np.abs(self.values)
         largest = magnitudes.max()
-        rest = magnitudes[magnitudes < 0.98 * largest].max(initial=0)  # past the extreme's own bin
-        return (
-            float(self.values[magnitudes.argmax()]) if 0 < rest < largest / _STRAY_RATIO else None
-        )
+        rest = magnitudes[magnitudes < _SAME_BIN_SHARE * largest].max(initial=0)
+        if 0 < rest < largest / _STRAY_RATIO:
+            return float(self.values[magnitudes.argmax()])
+        return None
 
 
 def squared_distance(moments: Array, point: Any) -> Array:
-    return np.asarray(np.maximum(moments[2] - 2 * point * moments[1] + point**2 * moments[0], 0))
+    """The sum of (value - point)**2 over the values that have these moments."""
+    count, total, squares = moments
+    return np.asarray(np.maximum(squares - 2 * point * total + point**2 * count, 0))
 
 
 def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
@@ -99,15 +123,17 @@ def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
     return (paddings > 0) & (paddings < histogram.total) & is_far
 
 
-def _side(histogram: Histogram, channel: int, sign: int) -> tuple[Array, Array]:
-    """One sign's rising magnitudes, and their counts."""
-    extent = histogram.extents[channel, sign : sign + 1]
-    bins = np.flatnonzero(histogram.counts[channel, sign, : extent[0] >> histogram.shift] > 0)
-    counts = np.append(histogram.counts[channel, sign, bins], 0)
-    starts = (bins + histogram.floors(extent) + 1) << histogram.shift
-    ends = np.minimum(starts + (1 << histogram.shift), extent)
+def _magnitudes(histogram: Histogram, channel: int, sign: int) -> tuple[Array, Array]:
+    """One sign's rising magnitudes and their counts: each bin's middle, and last the extreme."""
+    shift, all_counts = histogram.shift, histogram.counts[channel, sign]
+    extent = histogram.extents[channel, sign]
+    bins = np.flatnonzero(all_counts[: extent >> shift] > 0)
+    starts = (bins + histogram.floors(extent) + 1) << shift
+    ends = np.minimum(starts + (1 << shift), extent)
     bits = np.append((starts + ends) // 2, extent).astype(np.int32)
+
+    counts = all_counts[bins]
     if len(bins):
-        counts[-2] -= 1
-    counts[-1] = extent[0] > 0
-    return bits.view(np.float32).astype(np.float64), counts
+        counts[-1] -= 1  # the extreme leaves its bin, to stand at its own value
+    extreme_count = 1 if extent > 0 else 0
+    return bits.view(np.float32).astype(np.float64), np.append(counts, extreme_count)

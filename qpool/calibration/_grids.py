@@ -13,11 +13,14 @@ from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import value_range
 
 CALIBRATED_DTYPES = ("uint8", "int8", "int16")
+FLOAT32_LARGEST = float(np.finfo(np.float32).max)
+_FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 _SMALLEST_SCALE = float(np.finfo(np.float32).smallest_subnormal)
-_LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 
 class Grid(NamedTuple):
+    """A scale and a zero point, with the zero point counted from the dtype's lowest code."""
+
     scale: float
     below: int  # codes below real zero
 
@@ -27,12 +30,13 @@ class Codes:
     """A dtype's integers. If `symmetric`, real zero lies in their middle."""
 
     lowest: int
-    steps: int
+    steps: int  # from the lowest code to the highest
     symmetric: bool
 
     @classmethod
     def of(cls, dtype: DTypeLike, symmetric: bool) -> Codes:
-        if (dtype := as_dtype(dtype)).name not in CALIBRATED_DTYPES:
+        dtype = as_dtype(dtype)
+        if dtype.name not in CALIBRATED_DTYPES:
             raise InputValueError(
                 f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}"
             )
@@ -41,12 +45,13 @@ class Codes:
 
     @property
     def middle(self) -> int:
+        """How many codes lie below real zero in a symmetric grid."""
         return (self.steps + 1) // 2
 
     def covering(self, low: float, high: float) -> Grid:
         """The grid from `low` to `high`, widened to hold 0, and moved so that 0 is exact."""
         low, high = min(low, 0), max(high, 0)
-        if low == high:
+        if low == high:  # any scale will do; real zero gets the middle code, or code 0
             return Grid(1.0, self.middle if self.symmetric else -self.lowest)
         if self.symmetric:
             return Grid(storable(max(-low, high) / (self.steps // 2)), self.middle)
@@ -54,10 +59,14 @@ class Codes:
         return Grid(scale, min(round(-low / scale), self.steps))
 
     def ends(self, grid: Grid) -> tuple[float, float]:
+        """The real values of the lowest and the highest code."""
         return -grid.below * grid.scale, (self.steps - grid.below) * grid.scale
 
 
 def storable(scale: float) -> float:
-    """The nearest float32; among the subnormals, which lie far apart, the next one up."""
-    stored = float(np.float32(min(max(scale, _SMALLEST_SCALE), _LARGEST_SCALE)))
-    return stored + _SMALLEST_SCALE if stored < scale * (1 - 2**-23) else stored
+    """The scale as a positive, finite float32 that is not too small to cover its range."""
+    stored = float(np.float32(min(max(scale, _SMALLEST_SCALE), FLOAT32_LARGEST)))
+    # Subnormals lie so far apart that the nearest may fall well short. Take the next one up.
+    if stored < scale * (1 - _FLOAT32_EPSILON):
+        return stored + _SMALLEST_SCALE
+    return stored

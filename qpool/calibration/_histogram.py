@@ -11,7 +11,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,19 @@ from qpool._descriptions.arguments import Array
 from qpool._descriptions.errors import InputValueError
 
 MAX_CHANNELS = 2**16
-_CHUNK = 1 << 16
-_INFINITY = 0x7F800000
+# The bits of float32's infinity. A finite magnitude's are less, and a NaN's are more.
+INFINITY_BITS = 0x7F800000
+_MANTISSA_BITS = 23
+_CHUNK_VALUES = 2**16
+
+
+class _Binning(NamedTuple):
+    mantissa_bits: int  # each octave has 2**mantissa_bits bins
+    octaves: int
+
+
+_PER_TENSOR = _Binning(mantissa_bits=10, octaves=255)
+_PER_CHANNEL = _Binning(mantissa_bits=6, octaves=62)
 
 
 @contextmanager
@@ -42,7 +53,13 @@ def _uninterrupted() -> Iterator[None]:
 
 
 class Histogram:
-    """Arrays are indexed [channel, sign], with the positive side first. Magnitudes are bits."""
+    """How many values of each channel and sign fall in each bin.
+
+    Arrays are indexed [channel, sign], with the positive side first. A magnitude is held as its
+    float32 bits, and `bits >> shift` is its bin's number. A side's *extent* is its largest
+    magnitude. Its *floor* is the number of the last bin that counts as zero, so that
+    `counts[channel, sign, 0]` is the bin after that.
+    """
 
     def __init__(self, channels: int, per_channel: bool) -> None:
         if not 0 < channels <= MAX_CHANNELS:
@@ -50,32 +67,42 @@ class Histogram:
                 f"calibration takes 1 to {MAX_CHANNELS:,} channels, not {channels:,}"
             )
         self.per_channel = per_channel
-        mantissa_bits, octaves = (6, 62) if per_channel else (10, 255)
-        self.shift = 23 - mantissa_bits
+        binning = _PER_CHANNEL if per_channel else _PER_TENSOR
+        self.shift = _MANTISSA_BITS - binning.mantissa_bits
         self.total = 0  # values in each channel, with the zeros and the padding
         self.extents = np.zeros((channels, 2), np.int32)
         self.paddings = np.zeros(channels, np.int64)  # float32's lowest value, counted apart
-        self.counts = np.zeros((channels, 2, octaves << mantissa_bits), np.int64)
+        self.counts = np.zeros((channels, 2, self.bins_per_side(per_channel)), np.int64)
+
+    @staticmethod
+    def bins_per_side(per_channel: bool) -> int:
+        binning = _PER_CHANNEL if per_channel else _PER_TENSOR
+        return binning.octaves << binning.mantissa_bits
+
+    @property
+    def channels(self) -> int:
+        return len(self.extents)
 
     def add(self, values: Array, name: str) -> None:
-        """`values` has its channels last. Nothing changes unless all are finite."""
+        """Count `values`, whose channels come last. Nothing changes unless all are finite."""
         extents, paddings = self.extents.copy(), self.paddings.copy()
         for bits, channel in self._chunks(values):
             _counting.measure(bits, channel, extents, paddings)
-        if (largest := extents.max()) >= _INFINITY:
-            what = (
-                "NaN" if largest > _INFINITY else "an infinity, or a value beyond float32's range"
-            )
-            raise InputValueError(f"{name} holds {what}")
+        if extents.max() > INFINITY_BITS:
+            raise InputValueError(f"{name} holds NaN")
+        if extents.max() == INFINITY_BITS:
+            raise InputValueError(f"{name} holds an infinity, or a value beyond float32's range")
         with _uninterrupted():
             self._widen(extents)
-            self.total, self.paddings = self.total + values.size // len(extents), paddings
+            self.total += values.size // self.channels
+            self.paddings = paddings
             floors = self.floors(extents)
             for bits, channel in self._chunks(values):
                 _counting.count(bits, channel, self.shift, floors, self.counts)
 
     @_uninterrupted()
     def merge(self, other: Histogram) -> None:
+        """Add the counts of `other`, dropping those that lie at or below the new floors."""
         self._widen(np.maximum(self.extents, other.extents))
         self.total, self.paddings = self.total + other.total, self.paddings + other.paddings
         lags = self.floors(self.extents) - other.floors(other.extents)
@@ -84,10 +111,11 @@ class Histogram:
             self.counts[side][: len(kept)] += kept
 
     def floors(self, extents: Array) -> Array:
-        """The number of the last bin that counts as zero."""
+        """For sides with these extents, the number of the last bin that counts as zero."""
         return np.asarray(np.maximum((extents >> self.shift) - self.counts.shape[2], 0), np.int32)
 
     def state(self) -> dict[str, Any]:
+        """All that it holds, as arrays. Only bins with a count are listed, by flat position."""
         places = np.flatnonzero(self.counts)
         return {
             "total": np.int64(self.total),
@@ -99,37 +127,42 @@ class Histogram:
 
     @classmethod
     def from_state(cls, state: dict[str, Any], per_channel: bool) -> Histogram:
+        """The inverse of `state`."""
         self = cls(len(state["extents"]), per_channel)
         self.total = int(state["total"])
-        for name in ("extents", "paddings"):
-            np.copyto(getattr(self, name), state[name].reshape(getattr(self, name).shape), "equiv")
-        places, counts = state["places"], state["counts"]
-        self.counts.ravel()[places] = counts
-        sides, bins = np.divmod(places, self.counts.shape[2])
-        tops = (self.extents >> self.shift) - self.floors(self.extents)
-        numbers = (places, counts, self.extents, self.paddings)
-        if (
-            min(self.total - 1, *(array.min(initial=0) for array in numbers)) < 0
-            or self.extents.max() >= _INFINITY
-            or (bins >= tops.ravel()[sides]).any()
-            or (self.counts.sum(axis=(1, 2)) + self.paddings > self.total).any()
-        ):
-            raise InputValueError("its counts contradict each other")
+        self.extents[...] = state["extents"]
+        self.paddings[...] = state["paddings"]
+        self.counts.ravel()[state["places"]] = state["counts"]
         return self
 
+    def is_consistent(self) -> bool:
+        """Whether each side's last occupied bin is its extreme's, and no count passes the total."""
+        extreme_bins = (self.extents >> self.shift) - self.floors(self.extents) - 1
+        for side, extreme_bin in np.ndenumerate(extreme_bins):
+            occupied = np.flatnonzero(self.counts[side])
+            if occupied.max(initial=-1) != extreme_bin:
+                return False
+        # As floats, since absurd counts would wrap round as integers.
+        counted = self.counts.sum(axis=(1, 2), dtype=np.float64) + self.paddings
+        has_unbinned_extreme = (extreme_bins < 0) & (self.extents > 0)
+        return bool((counted + np.count_nonzero(has_unbinned_extreme, axis=1) <= self.total).all())
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Most bins are empty, and Dask sends histograms between workers."""
+        """Pickle only the occupied bins, since Dask sends histograms between workers."""
         return self.from_state, (self.state(), self.per_channel)
 
     def _widen(self, extents: Array) -> None:
+        """Take on larger extents, sliding each side's counts down as far as its floor rises."""
         moves = self.floors(extents) - self.floors(self.extents)
-        for side in zip(*np.nonzero(moves * (self.extents > 0)), strict=True):
+        must_slide = (moves > 0) & (self.extents > 0)
+        for side in zip(*np.nonzero(must_slide), strict=True):
             kept = self.counts[side][moves[side] :]
             self.counts[side][: len(kept)] = kept
             self.counts[side][len(kept) :] = 0
         self.extents = extents
 
     def _chunks(self, values: Array) -> Iterator[tuple[Array, int]]:
+        """The values as runs of float32 bits, each with the channel of its first value."""
         chunks = np.nditer(  # type: ignore[call-overload]  # NumPy's stub lacks "contig"
             values,
             ["external_loop", "buffered", "zerosize_ok"],
@@ -137,9 +170,9 @@ class Histogram:
             [np.float32],
             order="C" if self.per_channel else "K",
             casting="same_kind",
-            buffersize=_CHUNK,
+            buffersize=_CHUNK_VALUES,
         )
         done = 0
         for chunk in map(np.asarray, chunks):
-            yield chunk.view(np.int32), done % len(self.extents)
+            yield chunk.view(np.int32), done % self.channels
             done += len(chunk)

@@ -13,21 +13,38 @@ from numpy.typing import ArrayLike, DTypeLike
 from qpool._descriptions.arguments import Array, as_instance, as_int
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams
-from qpool._files.arrays import reading
-from qpool._files.writing import StrPath, replacing
+from qpool._files.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
 from qpool.calibration._histogram import Histogram
 from qpool.calibration._methods import choose
+from qpool.calibration._observer_file import ObserverState, read_observer, write_observer
 from qpool.calibration._options import parse_options
 from qpool.calibration._streams import as_batch, summarize
 
-_FORMAT, _VERSION = "qpool-observer", 1
+# A stray value is warned of if it lies within this many times the chosen range's width.
+_STRAY_REACH = 2
 
 
 class Observer:
-    """Summarizes values in fixed memory: per tensor, or per channel along `axis`.
+    """Collects batches of values in fixed memory, to choose their scale and zero point.
 
     The same values give identical parameters, however they are ordered, batched or merged.
+
+    Parameters
+    ----------
+    axis : int, optional
+        Calibrate each channel along this axis apart. By default, the tensor is one whole.
+
+    Examples
+    --------
+    >>> observer = qpool.calibration.Observer()
+    >>> for batch in ([0.0, 20.0], [127.5, 3.0]):
+    ...     _ = observer.update(batch)
+    >>> observer.count, observer.quant_params("uint8")
+    (4, QuantParams(0.5, 0))
+    >>> observer.save("state.npz")
+    >>> qpool.calibration.Observer.load("state.npz").merge(observer).count
+    8
     """
 
     def __init__(self, *, axis: int | None = None) -> None:
@@ -37,6 +54,7 @@ class Observer:
 
     @property
     def axis(self) -> int | None:
+        """The channel axis, or None if the tensor is calibrated as a whole."""
         return self._axis
 
     @property
@@ -48,7 +66,21 @@ class Observer:
         return f"<Observer axis={self.axis} count={self.count}>"
 
     def update(self, batch: Any, *, name: str | None = None) -> Self:
-        """Add a batch. A bad one raises an error that calls it `name`, and changes nothing."""
+        """Add a batch of values.
+
+        Parameters
+        ----------
+        batch : array_like
+            Real numbers. If one is NaN, infinite or beyond float32's range, an `InputError` is
+            raised and the observer stays as it was.
+        name : str, optional
+            What an error calls the batch. By default "batch 0", "batch 1" and so on.
+
+        Returns
+        -------
+        Observer
+            This observer.
+        """
         name = name or f"batch {self._batches}"
         values, channels = as_batch(batch, name), 1
         if self.axis is not None:
@@ -67,14 +99,24 @@ class Observer:
         return self
 
     def merge(self, other: Observer) -> Self:
-        """Add all that `other` has seen."""
+        """Add all that another observer has seen.
+
+        Parameters
+        ----------
+        other : Observer
+            One with the same axis and number of channels. It is left as it is.
+
+        Returns
+        -------
+        Observer
+            This observer.
+        """
         if as_instance(other, Observer, "other").axis != self.axis:
             raise InputValueError(
                 f"cannot merge observers of axis {self.axis} and axis {other.axis}"
             )
         if other._histogram:
-            channels = len(other._histogram.extents)
-            self._histogram = self._histogram_for(channels, "the other observer")
+            self._histogram = self._histogram_for(other._histogram.channels, "the other observer")
             self._histogram.merge(other._histogram)
         self._batches += other._batches
         return self
@@ -87,12 +129,32 @@ class Observer:
         symmetric: bool = False,
         percentile: float = 99.99,
     ) -> QuantParams:
-        """The parameters that `method` chooses: "minmax", "percentile", "entropy" or "mse"."""
+        """Choose a scale and a zero point for the values seen so far.
+
+        Parameters
+        ----------
+        dtype : {"int8", "uint8", "int16"}, default "int8"
+            The quantized dtype.
+        method : {"minmax", "percentile", "entropy", "mse"}, default "minmax"
+            Cover the whole range, clip a share at each end, keep the distribution's shape, or
+            leave the least squared error.
+        symmetric : bool, default False
+            Put real zero in the middle of the codes: at 0, or at 128 in uint8.
+        percentile : float, default 99.99
+            The method "percentile" clips `100 - percentile` percent of the values at each end.
+
+        Returns
+        -------
+        QuantParams
+            Per channel, if the observer has an axis. Real zero is always exact.
+        """
         codes, method, percentile = parse_options(dtype, method, symmetric, percentile)
         grids, strays = [], []
         for data in self._distributions():
-            grids.append(grid := choose(method, data, codes, percentile))
-            if (stray := data.stray()) and abs(stray) < 2 * codes.steps * grid.scale:
+            grid = choose(method, data, codes, percentile)
+            grids.append(grid)
+            stray = data.stray()
+            if stray is not None and abs(stray) < _STRAY_REACH * codes.steps * grid.scale:
                 strays.append(stray)
         self._warn_of_padding(strays)
         scales = [grid.scale for grid in grids]
@@ -131,48 +193,56 @@ class Observer:
         return counts
 
     def save(self, path: StrPath) -> None:
-        """Write the state to `path`. If that is interrupted, an older file there stays whole."""
-        state = self._histogram.state() if self._histogram else {}
-        state["axis"] = np.array([] if self.axis is None else [self.axis], np.int64)
-        with replacing(path) as file:
-            np.savez_compressed(
-                file, format=_FORMAT, version=_VERSION, batches=self._batches, **state
-            )
+        """Write the observer to a `qpool-observer` file, from which `load` resumes.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. If writing is interrupted, an older file there stays whole.
+        """
+        write_observer(path, ObserverState(self._axis, self._batches, self._histogram))
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Read what `save` wrote."""
-        with reading(path, "a saved Observer"), open(path, "rb") as file:
-            state = np.lib.npyio.NpzFile(file)
-            if "format" not in state or str(state["format"]) != _FORMAT:
-                raise InputValueError("it lacks the format's name")
-            if (version := int(state["version"])) < 1:
-                raise InputValueError(f"it has version {version}")
-            if version <= _VERSION:
-                self = cls(axis=state["axis"].item() if state["axis"].size else None)
-                self._batches = int(state["batches"])
-                if set(state) != {"format", "version", "axis", "batches"}:
-                    self._histogram = Histogram.from_state(dict(state), self.axis is not None)
-                return self
-        raise InputValueError(
-            f"{path} has format version {version}, from a newer qpool: upgrade qpool"
-        )
+        """Read an observer that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A `qpool-observer` file. A damaged one raises an `InputError`.
+
+        Returns
+        -------
+        Observer
+        """
+        state = read_observer(path)
+        observer = cls(axis=state.axis)
+        observer._batches, observer._histogram = state.batches, state.histogram
+        return observer
 
     def _histogram_for(self, channels: int, name: str) -> Histogram:
+        """The histogram, or a new one, which must have as many channels as `name` has."""
         histogram = self._histogram or Histogram(channels, self.axis is not None)
-        if channels != len(histogram.extents):
+        if channels != histogram.channels:
             raise InputValueError(
                 f"{name} has {channels} channels on axis {self.axis}, and earlier data had "
-                f"{len(histogram.extents)}"
+                f"{histogram.channels}"
             )
         return histogram
 
     def _distributions(self) -> Iterator[Distribution]:
-        if not (histogram := self._histogram):
-            seen = {0: "no batch was given", 1: "batch 0 is empty"}
-            cause = seen.get(self._batches, f"batches 0 to {self._batches - 1} are all empty")
-            raise InputValueError(f"there is no data to calibrate on: {cause}")
-        return (Distribution.of(histogram, channel) for channel in range(len(histogram.extents)))
+        """Each channel's values, one channel at a time."""
+        histogram = self._histogram
+        if histogram is None:
+            raise InputValueError(f"there is no data to calibrate on: {self._why_empty()}")
+        return (Distribution.of(histogram, channel) for channel in range(histogram.channels))
+
+    def _why_empty(self) -> str:
+        if self._batches == 0:
+            return "no batch was given"
+        if self._batches == 1:
+            return "batch 0 is empty"
+        return f"batches 0 to {self._batches - 1} are all empty"
 
     def _warn_of_padding(self, strays: list[float]) -> None:
         if self._histogram and drops_padding(self._histogram, slice(None)).any():
@@ -195,7 +265,34 @@ def calibrate(
     percentile: float = 99.99,
     axis: int | None = None,
 ) -> QuantParams:
-    """`Observer.quant_params` over an iterable of arrays, one array, or a Dask array."""
+    """Choose a scale and a zero point from sample values, in one pass and in fixed memory.
+
+    Parameters
+    ----------
+    batches : iterable of array_like, array, or Dask array
+        The real values. A Dask array is observed block by block, on the current cluster.
+    dtype : {"int8", "uint8", "int16"}, default "int8"
+        The quantized dtype.
+    method : {"minmax", "percentile", "entropy", "mse"}, default "minmax"
+        Cover the whole range, clip a share at each end, keep the distribution's shape, or
+        leave the least squared error.
+    symmetric : bool, default False
+        Put real zero in the middle of the codes: at 0, or at 128 in uint8.
+    percentile : float, default 99.99
+        The method "percentile" clips `100 - percentile` percent of the values at each end.
+    axis : int, optional
+        Calibrate each channel along this axis of a batch apart.
+
+    Returns
+    -------
+    QuantParams
+        What an `Observer` of the same values would choose. Real zero is always exact.
+
+    Examples
+    --------
+    >>> qpool.calibration.calibrate([[-5.0, 20.0], [122.5, 3.0]], "uint8")
+    QuantParams(0.5, 10)
+    """
     parse_options(dtype, method, symmetric, percentile)  # before the data is spent
     whole_axes = () if axis is None else (as_int(axis, "axis"),)
     observer = summarize(batches, partial(Observer, axis=axis), whole_axes)

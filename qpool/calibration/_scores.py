@@ -13,10 +13,10 @@ from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
 from qpool._files.documents import opened_document, write_document
 from qpool._files.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
-from qpool.calibration._methods import METHODS, error_of
+from qpool.calibration._methods import METHODS
 from qpool.calibration._observer import Observer
 from qpool.calibration._options import parse_options
-from qpool.calibration._pooling import decibels
+from qpool.calibration._squared_error import decibels, error_of
 
 _FORMAT, _VERSION = "qpool-calibration", 1
 

@@ -11,9 +11,12 @@ from qpool._descriptions.arguments import Array, as_array
 from qpool._descriptions.errors import InputTypeError
 
 _MERGED_AT_ONCE = 4
+_ONE_BLOCK = -1  # Dask's block size for a whole axis
 
 
 class Summary(Protocol):
+    """What is kept of some batches: an `Observer`, or a `Survey`."""
+
     def update(self, batch: Any, *, name: str | None = None) -> Self: ...
     def merge(self, other: Self) -> Self: ...
 
@@ -22,6 +25,7 @@ S = TypeVar("S", bound=Summary)
 
 
 def as_batch(batch: Any, name: str) -> Array:
+    """The batch as an array of real numbers. An error calls it `name`."""
     values = as_array(batch, name)
     if values.dtype.kind == "b" or not np.can_cast(values.dtype, np.float32, "same_kind"):
         raise InputTypeError(f"{name} must hold real numbers, not {values.dtype}")
@@ -29,8 +33,12 @@ def as_batch(batch: Any, name: str) -> Array:
 
 
 def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -> S:
-    """A single array is one batch. `whole_axes` are those that a Dask block must not split."""
-    if hasattr(batches, "to_delayed") and hasattr(batches, "rechunk"):
+    """Feed every batch to a summary that `start` makes.
+
+    A single array is one batch. `whole_axes` are those that a Dask block must not split.
+    """
+    is_dask_array = hasattr(batches, "to_delayed") and hasattr(batches, "rechunk")
+    if is_dask_array:
         return _summarize_blocks(batches, start, whole_axes)
     if hasattr(batches, "shape"):
         batches = [batches]
@@ -45,9 +53,10 @@ def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -
 
 
 def _summarize_blocks(array: Any, start: Callable[[], S], whole_axes: Iterable[int]) -> S:
+    """Summarize each block where it lies, and merge the summaries in a tree."""
     from dask.delayed import delayed
 
-    whole = {axis: -1 for axis in whole_axes if -array.ndim <= axis < array.ndim}
+    whole = {axis: _ONE_BLOCK for axis in whole_axes if -array.ndim <= axis < array.ndim}
     if any(array.numblocks[axis] > 1 for axis in whole):
         array = array.rechunk(whole)
     blocks = np.ndenumerate(array.to_delayed())
@@ -64,7 +73,7 @@ def _of_block(start: Callable[[], S], block: Array, name: str) -> S:
 
 
 def _merged(start: Callable[[], S], *parts: S) -> S:
-    """Into a new summary, since Dask may run a task again on the same inputs."""
+    """Merge the parts into a new summary, since Dask may run a task again on the same inputs."""
     summary = start()
     for part in parts:
         summary.merge(part)

@@ -11,6 +11,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.status import ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._running.functions import pool
 from qpool._running.validation import validate
@@ -18,9 +19,11 @@ from qpool.calibration._observer import Observer
 from qpool.calibration._streams import as_batch
 from qpool.runtimes import Runtime
 
-_KEPT_VALUES = 1 << 21
+_KEPT_VALUES = 2**21  # 8 MB of float32
 _KEPT_SAMPLES = 256
 _KEPT_PEAKS = 256
+# A batch is pooled in slices of about this many values, so that its copies stay small.
+_SLICE_VALUES = 2**18
 
 
 class Sample(NamedTuple):
@@ -36,7 +39,13 @@ class Side:
     peaks: Array = field(default_factory=lambda: np.empty(0))  # the largest of any sample, falling
     holder: Sample | None = None  # the input that gave the largest
 
+    def peaks_of(self, samples: Array) -> Array:
+        """How far each sample reaches on this side."""
+        rows = samples.reshape(len(samples), -1)
+        return np.asarray(rows.max(axis=1) if self.sign > 0 else -rows.min(axis=1))
+
     def offer(self, peaks: Array, holder: Sample) -> None:
+        """Take in more peaks. `holder` is the input that gave the largest of them."""
         if not self.holder or (peaks.max(), holder.rank) > (self.peaks[0], self.holder.rank):
             self.holder = holder
         self.peaks = np.sort(np.append(self.peaks, peaks))[::-1][:_KEPT_PEAKS].copy()
@@ -44,11 +53,15 @@ class Side:
 
 @dataclass
 class Tensor:
+    """What is kept of the pool's input or output: a histogram, and its low and high side."""
+
     observer: Observer = field(default_factory=Observer)
     sides: tuple[Side, Side] = field(default_factory=lambda: (Side(-1), Side(1)))
 
 
 class Survey:
+    """Both tensors of a pool, the number of samples seen, and the samples of lowest rank."""
+
     def __init__(self, config: PoolConfig, dtype: str, layout: str, runtime: Runtime) -> None:
         self.config, self.dtype, self.layout, self.runtime = config, dtype, layout, runtime
         self.input, self.output = Tensor(), Tensor()
@@ -61,19 +74,11 @@ class Survey:
         values = as_batch(batch, name or "the batch")
         self._check(values.shape, name)
         self.input.observer.update(values, name=name)
-        step = max(min(_KEPT_VALUES // 8 // max(values[:1].size, 1), _KEPT_SAMPLES), 1)
-        for first in range(0, len(values) if values.size else 0, step):
-            x = np.ascontiguousarray(values[first : first + step], np.float32)
-            y = self.pooled(x)
-            self.output.observer.update(y, name=f"the pooling of {name}")
-            samples = [Sample(zlib.crc32(each), each[None].copy()) for each in x]
-            for tensor, rows in ((self.input, x), (self.output, y)):
-                for side in tensor.sides:
-                    extreme = np.max if side.sign > 0 else np.min
-                    peaks = side.sign * extreme(rows.reshape(len(rows), -1), axis=1)
-                    tied = (samples[at] for at in np.flatnonzero(peaks == peaks.max()))
-                    side.offer(peaks, max(tied, key=lambda sample: sample.rank))
-            self._keep(samples, len(samples))
+        if values.size:
+            sample_size = values[0].size
+            step = min(max(_SLICE_VALUES // sample_size, 1), _KEPT_SAMPLES)
+            for first in range(0, len(values), step):
+                self._add_slice(values[first : first + step], name)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -89,20 +94,33 @@ class Survey:
     def pooled(self, x: Array) -> Array:
         return pool(x, self.config, layout=self.layout)
 
+    def _add_slice(self, values: Array, name: str | None) -> None:
+        x = np.ascontiguousarray(values, np.float32)
+        y = self.pooled(x)
+        self.output.observer.update(y, name=f"the pooling of {name}")
+        samples = [Sample(zlib.crc32(each), each[None].copy()) for each in x]
+        for tensor, rows in ((self.input, x), (self.output, y)):
+            for side in tensor.sides:
+                peaks = side.peaks_of(rows)
+                tied = (samples[at] for at in np.flatnonzero(peaks == peaks.max()))
+                side.offer(peaks, max(tied, key=lambda sample: sample.rank))
+        self._keep(samples, len(samples))
+
     def _check(self, shape: tuple[int, ...], name: str | None) -> None:
-        """A layer that no scale can mend fails at once, not after all the data is read."""
+        """Refuse a layer that no scale can mend at once, not after all the data is read."""
         if shape[1:] != self._checked:
             src = TensorInfo((1, *shape[1:]), self.dtype, self.layout, QuantParams(1, 0))
-            if len(shape) != len(self.layout):
+            if len(shape) != len(self.layout):  # so that the error quotes the batch's own shape
                 src = TensorInfo(shape, self.dtype, self.layout)
             try:
                 validate(src, self.config, runtime=self.runtime).raise_if_invalid()
-            except ValueError as error:
+            except ValidationError as error:
                 error.add_note(f"in {name}")
                 raise
             self._checked = shape[1:]
 
     def _keep(self, samples: list[Sample], count: int) -> None:
+        """Count `count` more samples, and keep as many of the lowest ranks as fit: one at least."""
         self.count += count
         ranked = sorted([*self.kept, *samples], key=lambda sample: sample.rank)
         self.kept, size = [], 0

@@ -13,6 +13,7 @@ DRAWS = {
 
 
 def error(x, scale, zero_points, low=0, high=255):
+    """The squared error of quantizing `x`, with the best of `zero_points`."""
     stored = np.clip(np.rint(x / scale) + np.reshape(zero_points, (-1, 1)), low, high)
     return np.square((stored - np.reshape(zero_points, (-1, 1))) * scale - x).sum(axis=1).min()
 
@@ -22,12 +23,11 @@ def error(x, scale, zero_points, low=0, high=255):
 def test_mse_is_near_the_best_of_a_search(name, symmetric):
     x = DRAWS[name](np.random.default_rng(1), 40_000)
     quant = calibrate([x], "uint8", method="mse", symmetric=symmetric)
-    assert not symmetric or quant.zero_point == 128
-    rivals = (
-        [128]
-        if symmetric
-        else np.clip(quant.zero_point + np.array([-9, -3, -1, 0, 1, 3, 9]), 0, 255)
-    )
+    if symmetric:
+        assert quant.zero_point == 128
+        rivals = [128]
+    else:
+        rivals = np.clip(quant.zero_point + np.array([-9, -3, -1, 0, 1, 3, 9]), 0, 255)
     best = min(error(x, quant.scale * f, rivals) for f in np.geomspace(0.5, 2, 61))
     assert 10 * np.log10(error(x, quant.scale, quant.zero_point) / best) < 0.1
 

@@ -2,11 +2,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
-from qpool import QuantParams
-from qpool.calibration import Observer, calibrate
+from qpool import InputError, QuantParams
+from qpool.calibration import METHODS, Observer, calibrate
 
-METHODS = ("minmax", "percentile", "entropy", "mse")
 LOWEST = np.finfo(np.float32).min
 
 
@@ -26,12 +28,42 @@ def observed(batches, axis=None):
     return observer
 
 
+# Rows of three channels: ordinary values, any finite float32, and those that are counted apart.
+VALUES = (
+    st.floats(-8, 8, width=32)
+    | st.floats(width=32, allow_nan=False, allow_infinity=False)
+    | st.sampled_from([0.0, -0.0, float(LOWEST)])
+)
+ROWS = arrays(np.float32, st.tuples(st.integers(2, 30), st.just(3)), elements=VALUES)
+
+
+def saved_fields(observer, path):
+    """All that the observer holds of its values, on which alone its parameters depend."""
+    observer.save(path)
+    with np.load(path) as file:
+        return {name: file[name].tolist() for name in file if name != "batches"}
+
+
+@pytest.mark.parametrize("axis", [None, -1])
+@given(x=ROWS, data=st.data())
+def test_order_batching_merging_and_saving_change_nothing(tmp_path_factory, axis, x, data):
+    path = tmp_path_factory.mktemp("observer") / "state.npz"
+    order = data.draw(st.permutations(range(len(x))))
+    cuts = data.draw(st.lists(st.integers(0, len(x)), min_size=2, max_size=6))
+    batches = np.split(x[order], sorted(cuts))
+    whole = saved_fields(observed([x], axis), path)
+    assert saved_fields(observed(batches, axis), path) == whole
+    assert saved_fields(Observer.load(path), path) == whole
+    first, second, third = (observed(batches[start::3], axis) for start in range(3))
+    assert saved_fields(third.merge(first).merge(second), path) == whole
+
+
 @pytest.mark.filterwarnings("ignore:the value")
 @pytest.mark.parametrize("axis", [None, -1])
-@pytest.mark.parametrize("seed", range(4))
-def test_order_batching_and_merging_change_nothing(seed, axis):
-    rng = np.random.default_rng(seed)
-    x = rng.laplace(size=(600, 3)) * 10.0 ** rng.uniform(-10 * seed, 10 * seed, (600, 1))
+@pytest.mark.parametrize("decades", [0, 10, 20, 30])
+def test_a_range_that_grows_or_shrinks_gives_the_same_parameters(decades, axis):
+    rng = np.random.default_rng(decades)
+    x = rng.laplace(size=(600, 3)) * 10.0 ** rng.uniform(-decades, decades, (600, 1))
     x[rng.random(x.shape) < 0.2] = 0
     whole = all_params(observed([x], axis))
     rising = x[np.argsort(np.abs(x).max(axis=1))]
@@ -120,10 +152,8 @@ def test_a_saved_observer_goes_on_as_before(axis, tmp_path):
     resumed = Observer.load(tmp_path / "état 1").update(9 * second)
     assert all_params(resumed) == all_params(observed([first, 9 * second], axis))
     Observer(axis=axis).save(tmp_path / "empty")
-    assert (Observer.load(tmp_path / "empty").axis, Observer.load(tmp_path / "empty").count) == (
-        axis,
-        0,
-    )
+    empty = Observer.load(tmp_path / "empty")
+    assert (empty.axis, empty.count) == (axis, 0)
 
 
 def test_an_interrupted_save_keeps_the_old_file(tmp_path, monkeypatch):
@@ -148,12 +178,59 @@ def test_damage_is_an_error_or_harmless(tmp_path):
             path.write_bytes(damaged)
             try:
                 loaded = Observer.load(path)
-            except ValueError as error:
+            except InputError as error:
                 refusals.append(str(error))
             else:
                 assert loaded.quant_params(method="percentile", percentile=90) == wanted
     assert refusals
     assert all("state.npz is damaged" in message for message in refusals)
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "cause"),
+    [
+        ("format", lambda _: "other", "format's name"),
+        ("version", lambda _: 0, "version 0"),
+        ("version", lambda _: "one", "'version' has dtype"),
+        ("axis", lambda _: [0, 1], "2 channel axes"),
+        ("batches", lambda _: -1, "batches -1"),
+        ("total", lambda _: 2, "total of 2"),
+        ("total", None, "lacks the field 'total'"),
+        ("extents", lambda old: old[:, :1], "shapes"),
+        ("extents", lambda old: old * 0 + 0x7F800000, "not finite"),
+        ("extents", lambda old: old // 2, "contradict its extremes"),
+        ("extents", lambda old: old + 2**20, "contradict its extremes"),
+        ("paddings", lambda old: old[:0], "0 channels"),
+        ("places", lambda old: old + 2**40, "does not exist"),
+        ("places", lambda old: -old, "negative"),
+        ("counts", lambda old: old[1:], "shapes"),
+        ("counts", lambda old: old / 2, "'counts' has dtype"),
+        ("counts", lambda old: old * 2**62, "total"),
+    ],
+)
+def test_a_sound_archive_of_unsound_fields_is_refused(tmp_path, field, change, cause):
+    path = tmp_path / "state.npz"
+    observed([[-1.0, 2.0, 3.0, 4.0]]).save(path)
+    with np.load(path) as file:
+        fields = dict(file)
+    old = fields.pop(field)
+    if change:
+        fields[field] = change(old)
+    np.savez(path, **fields)
+    with pytest.raises(InputError, match=f"state.npz is damaged.*{cause}"):
+        Observer.load(path)
+
+
+@pytest.mark.parametrize("bug", [ValueError, KeyError])
+def test_a_bug_in_the_loader_is_not_blamed_on_the_file(tmp_path, monkeypatch, bug):
+    def broken(*_):
+        raise bug("planted")
+
+    observed([[1.0]]).save(tmp_path / "state.npz")
+    monkeypatch.setattr("qpool.calibration._histogram.Histogram.floors", broken)
+    with pytest.raises(bug, match="planted") as caught:
+        Observer.load(tmp_path / "state.npz")
+    assert not isinstance(caught.value, InputError)
 
 
 def test_a_newer_file_says_to_upgrade(tmp_path):
