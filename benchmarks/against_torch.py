@@ -7,24 +7,35 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import suite
 import torch
-from peers.case import Peer, aligned, make_case
+from peers.case import Case, Peer, aligned, make_case
 from racing import describe, race
 
 import qpool
 
-# Each column's dtype, layout, and whether it asks for indices.
+# PyTorch would take minutes on a larger input.
+MAX_INPUT_VALUES = 2**24
+
+
+class Variant(NamedTuple):
+    """One column of the table."""
+
+    dtype: str
+    layout: str
+    indices: bool = False
+
+
 VARIANTS = {
-    "NCHW uint8": ("uint8", "NCHW", False),
-    "NCHW float32": ("float32", "NCHW", False),
-    "NCHW float16": ("float16", "NCHW", False),
-    "NHWC float16": ("float16", "NHWC", False),
-    "NCHW float32, indices": ("float32", "NCHW", True),
-    "NHWC float32, indices": ("float32", "NHWC", True),
+    "NCHW uint8": Variant("uint8", "NCHW"),
+    "NCHW float32": Variant("float32", "NCHW"),
+    "NCHW float16": Variant("float16", "NCHW"),
+    "NHWC float16": Variant("float16", "NHWC"),
+    "NCHW float32, indices": Variant("float32", "NCHW", indices=True),
+    "NHWC float32, indices": Variant("float32", "NHWC", indices=True),
 }
 
 
@@ -41,7 +52,27 @@ def torch_calls(layer: suite.Layer, x: torch.Tensor, indices: bool) -> list[Call
     return calls
 
 
-def measure(layer: suite.Layer, dtype: str, layout: str, indices: bool, runs: int) -> float:
+def check_agreement(case: Case, variant: Variant, ours: Any, theirs: Any) -> None:
+    """Maxima and indices must be equal, and averages a step or float16's rounding apart."""
+    if case.layer.op == "max":
+        allowed = 0.0
+    elif case.quant:
+        allowed = 1.0
+    else:
+        allowed = 1e-3
+    pairs = zip(ours, theirs, strict=True) if variant.indices else [(ours, theirs)]
+    for got, tensor in pairs:
+        wanted = (tensor.int_repr() if tensor.is_quantized else tensor).numpy()
+        if variant.layout == "NHWC":
+            wanted = wanted.transpose(0, 2, 3, 1)
+        np.testing.assert_allclose(got.astype(float), wanted, rtol=0, atol=allowed)
+
+
+def measure(layer: suite.Layer, variant: Variant, runs: int) -> float | None:
+    """PyTorch's best time over qpool's, or None where the variant does not apply."""
+    dtype, layout, indices = variant
+    if indices and layer.op != "max":
+        return None
     case = make_case(layer, dtype)
     src, config, _ = describe(case)
     values = case.x.transpose(0, 3, 1, 2) if layout == "NCHW" else case.x
@@ -52,14 +83,12 @@ def measure(layer: suite.Layer, dtype: str, layout: str, indices: bool, runs: in
     ours = partial(qpool.PoolingLayer(src, config, return_indices=indices, threads=1), x)
     tensor = torch.from_numpy(x)
     if case.quant:
-        tensor = torch._make_per_tensor_quantized_tensor(tensor, *case.quant[:2])
+        tensor = torch._make_per_tensor_quantized_tensor(
+            tensor, case.quant.in_scale, case.quant.in_zero
+        )
     calls = torch_calls(layer, tensor if layout == "NCHW" else tensor.permute(0, 3, 1, 2), indices)
     for call in calls:
-        for got, theirs in zip(*(r if indices else [r] for r in (ours(), call())), strict=True):
-            wanted = (theirs.int_repr() if theirs.is_quantized else theirs).numpy()
-            wanted = wanted if layout == "NCHW" else wanted.transpose(0, 2, 3, 1)
-            allowed = 0 if layer.op == "max" else 1 if case.quant else 1e-3
-            np.testing.assert_allclose(got.astype(float), wanted, rtol=0, atol=allowed)
+        check_agreement(case, variant, ours(), call())
     contenders = {f"torch {n}": Peer(call, call) for n, call in enumerate(calls)}
     races = (race({**contenders, "qpool": Peer(ours, ours)}, seconds=0.05) for _ in range(runs))
     return median(min(times[name] for name in contenders) / times["qpool"] for times in races)
@@ -75,15 +104,11 @@ def main() -> None:
     print("| layer |", " | ".join(VARIANTS), "|\n| --- |" + " ---: |" * len(VARIANTS))
     ratios = []
     for layer in suite.SECOND_LAYERS if args.second else suite.LAYERS:
-        if layer.shape[0] * np.prod(layer.shape[1:]) > 2**24 or layer.pads[:2] != layer.pads[2:]:
-            continue  # PyTorch would take minutes, or cannot pad so
-        cells = [
-            measure(layer, *variant, args.runs) if layer.op == "max" or not variant[2] else None
-            for variant in VARIANTS.values()
-        ]
-        print(
-            f"| {layer.name} |", " | ".join(f"{c:.1f}" if c else "" for c in cells), "|", flush=True
-        )
+        if np.prod(layer.shape) > MAX_INPUT_VALUES or not layer.is_padded_evenly:
+            continue
+        cells = [measure(layer, variant, args.runs) for variant in VARIANTS.values()]
+        figures = " | ".join(f"{cell:.1f}" if cell else "" for cell in cells)
+        print(f"| {layer.name} | {figures} |", flush=True)
         ratios += filter(None, cells)
     mean = geometric_mean(ratios)
     print(f"\n{len(ratios)} cells: geometric mean {mean:.1f}; worst {min(ratios):.2f}.")

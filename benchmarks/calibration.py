@@ -22,10 +22,9 @@ from numpy.typing import NDArray
 
 import qpool
 from qpool import PoolConfig, QuantParams
-from qpool.calibration import calibrate, calibrate_pooling
+from qpool.calibration import METHODS, calibrate, calibrate_pooling
 
 Array = NDArray[Any]
-METHODS = ("minmax", "percentile", "entropy", "mse")
 GLOBAL, HALVE = PoolConfig("avg", "global"), PoolConfig("avg", 2)
 MAX = PoolConfig("max", 3, stride=2, padding=1)
 
@@ -54,14 +53,19 @@ def optimum(x: Array) -> float:
     values, counts = np.unique(x.astype(np.float64), return_counts=True)
     full = (max(values[-1], 0) - min(values[0], 0)) / 255
     levels = np.arange(-255, 256)
-    moved = levels - np.clip(levels, -np.arange(256)[:, None], 255 - np.arange(256)[:, None])
+    zero_points = np.arange(256)[:, None]
+    # How many steps clipping moves each level, for each zero point.
+    moved = levels - np.clip(levels, -zero_points, 255 - zero_points)
     least = np.inf
     for scale in full * np.geomspace(0.1, 1.1, 2000):
         steps = values / scale
         nearest = np.clip(np.rint(steps), -255, 255)
-        rest, places = steps - nearest, nearest.astype(np.intp) + 255
-        number, total = (np.bincount(places, w, 511) for w in (counts, counts * rest))
-        errors = counts @ rest**2 + 2 * moved @ total + moved**2 @ number
+        rest = steps - nearest
+        places = nearest.astype(np.intp) + 255
+        count_at_level = np.bincount(places, counts, len(levels))
+        rest_at_level = np.bincount(places, counts * rest, len(levels))
+        # The sum of (rest + moved)**2 over all values, multiplied out.
+        errors = counts @ rest**2 + 2 * moved @ rest_at_level + moved**2 @ count_at_level
         least = min(least, errors.min() * scale**2)
     return float(10 * np.log10(counts @ values**2 / least))
 
@@ -88,8 +92,10 @@ def speed(sets: dict[str, Array]) -> None:
             partial(calibrate, batches, "uint8", method="mse"),
             partial(torch_histogram, batches),
         )
-        ours, theirs = np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(5)], 0)
-        row(name, round(x.size * 4e-6), 1e3 * ours, 1e3 * theirs, ours / theirs)
+        rounds = [[timeit.timeit(run, number=1) for run in runs] for _ in range(5)]
+        ours, theirs = np.min(rounds, axis=0)
+        megabytes = round(sum(batch.nbytes for batch in batches) / 1e6)
+        row(name, megabytes, 1e3 * ours, 1e3 * theirs, ours / theirs)
 
 
 def peak_megabytes(run: Callable[[Iterable[Array]], object], batches: int) -> float:
@@ -125,6 +131,11 @@ def held_out(x: Array, photos: int, config: PoolConfig, choose: Callable[[Array]
     return sqnr(real, got)
 
 
+def shared_minmax(x: Array) -> tuple[QuantParams, QuantParams]:
+    quant = calibrate(x)
+    return quant, quant
+
+
 def fitted(x: Array, **options: Any) -> tuple[QuantParams, QuantParams]:
     result = calibrate_pooling(x, **options)
     return result.quant, result.out_quant
@@ -141,7 +152,7 @@ def pooling(pools: dict[str, tuple[Array, int, PoolConfig]]) -> None:
     for name, (x, photos, config) in pools.items():
         row(
             name,
-            held_out(x, photos, config, lambda seen: 2 * [calibrate(seen)]),
+            held_out(x, photos, config, shared_minmax),
             held_out(x, photos, config, partial(fitted, config=config)),
             calibrate_pooling(x, config).sqnr_db,
             held_out(x, photos, config, partial(fitted, config=config, sole_consumer=True)),
@@ -161,7 +172,8 @@ def main(path: str | None = None) -> None:
             "stem_relu, average 2x2": (stem, len(stem), HALVE),
             "stem_relu, max 3x3 stride 2": (stem, len(stem), MAX),
         }
-    rng, shape = partial(np.random.default_rng, 0), (16, 65536)
+    rng = partial(np.random.default_rng, 0)  # each set is drawn from the same seed
+    shape = (16, 65536)
     pools["Laplace, max 3x3 stride 2"] = (rng().laplace(size=(8, 32, 32, 32)), 8, MAX)
     sets["Laplace"] = rng().laplace(size=shape).astype(np.float32)
     sets["Student t(3)"] = rng().standard_t(3, shape).astype(np.float32)

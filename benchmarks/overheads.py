@@ -26,12 +26,14 @@ LAYERS = {
 
 
 def seconds(call: Callable[[], object], number: int = 1) -> float:
+    """The best time of one call, over 30 batches of `number`."""
     return min(timeit.repeat(call, number=number, repeat=30)) / number
 
 
 def prepared(
     shape: tuple[int, ...], config: PoolConfig, threads: int | None
 ) -> Callable[[], object]:
+    """A call of a prepared uint8 layer, with its input and its `out`."""
     layer = qpool.PoolingLayer(qpool.TensorInfo(shape, "uint8"), config, threads=threads)
     x = aligned(shape, "uint8")
     return partial(layer, x, layer(x))
@@ -75,12 +77,12 @@ def threads() -> None:
     one, two = (prepared((8, 112, 112, 64), STEM, count) for count in (1, 2))
 
     def gain(pause: float) -> str:
+        """One thread's time over two threads', with `pause` seconds idle before each call."""
+        setup = partial(time.sleep, pause) if pause else "pass"
         times: dict[object, list[float]] = {one: [], two: []}
         for _ in range(10):
             for call in (one, two):
-                times[call] += timeit.repeat(
-                    call, partial(time.sleep, pause) if pause else "", number=1, repeat=20
-                )
+                times[call] += timeit.repeat(call, setup, number=1, repeat=20)
         return f"{median(times[one]) / median(times[two]):.2f}"
 
     row("two threads over one on 6.4 MB, back to back", gain(0))

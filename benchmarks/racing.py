@@ -13,6 +13,11 @@ from peers.case import Case, Peer, after, is_right, reference
 import qpool
 
 BATCH_SECONDS = 1e-3
+# A call that is shorter than this is warmed up before it is timed.
+WARM_UP_SECONDS = 5 * BATCH_SECONDS
+LEAST_ROUNDS = 5
+ROUNDS_FOR_ALL = 2
+# Those in the table whether or not they are fast: qpool, qpool on one thread, the memory limit.
 ALWAYS_TIMED = ("qpool", "alone", "limit")
 
 
@@ -28,16 +33,17 @@ def race(
     best = dict.fromkeys(timers, float("inf"))
     deadline = timeit.default_timer() + seconds
     rounds = 0
-    while rounds < 5 or timeit.default_timer() < deadline:
-        cutoff = 3 * sorted(best.values())[:3][-1]
+    while rounds < LEAST_ROUNDS or timeit.default_timer() < deadline:
+        fastest_three = sorted(best.values())[:3]
+        cutoff = 3 * max(fastest_three)
         for name, timer in timers.items():
-            if rounds >= 2 and best[name] > cutoff and name not in ALWAYS_TIMED:
+            if rounds >= ROUNDS_FOR_ALL and best[name] > cutoff and name not in ALWAYS_TIMED:
                 continue
             contenders[name].select()
             if threads > 1:
                 settle(timer)
             calls = max(1, int(BATCH_SECONDS / best[name]))
-            if best[name] < 5 * BATCH_SECONDS:
+            if best[name] < WARM_UP_SECONDS:
                 timer.timeit(2)  # bring this contender's buffers back into the caches
             best[name] = min(best[name], timer.timeit(calls) / calls)
         rounds += 1
@@ -48,7 +54,7 @@ def settle(timer: timeit.Timer) -> None:
     """Let the last contender's threads stop spinning, and wake this one's."""
     time.sleep(0.03)
     spent = 0.0
-    while spent < 5 * BATCH_SECONDS:
+    while spent < WARM_UP_SECONDS:
         spent += timer.timeit(1)
 
 
@@ -58,7 +64,10 @@ def describe(case: Case) -> tuple[qpool.TensorInfo, qpool.PoolConfig, qpool.Quan
     top, left, bottom, right = layer.pads
     padding = ((top, bottom), (left, right))
     config = qpool.PoolConfig(layer.op, layer.kernel, stride=layer.stride, padding=padding)
-    quant, out_quant = (qpool.QuantParams(*q[:2]), qpool.QuantParams(*q[2:])) if q else (None, None)
+    quant = out_quant = None
+    if q:
+        quant = qpool.QuantParams(q.in_scale, q.in_zero)
+        out_quant = qpool.QuantParams(q.out_scale, q.out_zero)
     return qpool.TensorInfo(layer.shape, case.x.dtype, "NHWC", quant), config, out_quant
 
 

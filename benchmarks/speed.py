@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import runpy
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import geometric_mean, median
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class Row(NamedTuple):
 
 
 def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
+    """Race qpool, the peers that are right, and the memory limit on one layer."""
     case = make_case(layer, kind, args.threads)
     right, _ = peers.prepare(case)
     mine = ours(case, implementation=args.implementation)
@@ -47,7 +49,7 @@ def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
     )
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", help="a Python file that defines LAYERS (default: the suite)")
     parser.add_argument("--only", default="", help="keep the rows whose name contains this")
@@ -57,27 +59,37 @@ def main() -> None:
     parser.add_argument("--second", action="store_true", help="take the suite's second list")
     parser.add_argument("--least", type=float, default=0, help="keep inputs of this many MB")
     parser.add_argument("--chart", help="also draw the rows to this file")
-    args = parser.parse_args()
-    listed = suite.SECOND_LAYERS if args.second else suite.LAYERS
-    listed = runpy.run_path(args.layers)["LAYERS"] if args.layers else listed
+    return parser.parse_args()
+
+
+def chosen_cases(args: argparse.Namespace) -> Iterator[tuple[suite.Layer, str]]:
+    """Each layer and kind that the flags select."""
+    if args.layers:
+        listed = runpy.run_path(args.layers)["LAYERS"]
+    else:
+        listed = suite.SECOND_LAYERS if args.second else suite.LAYERS
+    for layer in map(suite.Layer._make, listed):
+        for kind in layer.kinds:
+            input_bytes = math.prod(layer.shape) * np.dtype(kind.removesuffix("-rq")).itemsize
+            if args.only in f"{layer.name} {kind}" and input_bytes >= args.least * 1e6:
+                yield layer, kind
+
+
+def main() -> None:
+    args = parse_arguments()
     last = "over one thread" if args.threads > 1 else "share of limit"
     print(f"| layer | implementation | µs | best peer | speed-up | {last} |")
     print("| --- | --- | ---: | --- | ---: | ---: |")
     rows = []
-    for layer in map(suite.Layer._make, listed):
-        for kind in (kind for kind in layer.kinds if args.only in f"{layer.name} {kind}"):
-            if (
-                math.prod(layer.shape) * np.dtype(kind.removesuffix("-rq")).itemsize
-                < args.least * 1e6
-            ):
-                continue
-            rows.append(row := measure(layer, kind, args))
-            figure = f"{row.gain:.2f}" if args.threads > 1 else f"{row.share:.0%}"
-            print(
-                f"| {row.name} | {row.implementation} | {row.seconds * 1e6:.2f} | {row.peer} "
-                f"| {row.ratio:.2f} | {figure} |",
-                flush=True,
-            )
+    for layer, kind in chosen_cases(args):
+        row = measure(layer, kind, args)
+        rows.append(row)
+        figure = f"{row.gain:.2f}" if args.threads > 1 else f"{row.share:.0%}"
+        print(
+            f"| {row.name} | {row.implementation} | {row.seconds * 1e6:.2f} | {row.peer} "
+            f"| {row.ratio:.2f} | {figure} |",
+            flush=True,
+        )
     worst = min(rows, key=lambda row: row.ratio)
     figure = f"{geometric_mean(row.share for row in rows):.0%} of the limit"
     if args.threads > 1:
@@ -91,6 +103,7 @@ def main() -> None:
 
 
 def draw(rows: list[Row], path: str) -> None:
+    """Chart the speed-ups, with a line for each layer and a colour for each kind."""
     names = list(dict.fromkeys(row.name.split()[0] for row in rows))
     figure = Figure(figsize=(8, 1.2 + 0.28 * len(names)), layout="constrained")
     axes = figure.subplots()

@@ -31,20 +31,26 @@ SAMPLE_PHOTOS = (
     *("hubble_deep_field.jpg", "coins.png", "grass.png", "coffee.png", "motorcycle_left.png"),
     *("gravel.png", "ihc.png", "retina.jpg", "moon.png", "clock_motion.png", "text.png"),
 )
+# The network was trained on pixels normalized by ImageNet's statistics.
+RGB_MEAN, RGB_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PHOTO_SIZE, CROP_SIZE = 256, 224
 CORNERS = ((0, 0), (0, 32), (32, 0), (32, 32))
 
 
 class Block(nn.Module):
+    """A residual block. One that doubles the channels also halves the height and the width."""
+
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
         stride = after // before
-        self.conv1, self.bn1 = (
-            nn.Conv2d(before, after, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(after),
-        )
-        self.conv2, self.bn2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
-        shortcut = (nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after))
-        self.downsample = nn.Sequential(*shortcut[: 2 * (stride > 1)])
+        self.conv1 = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm2d(after)
+        self.conv2 = nn.Conv2d(after, after, 3, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(after)
+        self.downsample: nn.Module = nn.Identity()
+        if stride > 1:
+            shortcut = nn.Conv2d(before, after, 1, stride, bias=False)
+            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2d(after))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
@@ -89,11 +95,12 @@ def pool_inputs(paths: list[Path]) -> Iterator[dict[str, Array]]:
         )
     for path in paths:
         with Image.open(path) as photo:
-            pixels = np.asarray(
-                ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (256, 256))
-            )
-        pixels = (pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-        crops = np.stack([pixels[top : top + 224, left : left + 224] for top, left in CORNERS])
+            upright = ImageOps.exif_transpose(photo).convert("RGB")
+            pixels = np.asarray(ImageOps.fit(upright, (PHOTO_SIZE, PHOTO_SIZE)))
+        pixels = (pixels / 255 - RGB_MEAN) / RGB_STD
+        crops = np.stack(
+            [pixels[top : top + CROP_SIZE, left : left + CROP_SIZE] for top, left in CORNERS]
+        )
         with torch.no_grad():
             model(torch.from_numpy(crops).float().permute(0, 3, 1, 2))
         yield dict(seen)

@@ -32,9 +32,13 @@ def report(name: str, shared: qpool.QuantParams, fitted: PoolingCalibration, uns
 
 
 def save(path: Path, paths: list[Path]) -> None:
-    """As benchmarks/calibration.py reads them: every crop's last_relu, and one crop's stem."""
+    """Write the activations that benchmarks/calibration.py reads.
+
+    Those are every crop's last_relu, and the middle of the first crop's stem_relu.
+    """
     inputs = list(pool_inputs(paths))
-    stem = np.stack([each["maxpool"][0, 34:78, 34:78] for each in inputs])
+    middle = slice(34, 78)  # 44 of 112 positions, to keep the file small
+    stem = np.stack([each["maxpool"][0, middle, middle] for each in inputs])
     last = np.concatenate(np.stack([each["global_pool"] for each in inputs], axis=1))
     np.savez_compressed(path, stem_relu=stem.astype(np.float16), last_relu=last.astype(np.float16))
 
@@ -53,9 +57,8 @@ def main() -> None:
     for name, (_, config) in POOLS.items():
         shared = calibrate(inputs[name] for inputs in pool_inputs(seen))
         fitted = calibrate_pooling((inputs[name] for inputs in pool_inputs(seen)), config)
-        report(
-            name, shared, fitted, np.concatenate([inputs[name] for inputs in pool_inputs(unseen)])
-        )
+        held_out = np.concatenate([inputs[name] for inputs in pool_inputs(unseen)])
+        report(name, shared, fitted, held_out)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from suite import QUANTIZATION, Layer, Quantization
 
 Array = NDArray[Any]
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Unsupported(Exception):
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return a zeroed, resident array that starts on a cache line."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.full(size + 64, 0, np.uint8)
-    start = -raw.ctypes.data % 64
+    raw = np.full(size + CACHE_LINE, 0, np.uint8)
+    start = (-raw.ctypes.data) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -64,15 +65,18 @@ def make_case(layer: Layer, kind: str, threads: int = 1) -> Case:
 
 
 def _ends(batch: Array) -> Array:
+    """The first and the last image, which are all that is checked."""
     return batch[[0, -1]] if len(batch) > 2 else batch
 
 
 def _fold(x: Array, layer: Layer, op: np.ufunc, fill: float) -> Array:
+    """Reduce each window with `op`, one axis after the other, with `fill` as padding."""
     top, left, bottom, right = layer.pads
     x = np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
     for axis, size, step in zip((1, 2), layer.kernel, layer.stride, strict=True):
         windows = np.lib.stride_tricks.sliding_window_view(x, size, axis)
-        x = op.reduce(windows[(slice(None),) * axis + (slice(None, None, step),)], axis=-1)
+        strided = windows[:, ::step] if axis == 1 else windows[:, :, ::step]
+        x = op.reduce(strided, axis=-1)
     return x
 
 
@@ -95,11 +99,15 @@ def is_right(case: Case, got: Array, expected: Array, steps: float = 1.5) -> boo
     if got.dtype != case.x.dtype or got.size != case.out.size:
         return False
     error = np.abs(_ends(got.reshape(case.out.shape)) - expected).max()
-    allowed = 0 if case.layer.op == "max" else 1e-4 if got.dtype.kind == "f" else steps
+    if case.layer.op == "max":
+        return bool(error == 0)
+    allowed = 1e-4 if got.dtype.kind == "f" else steps
     return bool(error <= allowed)
 
 
 def after(run: Callable[[], object], output: Callable[[], Array]) -> Callable[[], Array]:
+    """A `Peer.result` for a call that leaves its output elsewhere."""
+
     def result() -> Array:
         run()
         return output()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ def _same_pads(layer: Layer) -> tuple[int, int, int, int]:
     for size, out, kernel, stride in zip(
         layer.shape[1:3], layer.out_shape[1:3], layer.kernel, layer.stride, strict=True
     ):
-        if out != -(-size // stride):
+        if out != math.ceil(size / stride):
             raise Unsupported
         totals.append(max((out - 1) * stride + kernel - size, 0))
     rows, columns = totals
@@ -49,10 +50,8 @@ def _flatbuffer(case: Case, mean: bool) -> bytes:
         op.builtinOptionsType = fb.BuiltinOptions.Pool2DOptions
         op.builtinOptions = pool = fb.Pool2DOptionsT()
         pool.padding = fb.Padding.SAME if any(layer.pads) else fb.Padding.VALID
-        (pool.filterHeight, pool.filterWidth), (pool.strideH, pool.strideW) = (
-            layer.kernel,
-            layer.stride,
-        )
+        pool.filterHeight, pool.filterWidth = layer.kernel
+        pool.strideH, pool.strideW = layer.stride
     model = fb.ModelT(
         version=3,
         operatorCodes=[fb.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)],
@@ -81,7 +80,8 @@ def litert(case: Case, xnnpack: bool, mean: bool) -> Peer:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     layer = case.layer
-    possible = layer.op == "avg" and layer.is_global if mean else not case.requantizes
+    is_global_average = layer.op == "avg" and layer.is_global
+    possible = is_global_average if mean else not case.requantizes
     if case.kind == "int32" or not possible:
         raise Unsupported
     pads = _same_pads(layer) if any(layer.pads) else None

@@ -8,10 +8,16 @@ from functools import cache, partial
 
 from peers.case import Case, Peer, after
 
+# The values of the enumerations and macros in oneDNN's C headers.
 _DNNL_TYPES = {"float32": 3, "int32": 4, "int8": 5, "uint8": 6}
 _DNNL_ALGORITHMS = {"max": 0x1FF, "avg": 0x3FF}
-_DNNL_CPU, _DNNL_IN_ORDER, _DNNL_NHWC, _DNNL_LINEAR, _DNNL_INFERENCE = 1, 1, 22, 38, 96
+_DNNL_CPU = 1
+_DNNL_IN_ORDER = 1
+_DNNL_NHWC = 22
+_DNNL_LINEAR = 38
+_DNNL_INFERENCE = 96
 _DNNL_SRC, _DNNL_DST = 1, 17
+_DNNL_MAX_NDIMS = 12
 
 
 class _DnnlArg(ctypes.Structure):
@@ -31,6 +37,7 @@ def _dnnl() -> ctypes.CDLL:
 
 
 def _dnnl_new(what: str, *args: object) -> ctypes.c_void_p:
+    """Call one of oneDNN's constructors, and return the handle that it makes."""
     handle = ctypes.c_void_p()
     if status := getattr(_dnnl(), f"dnnl_{what}")(ctypes.byref(handle), *args):
         raise RuntimeError(f"dnnl_{what} returned {status}")
@@ -38,7 +45,7 @@ def _dnnl_new(what: str, *args: object) -> ctypes.c_void_p:
 
 
 def _dims(*values: int) -> ctypes.Array[ctypes.c_int64]:
-    return (ctypes.c_int64 * 12)(*values)
+    return (ctypes.c_int64 * _DNNL_MAX_NDIMS)(*values)
 
 
 def onednn(case: Case) -> Peer:
@@ -63,7 +70,8 @@ def onednn(case: Case) -> Peer:
         post_ops = _dnnl_new("post_ops_create")
         lib.dnnl_post_ops_append_eltwise(post_ops, _DNNL_LINEAR, alpha, beta)
         lib.dnnl_primitive_attr_set_post_ops(attr, post_ops)
-    geometry = (layer.stride, layer.kernel, (0, 0), layer.pads[:2], layer.pads[2:])
+    no_dilation = (0, 0)
+    geometry = (layer.stride, layer.kernel, no_dilation, layer.pads[:2], layer.pads[2:])
     desc = _dnnl_new(
         "pooling_forward_primitive_desc_create",
         *(engine, _DNNL_INFERENCE, _DNNL_ALGORITHMS[layer.op], *descs),

@@ -15,7 +15,7 @@ def pytorch(case: Case, engine: str) -> Peer:
     import torch
 
     layer, q = case.layer, case.quant
-    if case.requantizes or layer.pads[:2] != layer.pads[2:]:
+    if case.requantizes or not layer.is_padded_evenly:
         raise Unsupported
     if engine == "qnnpack" and case.kind != "uint8":
         raise Unsupported
