@@ -8,17 +8,45 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import Axis
-from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
+from qpool._descriptions.config import PoolConfig, activation_bounds
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.geometry import Axis, Ints, requested_axes
+from qpool._descriptions.tensor import (
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    spatial_axes,
+    zero_points_of,
+)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A configuration with its tensors, every size known.
+    """A configuration with its tensors and its windows, every size known: what a hook is given.
 
-    `dst` and `indices` are as the caller described them; `dst.quant` has its default filled in.
-    The scales and zero points below are the first channel's, and 1 and 0 without quantization.
+    qpool makes these. To try out a rule by hand, make one with `Layer.of`.
+
+    Parameters
+    ----------
+    src : TensorInfo
+        The input.
+    config : PoolConfig
+        The operation and its window.
+    dst : TensorInfo
+        The output as the caller described it, with the default quantization filled in.
+    indices : TensorInfo or None
+        The indices as the caller described them, if any were asked for.
+    axes : tuple of Axis
+        The windows along each spatial axis, outermost first.
+    batch, channels : int
+        The sizes of the other two axes.
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((1, 5, 5, 8), "int8")
+    >>> layer = qpool.runtimes.Layer.of(src, qpool.PoolConfig("avg", 2))
+    >>> layer.kernel_cells, layer.output_shape()
+    (4, (1, 2, 2, 8))
     """
 
     src: TensorInfo
@@ -29,72 +57,156 @@ class Layer:
     batch: int
     channels: int
 
+    @classmethod
+    def of(cls, src: TensorInfo, config: PoolConfig, out_quant: QuantParams | None = None) -> Layer:
+        """Make a layer with its windows placed as `exact` places them. It is not validated.
+
+        Parameters
+        ----------
+        src : TensorInfo
+            The input, with every size known.
+        config : PoolConfig
+            The operation and its window.
+        out_quant : QuantParams, optional
+            The output's scale and zero point. The default is the input's.
+        """
+        sizes = [size for size in src.shape if size is not None]
+        if len(sizes) != len(src.layout):
+            raise InputValueError(f"a {src.layout} layer needs all its sizes, not {src.shape}")
+        asked = requested_axes(config, tuple(sizes[axis] for axis in spatial_axes(src.layout)))
+        axes = tuple(axis.with_standard_shape(config) if axis.stride else axis for axis in asked)
+        layout = output_layout(src, config)
+        dst = TensorInfo((None,) * len(layout), src.dtype, layout, out_quant or src.quant)
+        return cls(src, config, dst, None, axes, sizes[0], sizes[src.layout.index("C")])
+
     @property
     def op(self) -> str:
-        """The operation, with `mean` read as `avg`."""
+        """The operation, with `mean` read as `avg`. `config.op` tells those two apart."""
         return "avg" if self.config.op == "mean" else self.config.op
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The input's dtype."""
         return self.src.dtype
 
     @property
     def is_float(self) -> bool:
+        """Whether the input holds floats."""
         return self.dtype.kind == "f"
 
     @property
     def is_global(self) -> bool:
+        """Whether the kernel was given as "global"."""
         return self.config.kernel == "global"
 
     @property
     def channels_last(self) -> bool:
+        """Whether the layout ends in C, as NHWC does."""
         return self.src.layout.endswith("C")
 
     @property
     def kernel(self) -> tuple[int, ...]:
+        """The kernel's size along each spatial axis."""
         return tuple(axis.kernel for axis in self.axes)
 
     @property
     def kernel_cells(self) -> int:
+        """The number of taps in a window, those in the padding included."""
         return math.prod(self.kernel)
 
     @property
+    def largest_window(self) -> int:
+        """The most input cells that any window holds."""
+        return math.prod(int(axis.cells.max(initial=0)) for axis in self.axes)
+
+    @property
+    def plane_cells(self) -> int:
+        """The number of input cells in one channel of one image."""
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
     def is_padded(self) -> bool:
+        """Whether any axis has padding."""
         return any(axis.before or axis.after for axis in self.axes)
 
     @property
+    def has_outputs(self) -> bool:
+        """Whether the output has at least one element."""
+        return min(self.batch, self.channels, *(axis.count for axis in self.axes)) > 0
+
+    @property
+    def requested_axes(self) -> tuple[Axis, ...]:
+        """The axes as the configuration spells them, before any shape rule."""
+        return requested_axes(self.config, tuple(axis.size for axis in self.axes))
+
+    @property
+    def activation_bounds(self) -> tuple[float, float]:
+        """The real interval that the fused activation clamps to. An open end is infinite."""
+        return activation_bounds(self.config)
+
+    @property
     def scale(self) -> float:
+        """The input's scale: the first channel's, or 1 without quantization."""
         return scales_of(self.src.quant)[0]
 
     @property
     def zero_point(self) -> int:
+        """The input's zero point: the first channel's, or 0 without quantization."""
         return zero_points_of(self.src.quant)[0]
 
     @property
     def out_scale(self) -> float:
+        """The output's scale: the first channel's, or 1 without quantization."""
         return scales_of(self.dst.quant)[0]
 
     @property
     def out_zero_point(self) -> int:
+        """The output's zero point: the first channel's, or 0 without quantization."""
         return zero_points_of(self.dst.quant)[0]
+
+    @property
+    def rescales(self) -> bool:
+        """Whether the output's scale differs from the input's."""
+        return scales_of(self.src.quant) != scales_of(self.dst.quant)
 
     @property
     def requantizes(self) -> bool:
         """Whether the output's scale or zero point differs from the input's."""
-        return _values(self.src.quant) != _values(self.dst.quant)
+        return self.rescales or zero_points_of(self.src.quant) != zero_points_of(self.dst.quant)
 
+    def standard_divisors(self, axis: Axis) -> Ints:
+        """Give the divisors that the configuration asks for, one for each of `axis.starts`.
 
-def _values(quant: QuantParams | None) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    return scales_of(quant), zero_points_of(quant)
+        They count the input cells, and with `count_include_pad` the padding too, but never what
+        hangs past the padding.
+
+        Parameters
+        ----------
+        axis : Axis
+            One of `axes`.
+        """
+        if self.config.count_include_pad:
+            return axis.taps_within(-axis.before, axis.size + axis.after)
+        return axis.cells
+
+    def output_shape(self, layout: str | None = None) -> tuple[int, ...]:
+        """Give the output's shape, as the axes count it.
+
+        Parameters
+        ----------
+        layout : str, optional
+            Another order of the axes than the output's own.
+        """
+        layout = layout or output_layout(self.src, self.config)
+        counts = (axis.count for axis in self.axes)
+        outer = {"N": self.batch, "C": self.channels}
+        return tuple(outer[letter] if letter in outer else next(counts) for letter in layout)
 
 
 def output_layout(src: TensorInfo, config: PoolConfig) -> str:
+    """The input's layout, or NC where the spatial axes are dropped."""
     return src.layout if config.keep_dims else "NC"
 
 
 def output_shape(layer: Layer, layout: str | None = None) -> tuple[int, ...]:
-    """The shape that the layer's axes give, in its own output layout or in another of that rank."""
-    layout = layout or output_layout(layer.src, layer.config)
-    counts = (axis.count for axis in layer.axes)
-    outer = {"N": layer.batch, "C": layer.channels}
-    return tuple(outer[letter] if letter in outer else next(counts) for letter in layout)
+    return layer.output_shape(layout)

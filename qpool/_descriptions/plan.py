@@ -3,66 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Arithmetic, Exact, Formula, Windows
+from qpool._descriptions.arithmetic import OrderedSum as OrderedSum
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, Ints
-from qpool._descriptions.tensor import QuantParams, value_range
+from qpool._descriptions.tensor import value_range
 
-
-@dataclass(frozen=True)
-class Exact:
-    """Real arithmetic, rounded once to nearest with ties to even. None is scale 1, zero point 0."""
-
-    quant: QuantParams | None = None
-    out_quant: QuantParams | None = None
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Windows of one size in one band of channels: the argument of a `Formula`."""
-
-    total: Ints  # each window's sum or maximum, of the integers as stored
-    cells: int  # input cells in each window
-    divisor: int
-    channel: int  # the band's first channel
-
-
-@dataclass(frozen=True)
-class Formula:
-    """Integer outputs as a NumPy function of `Windows`. Its results are then saturated.
-
-    `bands` lists the channels, after 0, at which the function changes.
-    """
-
-    function: Callable[[Windows], Array]
-    bands: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class OrderedSum:
-    """An integer average that adds dequantized cells in float32, in row-major order.
-
-    `round(sum(scale * (x - zero_point)) / divisor / out_scale + out_zero_point)`, each step in
-    float32. So is the saturation: int32 ends at 2**31 - 128.
-    """
-
-    scale: float = 1.0
-    zero_point: int = 0
-    out_scale: float = 1.0
-    out_zero_point: int = 0
-    reciprocals: bool = False  # multiply by 1 / divisor and 1 / out_scale
-    weigh_cells: bool = False  # in a window wholly inside, scale each cell and not the sum
-    ties_away: bool = False  # add 0.5 and truncate, instead of rounding ties to even
-
-
-Arithmetic = Exact | Formula | OrderedSum
 Reduction = Literal["max", "sum", "squares"]
 # What a max reads for a tap outside the input: nothing, the nearest edge cell, or a stored 0.
 Outside = Literal["skip", "edge", "zero"]
@@ -70,7 +23,27 @@ Outside = Literal["skip", "edge", "zero"]
 
 @dataclass(frozen=True)
 class Numbering:
-    """An index is `image * per_image + channel * per_channel + position * per_position`."""
+    """How a runtime numbers the positions of maxima.
+
+    An index is `image * per_image + channel * per_channel + position * per_position`, where
+    `position` counts row by row within one channel's plane.
+
+    Parameters
+    ----------
+    dtype : str, default "int64"
+        The dtype of the indices.
+    per_image, per_channel, per_position : int
+        What each adds to an index. The defaults number the positions of a plane.
+
+    Examples
+    --------
+    >>> class Interleaved(qpool.runtimes.Runtime):
+    ...     def numbering(self, layer):
+    ...         return qpool.runtimes.Numbering(per_channel=1, per_position=layer.channels)
+    >>> x = np.arange(8, dtype=np.int8).reshape(1, 2, 2, 2)
+    >>> qpool.max_pool(x, 2, return_indices=True, runtime=Interleaved())[1].ravel().tolist()
+    [6, 7]
+    """
 
     dtype: str = "int64"
     per_image: int = 0
@@ -95,9 +68,11 @@ class Plan:
     numbering: Numbering | None  # None without indices
 
     @property
-    def pixel(self) -> int:
+    def pixel_channels(self) -> int:
         """How many channels lie side by side in memory."""
         return self.channels if self.channels_last else 1
+
+    pixel = pixel_channels
 
     @property
     def keeps_values(self) -> bool:
@@ -106,10 +81,12 @@ class Plan:
 
     @cached_property
     def max_cells(self) -> int:
+        """The most input cells that any window holds."""
         return math.prod(int(axis.cells.max(initial=0)) for axis in self.axes)
 
     @cached_property
     def max_divisor(self) -> int:
+        """The largest divisor of any window."""
         return math.prod(int(divisors.max(initial=0)) for divisors in self.divisors)
 
     @cached_property
@@ -134,8 +111,10 @@ class Plan:
     def apply_formula(self, windows: Windows) -> Array:
         """The outputs of a plan with a `Formula`, before the activation."""
         assert isinstance(self.arithmetic, Formula)
+        # A function that works in place must not change the totals that another is given next.
+        own_copy = replace(windows, total=windows.total.copy())
         with np.errstate(all="ignore"):
-            values = np.asarray(self.arithmetic.function(windows))
+            values = np.asarray(self.arithmetic.function(own_copy))
             if values.shape != windows.total.shape:
                 raise InputValueError(
                     f"the runtime's formula returned shape {values.shape} "

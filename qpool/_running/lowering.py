@@ -8,35 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import activation_bounds
+from qpool._descriptions.arguments import Array, as_name
+from qpool._descriptions.arithmetic import Arithmetic, Exact, Formula
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.geometry import Axis, Ints, covers_input, has_borders
+from qpool._descriptions.geometry import Axis, Ints, covers_input
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import (
-    Arithmetic,
-    Exact,
-    Formula,
-    Outside,
-    Plan,
-    Reduction,
-)
+from qpool._descriptions.plan import Outside, Plan, Reduction
 from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
-from qpool.runtimes import Runtime
+from qpool.runtimes import KernelPath, Runtime
 
-_REDUCTIONS: dict[str, Reduction] = {"max": "max", "l2": "squares", "rms": "squares"}
+_REDUCTIONS: dict[str, Reduction] = {
+    "max": "max",
+    "avg": "sum",
+    "sum": "sum",
+    "l2": "squares",
+    "rms": "squares",
+}
 
 
 def plan_for(layer: Layer, runtime: Runtime) -> Plan:
+    """Ask the runtime all that a kernel needs to know of a layer that it has found valid."""
+    require_known_bytes(runtime)
+    path = runtime.choose_path(layer)
     axes = layer.axes
     divisors = tuple(divisors_along(layer, runtime, axis) for axis in axes)
     if all(map(covers_input, axes)):  # one window, which is one contiguous run of pixels
-        cells = math.prod(axis.size for axis in axes)
-        axes = (Axis("plane", cells, cells, count=1),)
+        axes = (Axis("plane", layer.plane_cells, layer.plane_cells, count=1),)
         divisors = (np.prod(divisors, axis=0),)
-    dtype = runtime._compared_as(layer)
+    dtype = _bytes_read_as(path)
     plan = Plan(
-        reduction=_REDUCTIONS.get(layer.op, "sum"),
+        reduction=_REDUCTIONS[layer.op],
         dtype=dtype,
         out_dtype=layer.dst.dtype if dtype == layer.dtype else dtype,
         channels=layer.channels,
@@ -45,18 +46,87 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         divisors=divisors,
         arithmetic=Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer),
         bounds=stored_bounds(layer, runtime),
-        outside=_outside(layer, runtime),
+        outside=_outside_taps(path),
         numbering=runtime.numbering(layer) if layer.indices else None,
     )
     _check_arithmetic(plan, runtime)
-    return replace(plan, arithmetic=_simplest(plan))
+    return replace(plan, arithmetic=_simplest_arithmetic(plan))
+
+
+def require_known_bytes(runtime: Runtime) -> None:
+    """Raise for a runtime that gives verdicts only."""
+    if not runtime.verdicts_only:
+        return
+    message = f"qpool knows {runtime.name}'s verdicts and shapes only, and not its bytes"
+    if runtime.likely_bytes:
+        message += f": the best guess for them is {runtime.likely_bytes}"
+    raise InputValueError(message)
 
 
 def divisors_along(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:
+    """The divisor of each distinct window along one axis: 1 for an op that does not divide."""
     if layer.op not in ("avg", "rms"):
         return np.ones_like(axis.cells)
     divisors = np.asarray(runtime.divisors(layer, axis), np.int64)
+    if divisors.shape not in ((), (1,), axis.cells.shape):
+        raise InputValueError(
+            f"{runtime.name} gives divisors of shape {divisors.shape}, and the {axis.name} has "
+            f"{len(axis.cells)} distinct windows: give one for each of axis.starts, or one for all"
+        )
     return np.maximum(np.broadcast_to(divisors, axis.cells.shape), 0)
+
+
+def stored_bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
+    """The activation's bounds as stored outputs, or None if it clamps nothing.
+
+    Rounding keeps order, so clamping the stored value is clamping the real one.
+    """
+    if layer.config.activation is None:
+        return None
+    dtype = layer.dst.dtype
+    if dtype.kind == "f":
+        with np.errstate(over="ignore", under="ignore"):
+            low, high = np.array(layer.activation_bounds).astype(dtype).astype(np.float64)
+        return np.array([low]), np.array([high])
+    path = runtime.choose_path(layer)
+    lows, highs = (_stored_bound(path, bound) for bound in layer.activation_bounds)
+    least, most = value_range(dtype)
+    return None if (lows == least).all() and (highs == most).all() else (lows, highs)
+
+
+def _stored_bound(path: KernelPath, bound: float) -> Array:
+    """One value for each channel, or a single one if they are all the same."""
+    quant = path.layer.dst.quant
+    least, most = value_range(path.layer.dst.dtype)
+    stored = [
+        path.stored_bound(bound, scale, zero_point) if math.isfinite(bound) else bound
+        for scale, zero_point in zip(scales_of(quant), zero_points_of(quant), strict=True)
+    ]
+    saturated = tuple(min(max(value, least), most) for value in stored)
+    return np.array(_one_if_alike(saturated), np.float64, ndmin=1)
+
+
+def _bytes_read_as(path: KernelPath) -> np.dtype[Any]:
+    layer, dtype = path.layer, np.dtype(path.reads_bytes_as())
+    swaps_sign = {dtype.name, layer.dtype.name} == {"uint8", "int8"}
+    if dtype != layer.dtype and not (swaps_sign and layer.dst.dtype == layer.dtype):
+        raise InputValueError(
+            f"{path.runtime.name} reads {layer.dtype} as {dtype}, and only uint8 and int8 can "
+            "stand for each other, in a layer that keeps its dtype"
+        )
+    return dtype
+
+
+def _outside_taps(path: KernelPath) -> Outside:
+    """What a max reads outside the input, or "skip" wherever that gives the same."""
+    axes = path.layer.axes
+    if path.layer.op != "max" or not any(axis.has_borders for axis in axes):
+        return "skip"
+    outside = path.outside_taps()
+    as_name(outside, ("skip", "edge", "zero"), f"outside_taps of {path.runtime.name}")
+    # An edge cell is already in every dense window that reaches past it, unless that is empty.
+    is_dense = all(axis.dilation == 1 and axis.cells.all() for axis in axes)
+    return "skip" if outside == "edge" and is_dense else outside
 
 
 def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
@@ -65,63 +135,42 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
         raise InputTypeError(f"{runtime.name}'s arithmetic must be Exact, Formula or OrderedSum")
     if isinstance(arithmetic, Exact):
         quants = (arithmetic.quant, arithmetic.out_quant)
-        fits = all(len(scales_of(quant)) in (1, plan.channels) for quant in quants)
+        suits = all(len(scales_of(quant)) in (1, plan.channels) for quant in quants)
     elif isinstance(arithmetic, Formula):
-        fits = plan.out_dtype.kind != "f" and plan.reduction != "squares"
+        suits = plan.out_dtype.kind != "f" and plan.reduction != "squares"
     else:
-        fits = plan.out_dtype.kind != "f" and plan.reduction == "sum"
-    if not fits:
+        suits = plan.out_dtype.kind != "f" and plan.reduction == "sum"
+    if not suits:
         raise InputValueError(f"{runtime.name}'s arithmetic does not suit this layer: {arithmetic}")
 
 
-def _simplest(plan: Plan) -> Arithmetic:
-    """Drops the parameters that cancel, which opens faster kernels to the plan."""
+def _simplest_arithmetic(plan: Plan) -> Arithmetic:
+    """Drop the parameters that cancel, which opens faster kernels to the plan."""
     if not isinstance(plan.arithmetic, Exact):
         return plan.arithmetic
     quants = (plan.arithmetic.quant, plan.arithmetic.out_quant)
-    scales = [_collapsed(scales_of(quant)) for quant in quants]
-    zero_points = [_collapsed(zero_points_of(quant)) for quant in quants]
-    if scales[0] == scales[1]:
-        scales = [1.0, 1.0]
-        # A max only picks, and in a mean of input cells a zero point matters only by its parity.
-        is_mean = all(cells == divisor for sizes in plan.window_sizes for cells, divisor in sizes)
-        is_even = not (np.array(zero_points[0]) % 2).any() or plan.max_divisor == 1
-        cancels = plan.reduction == "max" or (plan.reduction == "sum" and is_mean and is_even)
-        if zero_points[0] == zero_points[1] and cancels:
-            zero_points = [0, 0]
-    pairs = zip(scales, zero_points, strict=True)
-    return Exact(*(None if pair == (1.0, 0) else QuantParams(*pair, axis=-1) for pair in pairs))
+    scale, out_scale = (_one_if_alike(scales_of(quant)) for quant in quants)
+    zero_point, out_zero_point = (_one_if_alike(zero_points_of(quant)) for quant in quants)
+    if scale == out_scale:
+        scale = out_scale = 1.0
+        if zero_point == out_zero_point and _cancels(plan, zero_point):
+            zero_point = out_zero_point = 0
+    return Exact(_quant_or_none(scale, zero_point), _quant_or_none(out_scale, out_zero_point))
 
 
-def _collapsed(values: tuple[Any, ...]) -> Any:
+def _cancels(plan: Plan, zero_point: Any) -> bool:
+    """Whether a zero point that both sides share, at one scale, changes no output."""
+    if plan.reduction != "sum":
+        return plan.reduction == "max"  # a max only picks
+    # In a mean of input cells it matters only by its parity, which says which way a tie goes.
+    is_mean = all(cells == divisor for sizes in plan.window_sizes for cells, divisor in sizes)
+    is_even = not (np.array(zero_point) % 2).any()
+    return is_mean and (is_even or plan.max_divisor == 1)
+
+
+def _quant_or_none(scale: Any, zero_point: Any) -> QuantParams | None:
+    return None if (scale, zero_point) == (1.0, 0) else QuantParams(scale, zero_point, axis=-1)
+
+
+def _one_if_alike(values: tuple[Any, ...]) -> Any:
     return values[0] if len(set(values)) == 1 else values
-
-
-def _outside(layer: Layer, runtime: Runtime) -> Outside:
-    outside = runtime._outside(layer) if layer.op == "max" else "skip"
-    # An edge cell is already in every dense window that reaches past it, unless that is empty.
-    is_dense = all(axis.dilation == 1 and axis.cells.all() for axis in layer.axes)
-    if not any(map(has_borders, layer.axes)) or (outside == "edge" and is_dense):
-        return "skip"
-    return outside
-
-
-def stored_bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
-    """Rounding keeps order, so clamping the stored value is clamping the real one."""
-    if layer.config.activation is None:
-        return None
-    dtype, quant = layer.dst.dtype, layer.dst.quant
-    if dtype.kind == "f":
-        with np.errstate(over="ignore", under="ignore"):
-            low, high = np.array(activation_bounds(layer.config)).astype(dtype).astype(np.float64)
-        return np.array([low]), np.array([high])
-    least, most = value_range(dtype)
-    ends = []
-    for bound in activation_bounds(layer.config):
-        stored = [
-            runtime._clamp(layer, bound, *pair) if math.isfinite(bound) else bound
-            for pair in zip(scales_of(quant), zero_points_of(quant), strict=True)
-        ]
-        clipped = tuple(min(max(value, least), most) for value in stored)
-        ends.append(np.array(_collapsed(clipped), np.float64, ndmin=1))
-    return None if (ends[0] == least).all() and (ends[1] == most).all() else (ends[0], ends[1])

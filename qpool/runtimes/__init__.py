@@ -1,59 +1,45 @@
-"""Layer 2: the runtimes that qpool reproduces, and the parts for describing another."""
+"""The runtimes that qpool reproduces, and the parts for describing another.
 
-from __future__ import annotations
+The built-in runtimes are written with these names and no others.
+"""
 
+from qpool._descriptions.arithmetic import Arithmetic, Exact, Formula, OrderedSum, Windows
 from qpool._descriptions.geometry import Axis
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Exact, Formula, Numbering, OrderedSum, Windows
-from qpool.runtimes import (
-    _acl,
-    _acl_2008,
-    _exact,
-    _mnn,
-    _mxnet,
-    _onednn,
-    _onnxruntime,
-    _qnnpack,
-    _registry,
-    _tflite,
-    _torch,
-    _xnnpack,
-)
+from qpool._descriptions.plan import Numbering
+from qpool._descriptions.status import Problem, Problems
+from qpool.runtimes import _registry, checks, defects, rounding
 from qpool.runtimes._features import FEATURES
+from qpool.runtimes._kernel_path import KernelPath
 from qpool.runtimes._registry import get, load, names, register, select, unregister
 from qpool.runtimes._runtime import Runtime
 
 __all__ = [
     "FEATURES",
+    "Arithmetic",
     "Axis",
     "Exact",
     "Formula",
+    "KernelPath",
     "Layer",
     "Numbering",
     "OrderedSum",
+    "Problem",
+    "Problems",
     "Runtime",
     "Windows",
+    "checks",
+    "defects",
     "get",
     "load",
     "names",
     "register",
+    "rounding",
     "select",
     "unregister",
 ]
 
-_registry.add_built_in(
-    (
-        _exact.ExactRuntime(),
-        _acl.Acl(),
-        _acl_2008.Acl2008(),
-        _onednn.OneDnn(),
-        _mnn.Mnn(),
-        _mxnet.MxNet(),
-        _tflite.TfLite(),
-        _xnnpack.XnnPack(),
-        _onnxruntime.OnnxRuntime(),
-        _torch.Torch(),
-        _torch.TorchAvx2(),
-        _qnnpack.QnnPack(),
-    )
-)
+# Last, since the built-in runtimes import the names above, as a plug-in does.
+from qpool.runtimes import _builtin
+
+_registry.add_built_in(_builtin.RUNTIMES)

@@ -3,27 +3,63 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+from collections.abc import Collection
+from typing import Literal
 
-import numpy as np
+from numpy.typing import ArrayLike
 
+from qpool._descriptions.arithmetic import Arithmetic
 from qpool._descriptions.config import OPS
-from qpool._descriptions.geometry import Axis, Ints, standard_shape
+from qpool._descriptions.geometry import Axis
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Arithmetic, Exact, Numbering, Outside
-from qpool._descriptions.status import Problem
+from qpool._descriptions.plan import Numbering
+from qpool._descriptions.status import Problems
 from qpool._descriptions.tensor import DTYPES, POOLED_LAYOUTS
-from qpool.runtimes import _rules
+from qpool.runtimes import checks
+from qpool.runtimes._kernel_path import KernelPath
 
 
 class Runtime:
     """One implementation of pooling, at one version on one processor.
 
-    An instance works wherever a runtime's name does. Plans are cached per instance, so its
-    answers must not change.
+    Subclass it, and state what differs from `exact`. An instance works wherever a runtime's name
+    does, and `register` gives it a name. A runtime with one kernel overrides `divisors`,
+    `arithmetic` and `defects`. One with several overrides `choose_path`, which those three ask.
+
+    Attributes
+    ----------
+    name, version, processor : str
+        What it stands for.
+    ops, dtypes, layouts : collection of str
+        What it takes. A `mean` counts as `avg` here.
+    lacks : collection of str
+        The options that it has no way to express, out of `qpool.runtimes.FEATURES`.
+    can_rescale : bool
+        False if the output may have another zero point than the input, but no other scale.
+    mean_kernel : {"own", "average", "none"}
+        Whether the op `mean` has a kernel of its own, runs as a global `avg`, or is refused. For
+        the last two, a converter writes `avg`.
+    index_dtype : str
+        The dtype of a max's indices.
+    checks_quantization : bool
+        Whether its own check looks at scales and zero points. If not, it accepts a scale of 0,
+        which qpool then reports as an error in an accepted layer.
+    prefers_channels_last : bool
+        Which layout a converter tries first.
+    verdicts_only : bool
+        True if only its verdicts and shapes are known. It then pools nothing.
+    likely_bytes : str
+        With `verdicts_only`: the name of the runtime that is the best guess for its bytes.
+
+    Examples
+    --------
+    >>> class Npu(qpool.runtimes.Runtime):
+    ...     name = "npu"
+    ...     dtypes = ("int8",)
+    ...     lacks = ("dilation",)
+    >>> src = qpool.TensorInfo((1, 8, 8, 4), "uint8")
+    >>> print(qpool.validate(src, qpool.PoolConfig("max", 2), runtime=Npu()))
+    error [dtype-unsupported]: npu does not take uint8. Convert the input to int8.
     """
 
     name: str = "custom"
@@ -33,16 +69,13 @@ class Runtime:
     ops: Collection[str] = OPS
     dtypes: Collection[str] = DTYPES
     layouts: Collection[str] = POOLED_LAYOUTS
-    #: The options that it has no way to express, out of `qpool.runtimes.FEATURES`.
     lacks: Collection[str] = ()
+    can_rescale: bool = True
+    mean_kernel: Literal["own", "average", "none"] = "own"
     index_dtype: str = "int64"
 
-    # Whether its own check looks at scales and zero points.
-    checks_quantization = True
-    # What a converter needs to know of it.
-    prefers_channels_last = True
-    mean_kernel: str = "own"
-    can_rescale: bool = True
+    checks_quantization: bool = True
+    prefers_channels_last: bool = True
     verdicts_only: bool = False
     likely_bytes: str = ""
 
@@ -50,51 +83,105 @@ class Runtime:
         return f"<Runtime {self.name!r}>"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
-        """The axis with its padding resolved and its outputs counted.
+        """Place the windows: return the axis with its padding resolved and its outputs counted.
 
         It is not asked about a global window, or a stride of 0.
+
+        Parameters
+        ----------
+        layer : Layer
+            With its axes as the configuration spells them.
+        axis : Axis
+            One of `layer.axes`. Set its `before`, `after` and `count` with `dataclasses.replace`.
         """
-        return standard_shape(axis, layer.config)
+        return axis.with_standard_shape(layer.config)
 
-    def refusals(self, layer: Layer) -> Iterable[Problem]:
-        """What its own check rejects, beyond `ops`, `dtypes`, `layouts` and `lacks`."""
-        yield from _rules.standard_refusals(layer)
+    def choose_path(self, layer: Layer) -> KernelPath:
+        """Choose the kernel that runs a layer.
 
-    def defects(self, layer: Layer) -> Iterable[Problem]:
-        """What it gets wrong in a layer that it accepts: errors for crashes, else warnings."""
-        return ()
+        Parameters
+        ----------
+        layer : Layer
+            With its windows placed. It may yet be refused.
+        """
+        return KernelPath(self, layer)
 
-    def divisors(self, layer: Layer, axis: Axis) -> Ints:
-        """An average's divisor along one axis, for each of `axis.starts`."""
-        if layer.config.count_include_pad:
-            return axis.taps_within(-axis.before, axis.size + axis.after)
-        return axis.cells
+    def refusals(self, layer: Layer) -> Problems:
+        """List what its own check rejects, beyond what the attributes above declare.
+
+        Parameters
+        ----------
+        layer : Layer
+            With its windows placed, however malformed they are.
+        """
+        yield from checks.standard_refusals(layer)
+        yield from self.choose_path(layer).refusals()
+
+    def destination_faults(self, layer: Layer) -> Problems:
+        """List what its own check rejects in the output that the caller described.
+
+        Parameters
+        ----------
+        layer : Layer
+            Its `dst` is that description.
+        """
+        return checks.destination_matches(layer)
+
+    def defects(self, layer: Layer) -> Problems:
+        """List what it gets wrong: errors for crashes and garbage, and else warnings.
+
+        Parameters
+        ----------
+        layer : Layer
+            One that it accepts.
+        """
+        return self.choose_path(layer).defects()
+
+    def divisors(self, layer: Layer, axis: Axis) -> ArrayLike:
+        """Give an average's divisor along one axis: one for each of `axis.starts`, or one for all.
+
+        A window's divisor is the product of those along its axes.
+
+        Parameters
+        ----------
+        layer : Layer
+            One that it accepts.
+        axis : Axis
+            One of `layer.axes`.
+        """
+        return self.choose_path(layer).divisors(axis)
 
     def arithmetic(self, layer: Layer) -> Arithmetic:
-        """How a window of integers becomes an output. Floats do not ask."""
-        return Exact(layer.src.quant, layer.dst.quant)
+        """Say how a window of integers becomes an output. A layer of floats does not ask.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid one.
+
+        Returns
+        -------
+        Exact, Formula or OrderedSum
+        """
+        return self.choose_path(layer).arithmetic()
 
     def numbering(self, layer: Layer) -> Numbering:
-        """How it numbers the positions of maxima."""
+        """Say how it numbers the positions of maxima. The default counts within a plane.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid max with indices.
+        """
         return Numbering(self.index_dtype)
 
-    def _global_shape(self, layer: Layer, axis: Axis) -> Axis:
-        return replace(axis, count=1)
-
-    def _clamp(self, layer: Layer, bound: float, scale: float, zero_point: int) -> float:
-        """An activation's finite real bound, as a stored integer."""
-        return round(Fraction(bound) / Fraction(scale)) + zero_point
-
-    def _outside(self, layer: Layer) -> Outside:
-        return "skip"
-
-    def _compared_as(self, layer: Layer) -> np.dtype[Any]:
-        """The dtype as which a max reads and writes the stored bytes."""
-        return layer.dtype
-
-    def destination_faults(self, layer: Layer) -> Iterable[Problem]:
-        return _rules.destination_faults(layer)
-
     def count_operations(self, layer: Layer) -> int:
+        """Count the layer's operations as the library does, for `PoolingLayer.operations`.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid one.
+        """
         outputs = math.prod(axis.count for axis in layer.axes)
         return layer.batch * layer.channels * outputs * layer.kernel_cells

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from qpool._descriptions.geometry import ceil_div, trunc_div
+from qpool.runtimes import Axis, Layer
+from qpool.runtimes.rounding import ceil_div, trunc_div
 
 Pair = tuple[int, int]  # height, width
+
+_CHANNEL_PACK = 4  # tensors are NC4HW4
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,23 @@ class PoolFields:
     is_global: bool = False
 
 
+def as_operator(layer: Layer) -> tuple[PoolFields, Pair]:
+    """The layer as MNN's operator, and its input's sizes. A single axis runs as the height."""
+    rows, columns, *_ = (*layer.requested_axes, Axis("width", size=1, kernel=1))
+    padding = layer.config.padding
+    pool = PoolFields(
+        kernel=(rows.kernel, columns.kernel),
+        stride=(rows.stride, columns.stride),
+        pad_type=padding.upper() if isinstance(padding, str) else "CAFFE",
+        pads=(rows.before, columns.before, rows.after, columns.after),
+        ceil_model=layer.config.ceil_mode,
+        is_global=layer.is_global,
+    )
+    return pool, (rows.size, columns.size)
+
+
 def output_sizes(pool: PoolFields, sizes: Pair) -> Pair:
-    """A stride of 0 gives 0 here; under CAFFE, MNN itself divides by it."""
+    """The output's height and width. A stride of 0 gives 0, though under CAFFE MNN divides by it."""
     if pool.is_global:
         return 1, 1
     height, width = (
@@ -34,14 +52,16 @@ def output_sizes(pool: PoolFields, sizes: Pair) -> Pair:
 
 
 def accepts(pool: PoolFields, sizes: Pair) -> bool:
+    """Whether MNN's shape inference succeeds."""
     has_stray_pad = pool.pad_type != "CAFFE" and any(pool.pad) and not pool.is_global
     return not has_stray_pad and min(output_sizes(pool, sizes)) > 0
 
 
 def flops(pool: PoolFields, batch: int, channels: int, sizes: Pair) -> int:
-    """Channels come in fours, and the stored kernel counts even if the pool is global."""
+    """MNN's count of operations, in which the stored kernel counts even if the pool is global."""
     height, width = output_sizes(pool, sizes)
-    return int(batch * 4 * ceil_div(channels, 4) * height * width * pool.kernel[0] * pool.kernel[1])
+    packed_channels = _CHANNEL_PACK * int(ceil_div(channels, _CHANNEL_PACK))
+    return batch * packed_channels * height * width * pool.kernel[0] * pool.kernel[1]
 
 
 def _total_padding(pool: PoolFields) -> Pair:
@@ -58,5 +78,5 @@ def _total_padding(pool: PoolFields) -> Pair:
 def _output_size(pool: PoolFields, padded: int, kernel: int, stride: int) -> int:
     room = padded - min(kernel, padded)
     if pool.pad_type == "CAFFE":
-        return trunc_div(room + (stride - 1) * pool.ceil_model, stride) + 1
+        return trunc_div(room + stride - 1 if pool.ceil_model else room, stride) + 1
     return int(ceil_div(padded if pool.pad_type == "SAME" else room + 1, stride))

@@ -1,0 +1,131 @@
+"""The ways in which a runtime can turn a window of integers into an output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.geometry import Ints
+from qpool._descriptions.tensor import QuantParams
+
+
+@dataclass(frozen=True)
+class Exact:
+    """Real arithmetic, rounded once to nearest with ties to even.
+
+    Parameters
+    ----------
+    quant, out_quant : QuantParams, optional
+        How the input and the output are read. None is scale 1 and zero point 0, so `Exact()`
+        works on the stored integers and ignores the layer's quantization.
+
+    Examples
+    --------
+    >>> class IgnoresScales(qpool.runtimes.Runtime):
+    ...     def arithmetic(self, layer):
+    ...         return qpool.runtimes.Exact()
+    >>> x = np.full((1, 2, 2, 1), 8, np.int8)
+    >>> qpool.max_pool(x, 2, out_quant=qpool.QuantParams(2), runtime=IgnoresScales()).item()
+    8
+    """
+
+    quant: QuantParams | None = None
+    out_quant: QuantParams | None = None
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Many windows of one size, in one band of channels: the argument of a `Formula`.
+
+    Parameters
+    ----------
+    total : array of int64
+        Each window's sum or maximum, of the integers as stored. The function may change it.
+    cells : int
+        How many input cells each window holds.
+    divisor : int
+        What an average divides by: the product of `Runtime.divisors` along the axes.
+    channel : int
+        The band's first channel.
+
+    Examples
+    --------
+    >>> windows = qpool.runtimes.Windows(np.array([9, 10, 11]), cells=4, divisor=4, channel=0)
+    >>> (windows.total // windows.divisor).tolist()
+    [2, 2, 2]
+    """
+
+    total: Ints
+    cells: int
+    divisor: int
+    channel: int
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Integer outputs as a NumPy function of each window's total.
+
+    qpool fits its compiled kernels to the function, and proves things by evaluating it.
+
+    Parameters
+    ----------
+    function : callable
+        Takes `Windows`, and returns one whole number for each total. qpool saturates them.
+    bands : tuple of int, optional
+        The channels, after 0, at which the function changes, such as where a vector loop hands
+        over to a scalar one.
+
+    Examples
+    --------
+    >>> class Floors(qpool.runtimes.Runtime):
+    ...     def arithmetic(self, layer):
+    ...         return qpool.runtimes.Formula(lambda w: w.total // w.divisor)
+    >>> qpool.avg_pool(np.uint8([2, 3, 3, 3]).reshape(1, 2, 2, 1), 2, runtime=Floors()).item()
+    2
+    """
+
+    function: Callable[[Windows], Array]
+    bands: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class OrderedSum:
+    """An integer average that adds its dequantized cells in float32, in row-major order.
+
+    The output is `round(sum(scale * (x - zero_point)) / divisor / out_scale + out_zero_point)`,
+    with each step in float32. So is the saturation: int32 ends at 2**31 - 128. The sum's rounding
+    errors decide ties, so no `Formula` gives these bytes.
+
+    Parameters
+    ----------
+    scale, zero_point : float, int
+        The input's quantization.
+    out_scale, out_zero_point : float, int
+        The output's.
+    reciprocals : bool, default False
+        Multiply by `1 / divisor` and `1 / out_scale`, in place of dividing.
+    weigh_cells : bool, default False
+        In a window wholly inside the input, multiply each cell by `1 / divisor`, and not the sum.
+    ties_away : bool, default False
+        Round by adding 0.5 and truncating, in place of taking ties to even.
+
+    Examples
+    --------
+    >>> class AddsFloats(qpool.runtimes.Runtime):
+    ...     def arithmetic(self, layer):
+    ...         return qpool.runtimes.OrderedSum(ties_away=True)
+    >>> qpool.avg_pool(np.uint8([2, 3, 2, 3]).reshape(1, 2, 2, 1), 2, runtime=AddsFloats()).item()
+    3
+    """
+
+    scale: float = 1.0
+    zero_point: int = 0
+    out_scale: float = 1.0
+    out_zero_point: int = 0
+    reciprocals: bool = False
+    weigh_cells: bool = False
+    ties_away: bool = False
+
+
+Arithmetic = Exact | Formula | OrderedSum

@@ -1,0 +1,38 @@
+"""The libraries that qpool reproduces, a file or a folder each. docs/runtimes/ has their rules.
+
+They import the public names of `qpool.runtimes` and nothing else of qpool's, as a plug-in would.
+"""
+
+from qpool.runtimes import Runtime
+
+from .acl import Acl, Acl2008
+from .litert import LiteRt, LiteRtXnnpack
+from .mnn import Mnn
+from .mxnet import MxNet
+from .onednn import OneDnn
+from .onnxruntime import OnnxRuntime
+from .pytorch import Torch, TorchAvx2, TorchQnnpack
+
+
+class ExactRuntime(Runtime):
+    """Real arithmetic rounded once, with the shapes of PyTorch and ONNX: `Runtime`'s defaults."""
+
+    name = "exact"
+    version = "qpool's own"
+
+
+# Programs rely on this order: add new ones at the end.
+RUNTIMES = (
+    ExactRuntime(),
+    Acl(),
+    Acl2008(),
+    OneDnn(),
+    Mnn(),
+    MxNet(),
+    LiteRt(),
+    LiteRtXnnpack(),
+    OnnxRuntime(),
+    Torch(),
+    TorchAvx2(),
+    TorchQnnpack(),
+)

@@ -1,0 +1,6 @@
+"""Arm Compute Library's NEPoolingLayer."""
+
+from .v2008 import Acl2008
+from .v2502 import Acl
+
+__all__ = ["Acl", "Acl2008"]

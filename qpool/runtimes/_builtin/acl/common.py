@@ -1,0 +1,183 @@
+"""What versions 20.08 and 25.02 do alike."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    Formula,
+    KernelPath,
+    Layer,
+    Numbering,
+    Problem,
+    Problems,
+    Runtime,
+    Windows,
+    checks,
+    defects,
+)
+from qpool.runtimes.rounding import f32, reciprocal, ties_away, wrap
+
+from .requantizer import Requantizer
+
+_FLOATS = ("float16", "float32")
+_UNROLLED_KERNELS = ((2, 2), (3, 3))  # NCHW has code of its own for these
+
+
+class AclRuntime(Runtime):
+    processor = "Arm Neoverse N1"
+    ops = ("max", "avg", "rms")
+    layouts = ("NHWC", "NCHW")
+    lacks = ("dilation", "activation", "per-channel quantization", "dtype conversion")
+    mean_kernel = "average"
+    index_dtype = "uint32"
+    checks_quantization = False
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        """Ceil mode keeps a last window wherever it starts."""
+        axis = axis.padded_as(layer.config.padding)
+        return replace(axis, count=axis.count_windows(layer.config.ceil_mode))
+
+    def refusals(self, layer: Layer) -> Problems:
+        # The library's sizes are unsigned, so nothing negative can even be asked of it.
+        yield from checks.padding_not_negative(layer)
+        yield from checks.input_not_empty(layer)
+        for option in ("kernel", "stride"):
+            if any(getattr(axis, option) < 0 for axis in layer.axes):
+                yield from checks.at_least_one(layer, option)
+        yield from self.choose_path(layer).refusals()
+
+    def numbering(self, layer: Layer) -> Numbering:
+        """An index is an offset into one image, in the tensor's own layout."""
+        if layer.channels_last:
+            return Numbering(self.index_dtype, per_channel=1, per_position=layer.channels)
+        return Numbering(self.index_dtype, per_channel=layer.plane_cells)
+
+
+class AclPath(KernelPath):
+    """The checks of validate(), and the faults that every kernel has."""
+
+    def refusals(self) -> Problems:
+        layer, name = self.layer, self.runtime.name
+        yield from checks.at_least_one(layer, "kernel")
+        yield from checks.indices_need_max(layer)
+        if layer.indices:
+            yield from checks.dtype_among(layer, _FLOATS, "a max with indices")
+            if layer.kernel != (2, 2):
+                message = f"{name} gives indices for a 2x2 kernel only, not {layer.kernel}"
+                yield Problem("indices-kernel", message, "Use a 2x2 kernel, or no indices.")
+        if layer.op == "rms":
+            yield from checks.dtype_among(layer, _FLOATS, f"{name}'s rms (L2)")
+        counts_padding = layer.op == "avg" and layer.config.count_include_pad and layer.is_padded
+        if counts_padding and layer.channels_last and not layer.is_float:
+            yield Problem(
+                "counted-padding",
+                f"{name} cannot count padding in this quantized NHWC average",
+                "Turn count_include_pad off, or pad with the zero point in a step of its own.",
+            )
+
+    def defects(self) -> Problems:
+        layer, name = self.layer, self.runtime.name
+        if bad_strides := list(checks.at_least_one(layer, "stride")):  # validate() never looks
+            yield from bad_strides
+            return
+        if layer.op == "max":
+            yield from defects.as_warnings(defects.empty_windows(layer, "it has no maximum"))
+        else:
+            for axis in layer.axes:
+                if not layer.standard_divisors(axis).all():
+                    yield checks.empty_window(axis, f"{name} divides by zero")
+        if layer.indices and self._loses_indices():
+            yield defects.warning(
+                "indices-wrong",
+                f"{name}'s indices can miss the maxima in windows at the borders",
+                "Pad in a step of its own, so that every window lies inside the input.",
+                imitated=False,
+            )
+        if not layer.is_float:
+            yield from self.quantized_defects()
+
+    def quantized_defects(self) -> Problems:
+        """What goes wrong with integers only."""
+        if self.layer.requantizes:
+            stored = self.layer.out_zero_point - Requantizer.of(self.layer).offset
+            yield from defects.rounded_offset(self.runtime, self.layer, stored)
+
+    def arithmetic(self) -> Arithmetic:
+        if self.layer.op == "max" and not self.layer.requantizes:
+            return Exact()
+        return self.formula()
+
+    def formula(self) -> Formula:
+        """The arithmetic of an average, or of a max that requantizes."""
+        raise NotImplementedError
+
+    def _loses_indices(self) -> bool:
+        axes = self.layer.axes
+        if self.layer.channels_last or self.layer.dtype == "float16":
+            return any(axis.has_borders for axis in axes)
+        return any(axis.before or not axis.cells.all() for axis in axes)
+
+
+class NchwPath(AclPath):
+    """Pools to the input's dtype, and then requantizes that."""
+
+    @property
+    def is_unrolled(self) -> bool:
+        """Whether the kernel size has code of its own."""
+        layer = self.layer
+        if layer.is_float:
+            return layer.kernel in (*_UNROLLED_KERNELS, (7, 7))
+        return layer.kernel in _UNROLLED_KERNELS and layer.axes[1].stride <= 2
+
+    @property
+    def outside_value(self) -> int:
+        """What an average adds for each tap outside the input."""
+        return 0
+
+    def requantize_unrolled(self, pooled: Any) -> Any:
+        return Requantizer.of(self.layer).offset_first(pooled)
+
+    def quantized_defects(self) -> Problems:
+        layer, width = self.layer, self.layer.axes[1]
+        if layer.kernel in _UNROLLED_KERNELS and width.stride > 2 and width.count > 1:
+            what = f"a quantized NCHW kernel of {layer.kernel} with a stride of {width.stride}"
+            hint = "Use NHWC, or a stride of 1 or 2 along the width."
+            yield defects.garbage(self.runtime, what, hint)
+        if layer.op == "avg" and self.is_unrolled:
+            how = "truncates quantized NCHW 2x2 and 3x3 averages toward a stored 0"
+            yield defects.biased_mean(self.runtime, how, "Use NHWC.")
+        if layer.op == "avg" and layer.requantizes:
+            yield defects.warning(
+                "rounded-twice",
+                f"{self.runtime.name} rounds an NCHW average to the input's scale before it "
+                "requantizes",
+                "Use NHWC, or keep the input's scale and zero point.",
+            )
+        if self.is_unrolled:
+            yield from super().quantized_defects()
+
+    def formula(self) -> Formula:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
+        layer = self.layer
+        pooled = self._average(windows) if layer.op == "avg" else windows.total
+        if not layer.requantizes:
+            return pooled
+        if self.is_unrolled:
+            return self.requantize_unrolled(pooled)
+        real = f32(pooled - layer.zero_point) * f32(layer.scale)
+        return ties_away(real / f32(layer.out_scale)) + layer.out_zero_point
+
+    def _average(self, windows: Windows) -> Any:
+        outside_taps = self.layer.kernel_cells - windows.cells
+        total = windows.total + self.outside_value * outside_taps
+        mean = f32(total) * reciprocal(windows.divisor)
+        return wrap(np.trunc(mean) if self.is_unrolled else ties_away(mean), self.layer.dtype)

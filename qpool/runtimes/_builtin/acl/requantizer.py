@@ -1,0 +1,34 @@
+"""How Arm Compute Library moves a value to the output's scale and zero point."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpool.runtimes import Layer
+from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
+
+
+class Requantizer(NamedTuple):
+    """`value / step + offset`, in the three ways that the library rounds it."""
+
+    step: Any
+    offset: float
+
+    @classmethod
+    def of(cls, layer: Layer, divisor: int = 1) -> Requantizer:
+        """For a window's total. The input's zero point is truncated to whole output steps."""
+        with np.errstate(all="ignore"):
+            ratio = f32(layer.out_scale) / f32(layer.scale)
+            offset = layer.out_zero_point - float(np.trunc(f32(layer.zero_point) / ratio))
+            return cls(ratio / reciprocal(divisor), offset)
+
+    def offset_last(self, values: Any) -> Any:
+        return ties_even(f32(values) * reciprocal(self.step)) + self.offset
+
+    def offset_first(self, values: Any) -> Any:
+        return ties_even(f32(values) * reciprocal(self.step) + f32(self.offset))
+
+    def by_division(self, values: Any) -> Any:
+        return ties_away(f32(values) / self.step) + self.offset

@@ -1,0 +1,6 @@
+"""LiteRT (TensorFlow Lite), with and without its default delegate."""
+
+from .builtin import LiteRt
+from .xnnpack import LiteRtXnnpack
+
+__all__ = ["LiteRt", "LiteRtXnnpack"]

@@ -1,0 +1,51 @@
+"""LiteRT 2.4's builtin kernels, on one thread, with no delegate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from qpool.runtimes import Axis, KernelPath, Layer, Problems, Runtime
+from qpool.runtimes.rounding import trunc_div
+
+from .mean import EightBitMean, Int32Mean, Mean
+from .pool import Pool
+
+
+class LiteRt(Runtime):
+    name = "tflite"
+    version = "LiteRT 2.4.1, builtin kernels"
+    processor = "x86-64"
+    ops = ("max", "avg", "rms")
+    layouts = ("NHWC",)
+    lacks = (
+        *("explicit padding", "same_lower padding", "dilation", "ceil_mode", "count_include_pad"),
+        *("indices", "per-channel quantization"),
+    )
+    checks_quantization = False
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        """A size that makes no sense becomes 0, and the width's takes the height with it."""
+        placed, width = _placed(layer, axis), _placed(layer, layer.axes[-1])
+        if any(each.kernel < 1 or each.count < 0 for each in (placed, width)):
+            return replace(placed, count=0)
+        return placed
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.config.op != "mean":
+            return Pool(self, layer)
+        if layer.dtype == "int32":
+            return Int32Mean(self, layer)
+        if layer.dtype.itemsize == 1 and layer.config.keep_dims:
+            return EightBitMean(self, layer)
+        return Mean(self, layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        return self.choose_path(layer).refusals()
+
+
+def _placed(layer: Layer, axis: Axis) -> Axis:
+    if axis.stride == 0:
+        return axis
+    axis = axis.padded_as(layer.config.padding)
+    room = axis.size - 1 if layer.config.padding == "same" else axis.room
+    return replace(axis, count=trunc_div(room + axis.stride, axis.stride))

@@ -1,0 +1,122 @@
+"""LiteRT 2.4 as it runs by default: the XNNPACK delegate, and the builtin kernels for the rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qpool.runtimes import Arithmetic, Axis, Formula, KernelPath, Layer, Problems, Windows, checks, defects
+from qpool.runtimes.rounding import f32, reciprocal, ties_even
+
+from .builtin import LiteRt
+from .mean import Mean
+from .pool import Pool
+
+
+class LiteRtXnnpack(LiteRt):
+    name = "tflite-xnnpack"
+    version = "LiteRT 2.4.1, default XNNPACK delegate"
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        """A delegated 'valid' window that does not fit still gives one output."""
+        if _is_delegated(layer) and layer.config.padding != "same":
+            return replace(axis, count=max(axis.room, 0) // axis.stride + 1)
+        return super().shape(layer, axis)
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if not _is_delegated(layer):
+            return super().choose_path(layer)
+        if layer.config.op == "mean":
+            return _DelegatedMean(self, layer)
+        if layer.kernel == (1, 1) and layer.config.activation is not None:
+            return _Clamp(self, layer)
+        return _DelegatedPool(self, layer)
+
+
+def _is_delegated(layer: Layer) -> bool:
+    is_quantized = layer.dtype.itemsize == 1 and layer.src.quant is not None
+    if layer.config.op == "mean":
+        return is_quantized or layer.dtype in ("float16", "float32")
+    if layer.op == "max":
+        takes_dtype = is_quantized or layer.dtype == "float32"
+    else:
+        takes_dtype = layer.op == "avg" and layer.dtype in ("float16", "float32")
+    if layer.is_global:
+        return takes_dtype and 0 not in layer.kernel
+    return takes_dtype and all(1 <= axis.stride <= axis.kernel for axis in layer.axes)
+
+
+class _Delegated(Pool):
+    """What the delegate does alike for every pooling operator that it takes."""
+
+    def dtypes(self) -> tuple[str, ...]:
+        return (*super().dtypes(), "float16") if self.layer.op == "avg" else super().dtypes()
+
+    def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
+        with np.errstate(over="ignore"):
+            return float(ties_even(f32(bound) / f32(scale) + f32(zero_point)))
+
+
+class _DelegatedPool(_Delegated):
+    """A float pool, or an 8-bit max. Every integer average is left to the builtin kernel."""
+
+    def refusals(self) -> Problems:
+        yield from super().refusals()
+        yield from checks.input_not_empty(self.layer)
+        yield from checks.feature_unused(self.runtime, self.layer, "requantization", "a max")
+
+    def defects(self) -> Problems:
+        yield from super().defects()
+        yield from defects.counted_overhang(self.runtime, self.layer)
+        if self._misreads_rows():
+            rows = self.layer.axes[0]
+            what = f"a 'same' average of {rows.kernel} rows over only {rows.size}"
+            yield defects.garbage(self.runtime, what, "Use a kernel no taller than the input.")
+
+    def divisors(self, axis: Axis) -> Any:
+        return axis.cells if self.layer.config.padding == "same" else axis.taps
+
+    def _misreads_rows(self) -> bool:
+        """The condition was found by trying every height up to 48."""
+        rows = self.layer.axes[0]
+        return (
+            self.layer.op == "avg"
+            and self.layer.config.padding == "same"
+            and rows.kernel > rows.size
+            and rows.last_start > 0
+            and rows.count % 2 == 1
+            and rows.before % rows.stride != 0
+        )
+
+
+class _Clamp(_Delegated):
+    """A window of one cell is handed over as its activation alone, which does requantize."""
+
+    def requantization_defects(self) -> Problems:
+        return ()
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._requantized) if self.layer.requantizes else super().arithmetic()
+
+    def _requantized(self, windows: Windows) -> Any:
+        layer = self.layer
+        real = f32(windows.total - layer.zero_point) * f32(layer.scale)
+        return ties_even(real * reciprocal(layer.out_scale) + f32(layer.out_zero_point))
+
+
+class _DelegatedMean(Mean):
+    """Adds integers, and rescales the total in float32."""
+
+    def dtypes(self) -> tuple[str, ...]:
+        return (*super().dtypes(), "float16")
+
+    def rescaling_defects(self) -> Problems:
+        return ()
+
+    def _output(self, windows: Windows) -> Any:
+        layer = self.layer
+        ratio = f32(layer.scale) / f32(layer.out_scale) * reciprocal(windows.divisor)
+        offset = f32(layer.out_zero_point) - f32(windows.cells * layer.zero_point) * ratio
+        return ties_even(f32(windows.total) * ratio + offset)

@@ -1,0 +1,135 @@
+"""MNN's two kernels: 8 bits for one quantization on both sides, and float32 for all else."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    Formula,
+    KernelPath,
+    OrderedSum,
+    Problems,
+    Windows,
+    checks,
+    defects,
+)
+from qpool.runtimes.rounding import f32, reciprocal
+
+_RECIPROCAL_BITS = 24
+_MAX_START = -(2**24)  # the float max starts here, and not at -inf
+_FAR_IN_FRONT = -(2**62)  # of any window
+
+
+class EightBitKernel(KernelPath):
+    """On x86, int8 is stored with 128 added, and the max then reads those bytes as signed."""
+
+    def defects(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
+        yield from _miscounted_padding(self, "never counts padding in 8 bits")
+        for axis, requested in zip(layer.axes, layer.requested_axes, strict=True):
+            yield from self._missed_input(axis)
+            if axis.kernel < requested.kernel and (axis.before or axis.count > 1):
+                yield defects.warning(
+                    "kernel-shrunk",
+                    f"{runtime.name} cuts the 8-bit kernel of {requested.kernel} to the "
+                    f"{axis.name} of {axis.size}, so that windows lose cells",
+                    "Pad the input in a step of its own.",
+                )
+        if layer.op == "max" and layer.largest_window > 1:
+            winners = "negative values" if layer.dtype == "int8" else "values under 128"
+            yield defects.warning(
+                "max-wrong-sign",
+                f"on x86, {runtime.name} compares {layer.dtype} with the wrong sign, so that "
+                f"stored {winners} beat the others",
+                "Run the layer in float32, or keep all stored values on one side.",
+            )
+        if layer.op == "avg" and layer.largest_window > 1:
+            how = "rounds 8-bit averages down, by half a step on average"
+            yield defects.biased_mean(runtime, how, "Run the layer in float32.")
+
+    def _missed_input(self, axis: Axis) -> Problems:
+        ends = np.minimum(axis.starts + axis.kernel, axis.size)
+        least_overlap = (ends - np.maximum(axis.starts, 0)).min()
+        if least_overlap == 0 and self.layer.op == "max":
+            yield from defects.as_warnings([checks.empty_window(axis, "it has no maximum")])
+        elif least_overlap <= 0:
+            what = f"an 8-bit window that misses the input along the {axis.name}"
+            yield defects.crash(self.runtime, what, "Use less padding, or turn ceil_mode off.")
+
+    def divisors(self, axis: Axis) -> Any:
+        return axis.cells
+
+    def reads_bytes_as(self) -> np.dtype[Any]:
+        if self.layer.op != "max":
+            return self.layer.dtype
+        return np.dtype("uint8" if self.layer.dtype == "int8" else "int8")
+
+    def arithmetic(self) -> Arithmetic:
+        return Exact() if self.layer.op == "max" else Formula(self._average)
+
+    def _average(self, windows: Windows) -> Any:
+        offset = 128 if self.layer.dtype == "int8" else 0
+        total = windows.total + offset * windows.cells
+        multiplier = 2**_RECIPROCAL_BITS // windows.divisor
+        return ((total * multiplier) >> _RECIPROCAL_BITS) - offset
+
+
+class FloatKernel(KernelPath):
+    """Integers are converted to float32 in front of it, and back behind it."""
+
+    def defects(self) -> Problems:
+        runtime, layer, name = self.runtime, self.layer, self.runtime.name
+        if layer.dtype == "int32":
+            yield defects.garbage(runtime, "int32, whose bits it pools as floats", "Use float32.")
+        how = "counts as much trailing padding as there is leading padding"
+        yield from _miscounted_padding(self, how)
+        outcome = f"{name} repeats the edge" if layer.op == "max" else f"{name} writes 0"
+        yield from defects.as_warnings(defects.empty_windows(layer, outcome))
+        if layer.op == "max" and layer.is_float:
+            yield defects.warning(
+                "max-floor",
+                f"{name}'s float max starts at -2**24, so it loses lower values, such as -inf in "
+                "a mask",
+                "Keep the values above -16,777,216.",
+                imitated=False,
+            )
+        if layer.indices and any(axis.before for axis in layer.axes):
+            yield defects.warning(
+                "indices-wrong",
+                f"with indices, {name} gives -2**24 and index 0 for windows that start in the "
+                "padding, which qpool does not imitate",
+                "Pad in a step of its own.",
+                imitated=False,
+            )
+
+    def divisors(self, axis: Axis) -> Any:
+        if self.layer.config.count_include_pad:  # the leading padding bounds both sides
+            return axis.taps_within(_FAR_IN_FRONT, axis.size + axis.before)
+        return axis.cells
+
+    def outside_taps(self) -> Literal["edge"]:
+        return "edge"
+
+    def arithmetic(self) -> Arithmetic:
+        layer = self.layer
+        if layer.op == "max":
+            return Formula(self._maximum)
+        quantization = (layer.scale, layer.zero_point, layer.out_scale, layer.out_zero_point)
+        return OrderedSum(*quantization, reciprocals=True, weigh_cells=True, ties_away=True)
+
+    def _maximum(self, windows: Windows) -> Any:
+        layer = self.layer
+        real = np.maximum(f32(windows.total - layer.zero_point) * f32(layer.scale), f32(_MAX_START))
+        level = real * reciprocal(layer.out_scale) + f32(layer.out_zero_point)
+        return np.trunc(level + np.copysign(f32(0.5), level))
+
+
+def _miscounted_padding(path: KernelPath, how: str) -> Problems:
+    if defects.divides_otherwise(path.runtime, path.layer):
+        hint = "Pad with the zero point in a step of its own."
+        yield defects.warning("padding-miscounted", f"{path.runtime.name} {how}", hint)

@@ -1,0 +1,69 @@
+"""MNN 3.6: its shape rule, its checks, and its choice between two kernels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from qpool.runtimes import Axis, KernelPath, Layer, Problems, Runtime, checks, defects
+
+from .kernels import EightBitKernel, FloatKernel
+from .pool_operator import accepts, as_operator, flops, output_sizes
+
+
+class Mnn(Runtime):
+    name = "mnn"
+    version = "MNN 3.6.1"
+    processor = "x86-64"
+    ops = ("max", "avg")
+    dtypes = ("uint8", "int8", "int32", "float32")
+    layouts = ("NHWC", "NCHW", "NWC", "NCW")
+    lacks = (
+        *("same_lower padding", "dilation", "activation"),
+        *("per-channel quantization", "dtype conversion"),
+    )
+    mean_kernel = "average"
+    index_dtype = "int32"
+    checks_quantization = False
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        height, width = output_sizes(*as_operator(layer))
+        axis = replace(axis, count=height if axis.name == layer.axes[0].name else width)
+        if _stays_in_8_bits(layer):
+            axis = replace(axis, kernel=min(axis.kernel, axis.size))
+        return axis.padded_as(layer.config.padding)
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        return EightBitKernel(self, layer) if _stays_in_8_bits(layer) else FloatKernel(self, layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        yield from checks.at_least_one(layer, "kernel")
+        yield from checks.padding_not_negative(layer)
+        yield from checks.input_not_empty(layer)
+        yield from checks.indices_need_max(layer)
+        if layer.indices:
+            yield from checks.dtype_among(layer, ["float32"], f"{self.name}'s max with indices")
+        if layer.requantizes and layer.dtype != "int8":
+            yield checks.cannot_express(self, f"requantization of {layer.dtype}", "Use int8.")
+        if not _divides_by_zero(layer) and not accepts(*as_operator(layer)):
+            yield from checks.at_least_one(layer, "stride")
+
+    def defects(self, layer: Layer) -> Problems:
+        if _divides_by_zero(layer):
+            yield defects.crash(self, "a stride of 0", "Use a stride of 1 or more.")
+            return
+        # With a negative stride it at times returns memory that it never wrote.
+        yield from defects.as_warnings(checks.at_least_one(layer, "stride"), imitated=False)
+        yield from super().defects(layer)
+
+    def count_operations(self, layer: Layer) -> int:
+        pool, sizes = as_operator(layer)
+        return flops(pool, layer.batch, layer.channels, sizes)
+
+
+def _stays_in_8_bits(layer: Layer) -> bool:
+    return layer.dtype.itemsize == 1 and not layer.requantizes
+
+
+def _divides_by_zero(layer: Layer) -> bool:
+    pool, _ = as_operator(layer)
+    return pool.pad_type == "CAFFE" and 0 in pool.stride

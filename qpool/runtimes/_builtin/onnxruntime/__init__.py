@@ -1,0 +1,5 @@
+"""ONNX Runtime, on its CPU provider."""
+
+from .runtime import OnnxRuntime
+
+__all__ = ["OnnxRuntime"]

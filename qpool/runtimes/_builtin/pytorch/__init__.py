@@ -1,0 +1,10 @@
+"""PyTorch on the CPU.
+
+With `quant`, uint8, int8 and int32 are quint8, qint8 and qint32. A channels-last layout is the
+tensor's memory order. A global average is adaptive_avg_pool, and a global max is one window.
+"""
+
+from .qnnpack import TorchQnnpack
+from .x86 import Torch, TorchAvx2
+
+__all__ = ["Torch", "TorchAvx2", "TorchQnnpack"]

@@ -1,0 +1,74 @@
+"""PyTorch 2.13 with the qnnpack engine, in its x86 build. What QNNPACK declines runs as `torch`."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from qpool.runtimes import Arithmetic, Axis, Formula, KernelPath, Layer, Problems, Windows, checks, defects
+from qpool.runtimes.rounding import f32, ties_even
+
+from .kernels import AtenKernel
+from .x86 import Torch
+
+
+class TorchQnnpack(Torch):
+    name = "torch-qnnpack"
+    version = "PyTorch 2.13.0, qnnpack engine"
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        is_quint8 = layer.dtype == "uint8" and layer.src.quant is not None
+        uses_ceil_mode = layer.config.ceil_mode and not layer.is_global
+        if is_quint8 and len(layer.axes) < 3 and not uses_ceil_mode:
+            return _QnnpackKernel(self, layer)
+        return super().choose_path(layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        yield from super().refusals(layer)
+        if layer.src.quant and layer.op == "max" and len(layer.axes) == 3:
+            hint = "Use the x86 engine, or floats."
+            yield checks.cannot_express(self, "a quantized 3-D max", hint)
+
+
+class _QnnpackKernel(AtenKernel):
+    """It reads something for every tap: the zero point in an average, and the edge in a max."""
+
+    def refusals(self) -> Problems:
+        yield from super().refusals()
+        if set(self.layer.kernel) == {1}:
+            hint = "Slice the input instead."
+            yield checks.cannot_express(self.runtime, "a window of one cell", hint)
+
+    def most_padding(self, axis: Axis) -> int:
+        if self.layer.op == "max" and len(self.layer.axes) == 2:
+            return axis.span // 2
+        return super().most_padding(axis)
+
+    def defects(self) -> Problems:
+        layer, name = self.layer, self.runtime.name
+        if defects.divides_otherwise(self.runtime, layer):
+            yield defects.warning(
+                "padding-miscounted",
+                f"{name} ignores count_include_pad=False: padding counts, as real zero",
+                "Train with count_include_pad=True, or use the x86 engine.",
+            )
+        if layer.op == "max" and any(a.dilation > 1 and a.has_borders for a in layer.axes):
+            yield defects.warning(
+                "edge-read",
+                f"{name} reads the nearest edge cell in place of padding, so a dilated max can "
+                "return a cell that is not in its window",
+                "Pad with the lowest value in a step of its own, or use the x86 engine.",
+            )
+
+    def divisors(self, axis: Axis) -> Any:
+        return axis.taps
+
+    def outside_taps(self) -> Literal["edge"]:
+        return "edge"
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._average) if self.layer.op == "avg" else super().arithmetic()
+
+    def _average(self, windows: Windows) -> Any:
+        scale = f32(self.layer.scale)
+        multiplier = scale / (scale * f32(windows.divisor))
+        return ties_even(self.centred(windows) * multiplier) + self.layer.zero_point

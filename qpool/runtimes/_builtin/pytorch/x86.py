@@ -1,0 +1,84 @@
+"""PyTorch 2.13, with the x86 engine for quantized tensors."""
+
+from __future__ import annotations
+
+from qpool.runtimes import KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+
+from .kernels import AtenKernel, ChannelsFirstAverage, ChannelsLastAverage, Global3dAverage
+
+_FLOATS = ("float16", "float32", "float64")
+
+
+class Torch(Runtime):
+    name = "torch"
+    version = "PyTorch 2.13.0, x86 engine"
+    processor = "x86-64 with AVX-512"
+    ops = ("max", "avg")
+    lacks = (
+        *("asymmetric padding", "same padding", "same_lower padding", "activation"),
+        *("requantization", "per-channel quantization", "dtype conversion"),
+    )
+    mean_kernel = "average"
+    checks_quantization = False
+
+    # How many 8-bit channels a vector holds, in a windowed average and in a global one.
+    window_lanes = 16
+    global_lanes = 8
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.op != "avg" or layer.src.quant is None:
+            return AtenKernel(self, layer)
+        is_3d = len(layer.axes) == 3
+        if is_3d and layer.is_global:
+            return Global3dAverage(self, layer)
+        # With one channel or one cell, the two memory orders are the same.
+        if layer.channels_last or is_3d or layer.channels == 1 or layer.plane_cells == 1:
+            lanes = self.global_lanes if layer.is_global else self.window_lanes
+            return ChannelsLastAverage(self, layer, lanes)
+        return ChannelsFirstAverage(self, layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        yield from self._dtype_refusals(layer)
+        yield from checks.indices_need_max(layer)
+        if layer.op == "avg":
+            yield from checks.feature_unused(self, layer, "dilation", "an average")
+        if layer.op != "avg" or not layer.is_global:
+            yield from self.choose_path(layer).refusals()
+        elif not layer.is_float:  # a float one is a plain mean, which takes any empty axis
+            yield from checks.input_not_empty(layer)
+
+    def _dtype_refusals(self, layer: Layer) -> Problems:
+        rank = len(layer.axes)
+        if layer.src.quant:
+            yield from checks.dtype_among(layer, ("uint8", "int8", "int32"), "a quantized tensor")
+            yield from checks.feature_unused(self, layer, "indices", "a quantized tensor")
+        elif layer.op == "avg" and rank == 3 and not layer.is_global:
+            who = "without quant, torch's 3-D average"
+            yield from checks.dtype_among(layer, ("float32", "float64"), who)
+        elif layer.op == "avg":
+            yield from checks.dtype_among(layer, _FLOATS, "without quant, torch's average")
+        elif rank == 1 and not layer.indices:
+            yield from checks.dtype_among(layer, _FLOATS, "without quant or indices, a 1-D max")
+        elif layer.dtype.kind in "iu" and rank > 1 and layer.channels_last:
+            # It holds positions in a signed integer as wide as the data.
+            most_cells = 2 ** (8 * layer.dtype.itemsize - 1) - 1
+            if layer.plane_cells > most_cells:
+                yield Problem(
+                    "plane-too-large",
+                    f"torch's channels-last max of plain {layer.dtype} takes planes of at most "
+                    f"{most_cells} cells, not {layer.plane_cells}",
+                    "Give quant, such as QuantParams(1, 0), or put the channels first.",
+                )
+
+    def defects(self, layer: Layer) -> Problems:
+        if any(axis.stride < 0 for axis in layer.axes):
+            yield from checks.at_least_one(layer, "stride")
+        yield from defects.empty_output(layer)
+        yield from defects.empty_windows(layer, f"{self.name} returns garbage")
+        yield from super().defects(layer)
+
+
+class TorchAvx2(Torch):
+    name = "torch-avx2"
+    processor = "x86-64 with AVX2"
+    window_lanes = 8

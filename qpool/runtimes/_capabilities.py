@@ -1,0 +1,34 @@
+"""Holds a layer against what a runtime declares in its attributes."""
+
+from __future__ import annotations
+
+from qpool._descriptions.arguments import as_name
+from qpool._descriptions.layer import Layer
+from qpool._descriptions.status import Problems
+from qpool.runtimes import checks
+from qpool.runtimes._runtime import Runtime
+from qpool.runtimes._wording import listed
+
+_MEAN_KERNELS = ("own", "average", "none")
+
+
+def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
+    """All that the layer asks for and the runtime does not have."""
+    mean_kernel = as_name(runtime.mean_kernel, _MEAN_KERNELS, f"mean_kernel of {runtime.name}")
+    if layer.op not in runtime.ops:
+        hint = f"It has {listed(runtime.ops)}."
+        yield checks.cannot_express(runtime, f"the op {layer.op!r}", hint)
+    elif layer.config.op == "mean" and mean_kernel == "none":
+        yield checks.cannot_express(runtime, "the op 'mean'", "Use a global 'avg'.")
+    if layer.src.layout not in runtime.layouts:
+        hint = f"Transpose or reshape the input to {listed(runtime.layouts)}."
+        yield checks.cannot_express(runtime, f"the layout {layer.src.layout}", hint)
+    yield from checks.dtype_among(layer, runtime.dtypes, runtime.name)
+    for feature in runtime.lacks:
+        yield from checks.feature_unused(runtime, layer, feature)
+    if not runtime.can_rescale and layer.rescales and layer.dst.dtype.kind != "f":
+        yield checks.cannot_express(
+            runtime,
+            f"another output scale (from {layer.src.quant} to {layer.dst.quant})",
+            "Give the output the input's scale, and rescale in a step of its own.",
+        )

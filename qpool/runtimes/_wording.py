@@ -1,0 +1,11 @@
+"""Phrases for the messages of the shared checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def listed(names: Iterable[object]) -> str:
+    """The names as alternatives in a sentence: "a, b or c"."""
+    *others, last = map(str, names)
+    return f"{', '.join(others)} or {last}" if others else last
