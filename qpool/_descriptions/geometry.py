@@ -163,8 +163,9 @@ class Axis:
         ceil_mode : bool
             Whether a last window may hang past the padding.
         """
-        moves = ceil_div(self.room, self.stride) if ceil_mode else self.room // self.stride
-        return int(moves) + 1
+        # Not `ceil_div`, which differs for the negative strides that PyTorch lets through.
+        room = self.room + self.stride - 1 if ceil_mode else self.room
+        return room // self.stride + 1
 
     def with_standard_shape(self, config: PoolConfig) -> Axis:
         """Apply the shape rule of PyTorch and ONNX, which is that of `exact`.

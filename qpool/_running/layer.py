@@ -18,7 +18,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._dispatch.table import find_row, select
-from qpool._running.lowering import plan_for
+from qpool._running.lowering import plan_for, require_known_bytes
 from qpool._running.planning import review
 from qpool._running.threads import thread_count
 from qpool.runtimes import Runtime
@@ -138,8 +138,8 @@ class PoolingLayer(_kernels.Caller):
             "implementation": implementation,
         }
         is_empty = 0 in self.dst.shape[1:]
-        # An empty output needs no plan. But it is planning that refuses a runtime with no bytes.
-        if is_empty and not reviewed.runtime.verdicts_only:
+        require_known_bytes(reviewed.runtime)
+        if is_empty:
             self.implementation, kernel = "generic", None
         else:
             self.implementation, kernel = select(plan_for(reviewed.layer, reviewed.runtime), forced)

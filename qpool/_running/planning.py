@@ -11,12 +11,13 @@ from qpool._descriptions import checks
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.geometry import Axis, requested_axes
-from qpool._descriptions.layer import Layer, output_layout, output_shape
+from qpool._descriptions.layer import Layer, output_layout
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
-from qpool.runtimes import Runtime, _rules
-from qpool.runtimes._features import capability_faults
+from qpool.runtimes import Runtime
+from qpool.runtimes._capabilities import capability_faults
+from qpool.runtimes.checks import destination_matches
 
 # An unknown size is tried at this many neighbouring values, so that a fault which needs an odd
 # size or an even one, say, is not taken for the layer's own.
@@ -191,7 +192,7 @@ def _run_trial(
         return _Trial(layer, faults + too_large)
     faults += [*runtime.refusals(layer), *runtime.destination_faults(layer)]
     if indices:
-        faults += _rules.destination_faults(layer, indices, "indices")
+        faults += destination_matches(layer, "indices")
         if indices.dtype != runtime.index_dtype:
             message = f"indices are {indices.dtype}, and {runtime.name} gives {runtime.index_dtype}"
             faults.append(
@@ -203,7 +204,7 @@ def _run_trial(
 def _place(runtime: Runtime, layer: Layer, axis: Axis) -> Axis:
     """The axis with its padding resolved and its outputs counted. A stride of 0 has none."""
     if layer.is_global:
-        return runtime._global_shape(layer, axis)
+        return replace(axis, count=1)
     return runtime.shape(layer, axis) if axis.stride else axis
 
 
@@ -220,7 +221,7 @@ def _known_output_shape(layer: Layer, unknown: set[str]) -> list[int | None]:
     """A trial's output shape, with None for each size that depends on an unknown one."""
     if layer.is_global:  # its spatial sizes are 1, whatever the input's
         unknown = unknown & {"N", "C"}
-    return _blanked(output_shape(layer), output_layout(layer.src, layer.config), unknown)
+    return _blanked(layer.output_shape(), output_layout(layer.src, layer.config), unknown)
 
 
 def _blanked(shape: Iterable[int | None], layout: str, letters: set[str]) -> list[int | None]:

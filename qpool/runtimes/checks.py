@@ -333,7 +333,9 @@ def destination_matches(layer: Layer, role: str = "dst") -> Problems:
     if all(axis.count >= 0 and axis.stride for axis in layer.axes):  # else it has no shape
         described = _output(layer, role).layout
         is_reordered = layer.config.keep_dims and len(described) == len(layer.src.layout)
-        yield from shape_matches(layer, layer.output_shape(described if is_reordered else None), role)
+        yield from shape_matches(
+            layer, layer.output_shape(described if is_reordered else None), role
+        )
 
 
 def layout_matches(layer: Layer, role: str = "dst") -> Problems:

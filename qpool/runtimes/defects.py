@@ -18,7 +18,22 @@ from qpool.runtimes import checks
 if TYPE_CHECKING:
     from qpool.runtimes._runtime import Runtime
 
-__all__ = ["as_warnings","biased_mean","counted_overhang","crash","divides_otherwise","empty_output","empty_windows","float32_integers","garbage","not_modelled","raw_zero_padding","rounded_offset","warning","wrapping_sum",]
+__all__ = [
+    "as_warnings",
+    "biased_mean",
+    "counted_overhang",
+    "crash",
+    "divides_otherwise",
+    "empty_output",
+    "empty_windows",
+    "float32_integers",
+    "garbage",
+    "not_modelled",
+    "raw_zero_padding",
+    "rounded_offset",
+    "warning",
+    "wrapping_sum",
+]
 
 _FLOAT32_NOISE = 0.01  # in output steps: a shift below this is no fault
 

@@ -14,7 +14,20 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._descriptions.geometry import ceil_div, trunc_div
 
-__all__ = ["ceil_div","divide_ties_away","f32","fixed_point","fma","reciprocal","shift_ties_away","shift_ties_up","ties_away","ties_even","trunc_div","wrap",]
+__all__ = [
+    "ceil_div",
+    "divide_ties_away",
+    "f32",
+    "fixed_point",
+    "fma",
+    "reciprocal",
+    "shift_ties_away",
+    "shift_ties_up",
+    "ties_away",
+    "ties_even",
+    "trunc_div",
+    "wrap",
+]
 
 
 def f32(values: ArrayLike) -> Any:

@@ -6,7 +6,7 @@ import checker
 import pytest
 
 import qpool
-from qpool.runtimes._mnn_operator import PoolFields, accepts, flops, output_sizes
+from qpool.runtimes._builtin.mnn.pool_operator import PoolFields, accepts, flops, output_sizes
 
 RECORDED = sorted(path.stem for path in checker.CORPUS.glob("*.jsonl"))
 

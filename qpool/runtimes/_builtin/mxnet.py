@@ -5,7 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from qpool.runtimes import Arithmetic, Axis, Exact, KernelPath, Layer, Problems, Runtime, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    KernelPath,
+    Layer,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import ceil_div
 
 from .onednn import reference_average
@@ -54,7 +64,9 @@ class MxNet(Runtime):
 
     def defects(self, layer: Layer) -> Problems:
         written = "the lowest value" if layer.op == "max" else "0 or NaN"
-        yield from defects.as_warnings(defects.empty_windows(layer, f"{self.name} writes {written}"))
+        yield from defects.as_warnings(
+            defects.empty_windows(layer, f"{self.name} writes {written}")
+        )
         yield from defects.counted_overhang(self, layer)
         yield from defects.raw_zero_padding(self, layer)
         if _is_same(layer) and any(axis.padded_as("same").before for axis in layer.axes):

@@ -7,7 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from qpool.runtimes import Arithmetic, Axis, Exact, Formula, KernelPath, Layer, OrderedSum, Problem, Problems, Runtime, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    Formula,
+    KernelPath,
+    Layer,
+    OrderedSum,
+    Problem,
+    Problems,
+    Runtime,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, reciprocal, ties_even, trunc_div, wrap
 
 # Up to here, float32 holds every integer, so the order of a sum cannot matter.
@@ -95,7 +109,8 @@ class _Reference(KernelPath):
         if layer.src.quant and writes_floats:
             yield defects.warning(
                 "quant-ignored",
-                f"{runtime.name} writes the stored integers as floats, and does not dequantize them",
+                f"{runtime.name} writes the stored integers as floats, and does not dequantize "
+                "them",
                 "Dequantize in a step of its own.",
             )
         if layer.is_float and layer.op == "avg" and not writes_floats:

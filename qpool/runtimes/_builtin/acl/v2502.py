@@ -54,7 +54,9 @@ class _Path(AclPath):
         if layer.op == "rms" and layer.channels_last:
             message = f"{name}'s float16 NHWC rms can return NaN for a window of zeros"
         elif layer.op != "max" and layer.kernel_cells > _SAFE_FLOAT16_CELLS:
-            message = f"{name} adds {layer.kernel_cells} cells in float16, which drifts or overflows"
+            message = (
+                f"{name} adds {layer.kernel_cells} cells in float16, which drifts or overflows"
+            )
         else:
             return
         yield defects.warning("float16-sum", message, "Use float32 for this layer.", imitated=False)
@@ -145,7 +147,7 @@ def _suits_assembly(layer: Layer) -> bool:
     return (
         layer.channels_last
         and layer.op in ("max", "avg")
-        and not (layer.indices or layer.requantizes)
+        and not layer.indices
         and not _counts_padding_alone(layer)
         and not (layer.dtype == "uint8" and counts_padding)
         and _assembly_takes_destination(layer)
@@ -162,7 +164,7 @@ def _counts_padding_alone(layer: Layer) -> bool:
 
 
 def _assembly_takes_destination(layer: Layer) -> bool:
-    """Whether the described shape is the inferred one. The layout's label is not looked at."""
+    """Whether it has the input's quantization and the inferred shape, whatever its layout."""
     shape = layer.output_shape()
     if len(shape) == 4 and min(shape[1:3]) < 1:
         if all(size is None for size in layer.dst.shape):
@@ -170,4 +172,4 @@ def _assembly_takes_destination(layer: Layer) -> bool:
         _, height, width, _ = shape
         # Setting a width of 0 clears the library's shape, and the height is set after it.
         shape = (1, height, 1, 1) if width == 0 and height > 0 else ()
-    return not list(checks.shape_matches(layer, shape))
+    return not layer.requantizes and not list(checks.shape_matches(layer, shape))

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool.runtimes import Arithmetic, Formula, KernelPath, Problem, Problems, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Formula,
+    KernelPath,
+    Problem,
+    Problems,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, fixed_point, shift_ties_away, shift_ties_up, wrap
 
 _VECTOR_CHANNELS = 16

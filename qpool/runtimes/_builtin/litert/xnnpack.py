@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from qpool.runtimes import Arithmetic, Axis, Formula, KernelPath, Layer, Problems, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Formula,
+    KernelPath,
+    Layer,
+    Problems,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, reciprocal, ties_even
 
 from .builtin import LiteRt

@@ -89,6 +89,8 @@ class FloatKernel(KernelPath):
         how = "counts as much trailing padding as there is leading padding"
         yield from _miscounted_padding(self, how)
         outcome = f"{name} repeats the edge" if layer.op == "max" else f"{name} writes 0"
+        if layer.indices:
+            outcome = f"{name} writes -2**24"
         yield from defects.as_warnings(defects.empty_windows(layer, outcome))
         if layer.op == "max" and layer.is_float:
             yield defects.warning(
@@ -112,8 +114,8 @@ class FloatKernel(KernelPath):
             return axis.taps_within(_FAR_IN_FRONT, axis.size + axis.before)
         return axis.cells
 
-    def outside_taps(self) -> Literal["edge"]:
-        return "edge"
+    def outside_taps(self) -> Literal["skip", "edge"]:
+        return "skip" if self.layer.indices else "edge"
 
     def arithmetic(self) -> Arithmetic:
         layer = self.layer

@@ -39,7 +39,7 @@ def as_operator(layer: Layer) -> tuple[PoolFields, Pair]:
 
 
 def output_sizes(pool: PoolFields, sizes: Pair) -> Pair:
-    """The output's height and width. A stride of 0 gives 0, though under CAFFE MNN divides by it."""
+    """The output's height and width. A stride of 0 gives 0, where CAFFE divides by it."""
     if pool.is_global:
         return 1, 1
     height, width = (

@@ -7,7 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from qpool.runtimes import Arithmetic, Axis, Exact, Formula, KernelPath, OrderedSum, Problem, Problems, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    Formula,
+    KernelPath,
+    OrderedSum,
+    Problem,
+    Problems,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, ties_even, wrap
 
 _EIGHT_BITS = ("uint8", "int8")

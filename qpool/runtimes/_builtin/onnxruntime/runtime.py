@@ -26,7 +26,7 @@ class OnnxRuntime(Runtime):
             axis = _auto_padded(axis, is_lower=layer.config.padding == "same_lower")
         if not layer.config.ceil_mode:
             return replace(axis, count=trunc_div(axis.room, axis.stride) + 1)
-        axis = replace(axis, count=axis.count_windows(ceil_mode=True))
+        axis = replace(axis, count=ceil_div(axis.room, axis.stride) + 1)
         return replace(axis, count=axis.count - 1) if axis.last_start >= axis.size else axis
 
     def choose_path(self, layer: Layer) -> KernelPath:
@@ -64,7 +64,9 @@ class OnnxRuntime(Runtime):
 
     def numbering(self, layer: Layer) -> Numbering:
         """An index is an offset into the whole input, channels first."""
-        return Numbering(per_image=layer.channels * layer.plane_cells, per_channel=layer.plane_cells)
+        return Numbering(
+            per_image=layer.channels * layer.plane_cells, per_channel=layer.plane_cells
+        )
 
 
 def _auto_padded(axis: Axis, is_lower: bool) -> Axis:

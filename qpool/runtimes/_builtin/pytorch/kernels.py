@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from qpool.runtimes import Arithmetic, Axis, Exact, Formula, KernelPath, Layer, Problems, Runtime, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    Formula,
+    KernelPath,
+    Layer,
+    Problems,
+    Runtime,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
 
 

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from qpool.runtimes import Arithmetic, Axis, Formula, KernelPath, Layer, Problems, Windows, checks, defects
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Formula,
+    KernelPath,
+    Layer,
+    Problems,
+    Windows,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, ties_even
 
 from .kernels import AtenKernel
