@@ -22,7 +22,7 @@ class ExactRuntime(Runtime):
 
 
 # Programs rely on this order: add new ones at the end.
-RUNTIMES = (
+RUNTIMES: tuple[Runtime, ...] = (
     ExactRuntime(),
     Acl(),
     Acl2008(),
