@@ -138,6 +138,19 @@ def test_an_impossible_window_is_read_and_left_to_validate(tmp_path, window):
     assert not qpool.validate(node.src, node.config)
 
 
+def test_a_transpose_by_tensors_says_nothing_of_the_layout(tmp_path):
+    text = """g (float[1, 4, 4, 8] x) => (y) {
+        a = Transpose <perm = [0, 3, 1, 2]> (x)
+        y = ReduceMean <axes = [2, 3]> (a)
+    }"""
+    model = onnx.load(write_onnx(tmp_path / "model.onnx", text, opset=17))
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("a", 1, [1, 8, 4, 4]))
+    tensors = [onnx.numpy_helper.from_array(np.arange(4))]
+    model.graph.node[0].attribute[0].CopyFrom(onnx.helper.make_attribute("perm", tensors))
+    onnx.save(model, tmp_path / "model.onnx")
+    assert [node.src.layout for node in read(tmp_path / "model.onnx")] == ["NCHW"]
+
+
 def test_a_negative_operator_set_is_refused(tmp_path):
     model = onnx.load(write_qdq_onnx(tmp_path / "model.onnx"))
     model.opset_import[0].version = -(2**40)

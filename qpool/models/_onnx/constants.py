@@ -34,7 +34,7 @@ def _loading(tensor: TensorProto) -> Iterator[None]:
     """For calls into onnx: a constant that it refuses spoils only the nodes that need it."""
     try:
         yield
-    except (onnx.checker.ValidationError, OSError, ValueError, TypeError, KeyError) as error:
+    except Exception as error:  # onnx raises whatever NumPy or the file system does
         raise Unreadable(f"constant {tensor.name!r} cannot be loaded: {error}") from error
 
 

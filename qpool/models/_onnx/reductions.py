@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import TypeGuard
 
 from onnx import NodeProto
 
@@ -50,6 +51,13 @@ def possible_layouts(
     return [layout for layout in layouts if layout.index("C") == channel_axis]
 
 
+def _is_permutation(order: object, rank: int) -> TypeGuard[list[int]]:
+    """Whether a Transpose's `perm`, which a file may give any type, names every axis."""
+    if not isinstance(order, list) or not all(isinstance(axis, int) for axis in order):
+        return False
+    return set(order) == set(range(rank))
+
+
 def _channel_axis(graph: Graph, name: str) -> int | None:
     """Where the nearest of `FIX_LAYOUT` upstream has put the channels, if one is found."""
     shape = graph.type_of(name).shape
@@ -66,7 +74,7 @@ def _channel_axis(graph: Graph, name: str) -> int | None:
             return becomes[-1 if has_channels_last(node) else 1]
         if node.op_type == "Transpose":
             order = attributes_of(node).get("perm", list(reversed(range(len(shape)))))
-            if not isinstance(order, list) or set(order) != set(range(len(shape))):
+            if not _is_permutation(order, len(shape)):
                 continue
             becomes = [becomes[order.index(axis)] for axis in range(len(shape))]
         elif node.op_type not in ELEMENTWISE:

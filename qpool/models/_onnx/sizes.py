@@ -24,6 +24,8 @@ from qpool.models._shapes import Shape
 MAX_SHAPE_OPERAND_SIZE = 64
 # A size that is the same for both is taken not to depend on the batch.
 TRIAL_BATCHES = (1, 1024)
+# NumPy's kinds of booleans, integers and floats. No size is computed from any other.
+NUMBER_KINDS = "biuf"
 COMPUTED = (
     *FOLDED,
     *("Gather", "Slice", "Transpose", "ConstantOfShape", "Equal", "Where", "ReduceProd"),
@@ -106,7 +108,9 @@ def _infer_for_batch(
             if node.op_type == "Shape":
                 values[node.output[0]] = _shape_output(node, shape_of(known[node.input[0]]))
             elif node.op_type in COMPUTED and len(inputs) == len(names):
-                values[node.output[0]] = folded(node, inputs, opset, path.parent)
+                result = folded(node, inputs, opset, path.parent)
+                if result.dtype.kind in NUMBER_KINDS:
+                    values[node.output[0]] = result
     return known
 
 

@@ -82,7 +82,8 @@ class Table:
         if untyped is None:
             return None
         generated = generated_class()
-        generated.Init(untyped.Bytes, untyped.Pos)
+        with reading(self._path, KINDS["tflite"]):
+            generated.Init(untyped.Bytes, untyped.Pos)
         return Table(generated, self._path)
 
     def _call(self, name: str, *arguments: int) -> Any:
