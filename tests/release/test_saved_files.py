@@ -10,13 +10,13 @@ from commands import qpool_run
 from qpool import PoolConfig, QuantParams, TensorInfo
 from qpool._accuracy import layer_file, vectors
 from qpool._accuracy.job import Job
-from qpool.calibration import Observer, _observer, _results, load_quant_params
+from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
 SAVED = Path(__file__).parent / "saved"
 OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.float32)
 
 
-@pytest.mark.parametrize("writer", [_observer, _results, layer_file, vectors])
+@pytest.mark.parametrize("writer", [_observer_file, _scores, layer_file, vectors])
 def test_every_version_has_a_file(writer):
     for version in range(1, writer._VERSION + 1):
         assert list(SAVED.glob(f"{writer._FORMAT}-{version}.*"))
