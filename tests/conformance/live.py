@@ -1,91 +1,89 @@
-"""Holds a runtime's model against the installed library, on fresh random cases.
+"""Checks a runtime's model against the installed library, on fresh random cases.
 
-python live.py RUNTIME CASES SEED
+    PYTHONPATH=tools/record python tests/conformance/live.py RUNTIME CASES SEED
 
-Half the cases are ordinary, and half are pushed to the edge of what the library allows.
+Half the cases are ordinary, and half are pushed to the edge of what the library allows. The cases,
+and the calls to the library, are the recorders' own.
 """
 
-import importlib
+import argparse
 import json
 import sys
-import warnings
 from collections import Counter
-from functools import partial
-from pathlib import Path
 
 import checker
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).with_name("record")))
-drawing = importlib.import_module("drawing")
-
-
-def torch_driver(runtime):
-    recorder = importlib.import_module("record_torch")
-    torch = recorder.torch
-    if recorder.CAPABILITIES.get(runtime) not in (None, torch.backends.cpu.get_cpu_capability()):
-        sys.exit(f"{runtime} needs PyTorch's {recorder.CAPABILITIES[runtime]} kernels")
-    if runtime == "torch-qnnpack" and torch.backends.cpu.get_cpu_capability() == "AVX2":
-        # What QNNPACK declines runs on the x86 engine, at this processor's width.
-        get = checker.qpool.runtimes.get
-        get(runtime)._window_lanes = get("torch-avx2")._window_lanes
-    torch.set_num_threads(1)
-    engine = torch.backends.quantized.engine = recorder.ENGINES.get(runtime, "x86")
-    return recorder.run, partial(recorder.draw, engine=engine), recorder.spoil, recorder.undefined
+from drawing import chance, draw_input, pick
+from drawing_means import MEAN_DTYPES, draw_mean, draw_mean_input
+from recording import kind_of, observe
 
 
-def onnxruntime_driver(runtime):
-    recorder = importlib.import_module("record_onnxruntime")
-    return recorder.run, recorder.draw, recorder.spoil, recorder.undefined
+def load_library(runtime):
+    """Imports only the library that is asked for, since each takes a while."""
+    if runtime.startswith("torch"):
+        import record_torch
+
+        return record_torch.library(runtime)
+    if runtime.startswith("tflite"):
+        import record_tflite
+
+        return record_tflite.library(runtime)
+    if runtime == "onnxruntime":
+        import record_onnxruntime
+
+        return record_onnxruntime.library()
+    sys.exit(f"{runtime} has no live check")
 
 
-def tflite_driver(runtime):
-    recorder = importlib.import_module("record_tflite")
-    run, spoil, undefined = (
-        partial(function, resolver=recorder.RESOLVERS[runtime][0])
-        for function in (recorder.run, recorder.spoil, recorder.undefined)
-    )
-
-    def draw(rng, large):
-        if drawing.chance(rng, 0.75):
-            return recorder.draw(rng, large)
-        dtype = drawing.pick(rng, recorder.MEAN_DTYPES)
-        return recorder.draw_mean(rng, dtype, drawing.chance(rng, 0.5), drawing.chance(rng, 0.5))
-
-    def spoil_windows(rng, case):
-        if case["op"] != "mean":
-            spoil(rng, case)
-
-    return run, draw, spoil_windows, undefined
+def draw_case_and_input(rng, library, spoiled):
+    is_large = chance(rng, 0.1)
+    if library.name.startswith("tflite") and not chance(rng, 0.75):
+        dtype = pick(rng, MEAN_DTYPES)
+        case = draw_mean(rng, dtype, keep_dims=chance(rng, 0.5), converts=chance(rng, 0.5))
+        return case, draw_mean_input(rng, case)
+    case = library.draw(rng, is_large)
+    if spoiled:
+        library.spoil(rng, case)
+    return case, draw_input(rng, case)
 
 
-DRIVERS = {"torch": torch_driver, "onnxruntime": onnxruntime_driver, "tflite": tflite_driver}
+def name_that_stands_for(case, runtime):
+    """The runtime that describes this case, as this process runs it.
+
+    `torch-qnnpack` stands for AVX-512, which shows in the averages that QNNPACK declines and
+    PyTorch's own kernels run. With AVX2, those averages are `torch-avx2`'s.
+    """
+    if runtime != "torch-qnnpack" or case["op"] != "avg":
+        return runtime
+    import torch
+
+    is_declined = case["dtype"] != "uint8" or "D" in case["layout"] or case["ceil_mode"]
+    if is_declined and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        return "torch-avx2"
+    return runtime
 
 
-def main(runtime, count, seed):
-    warnings.simplefilter("ignore")
-    run, draw, spoil, undefined = DRIVERS[runtime.partition("-")[0]](runtime)
-    rng, tally = np.random.default_rng(seed), Counter()
-    for number in range(count):
-        case = draw(rng, drawing.chance(rng, 0.1))
-        if number % 2:
-            spoil(rng, case)
-        is_mean = case["op"] == "mean"
-        x = (sys.modules["record_tflite"].draw_mean_input if is_mean else drawing.draw_input)(
-            rng, case
-        )
-        verdict, arrays = drawing.isolated(run, case, x)
-        if "result_shape" in verdict and (why := undefined(case, verdict["result_shape"])):
-            verdict["undefined"] = why
-        case = {**case, **verdict, "id": "case", "runtime": runtime}
-        arrays = {"x": x, **arrays}
-        if found := checker.fault(case, arrays):
-            print(found, json.dumps(case), file=sys.stderr)
-        kind = "undefined" if "undefined" in case else "ran" if case["accepted"] else "rejected"
-        tally["faults" if found else kind] += 1
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("runtime")
+    parser.add_argument("cases", type=int)
+    parser.add_argument("seed", type=int)
+    args = parser.parse_args()
+    library = load_library(args.runtime)
+    rng = np.random.default_rng(args.seed)
+    tally = Counter()
+    for number in range(args.cases):
+        case, x = draw_case_and_input(rng, library, spoiled=number % 2 == 1)
+        case, outputs = observe(library, case, x)
+        case["runtime"] = name_that_stands_for(case, library.name)
+        if fault := checker.fault(case, {"x": x, **outputs}):
+            print(fault, json.dumps(case), file=sys.stderr)
+            tally["faults"] += 1
+        else:
+            tally[kind_of(case)] += 1
     print(json.dumps(tally))
-    return bool(tally["faults"])
+    return 1 if tally["faults"] else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+    sys.exit(main())

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 Case = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 DEFAULTS: Case = {
     "layout": "NHWC",
@@ -25,8 +26,11 @@ DEFAULTS: Case = {
 
 def destinations(seed: int) -> list[tuple[Path, int]]:
     """Where to write, and from which seed. CORPUS_OUT="DIR=SEED,..." asks for other corpora."""
-    wanted = [item.partition("=") for item in os.environ.get("CORPUS_OUT", ".").split(",")]
-    return [(Path(folder), int(other or seed)) for folder, _, other in wanted]
+    found = []
+    for item in os.environ.get("CORPUS_OUT", ".").split(","):
+        folder, _, other_seed = item.partition("=")
+        found.append((Path(folder), int(other_seed) if other_seed else seed))
+    return found
 
 
 class Corpus:

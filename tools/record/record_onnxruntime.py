@@ -4,15 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
-import drawing as d
 import numpy as np
 import onnxruntime
-from drawing import Arrays, Case, Rng
+from corpus import Arrays, Case
+from drawing import (
+    DTYPES,
+    INTEGER_DTYPES,
+    Rng,
+    between,
+    chance,
+    draw_base,
+    draw_out_quant,
+    draw_quant,
+    f32,
+    overhang,
+    pick,
+    spoil_geometry,
+)
+from geometry import ceil_div, channels_last, has_empty_window, is_integer, spatial, window
+from host import corpus_name, processor
+from isolation import Rejected
 from onnx import TensorProto, helper, numpy_helper
+from recording import Library, record
 
 onnxruntime.disable_telemetry_events()
 
 OPSET = 22
+GLOBAL_L2_OPSET = 21  # GlobalLpPool has no kernel at opset 22
 OPERATORS = {"avg": "AveragePool", "max": "MaxPool", "l2": "LpPool"}
 AUTO_PAD = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
 
@@ -21,12 +39,13 @@ def attributes(case: Case) -> dict[str, Any]:
     result: dict[str, Any] = {"p": 2} if case["op"] == "l2" else {}
     if case["kernel"] == "global":
         return result
-    kernel, stride, _ = d.window(case)
+    kernel, stride, _ = window(case)
     result.update(kernel_shape=kernel, strides=stride, ceil_mode=int(case["ceil_mode"]))
     if isinstance(case["padding"], str):
         result["auto_pad"] = AUTO_PAD[case["padding"]]
     else:
-        result["pads"] = [pair[side] for side in (0, 1) for pair in case["padding"]]
+        before, after = zip(*case["padding"], strict=True)
+        result["pads"] = [*before, *after]
     if case["dilation"]:
         result["dilations"] = case["dilation"]
     if case["op"] == "avg":
@@ -35,13 +54,12 @@ def attributes(case: Case) -> dict[str, Any]:
 
 
 def quant_constants(case: Case) -> list[TensorProto]:
-    values = [*case["quant"], *(case["out_quant"] or case["quant"])]
-    return [
-        numpy_helper.from_array(np.array(value, dtype), name)
-        for name, value, dtype in zip(
-            ["xs", "xz", "ys", "yz"], values, ["f4", case["dtype"]] * 2, strict=True
-        )
-    ]
+    constants = []
+    for tensor, quant in (("x", case["quant"]), ("y", case["out_quant"] or case["quant"])):
+        scale, zero_point = np.array(quant[0], np.float32), np.array(quant[1], case["dtype"])
+        constants.append(numpy_helper.from_array(scale, f"{tensor}s"))
+        constants.append(numpy_helper.from_array(zero_point, f"{tensor}z"))
+    return constants
 
 
 def serialize(case: Case, nodes: list[Any], constants: list[Any], opset: int = OPSET) -> bytes:
@@ -56,12 +74,14 @@ def serialize(case: Case, nodes: list[Any], constants: list[Any], opset: int = O
 
 
 def build(case: Case, opset: int = OPSET) -> bytes:
-    name = ("Global" if case["kernel"] == "global" else "") + OPERATORS[case["op"]]
+    name = OPERATORS[case["op"]]
+    if case["kernel"] == "global":
+        name = "Global" + name
     options, constants = attributes(case), []
     if case["op"] == "avg" and case["quant"]:
         name, constants = "QLinear" + name, quant_constants(case)
-        options.update(domain="com.microsoft", channels_last=int(d.channels_last(case)))
-    elif d.channels_last(case):
+        options.update(domain="com.microsoft", channels_last=int(channels_last(case)))
+    elif channels_last(case):
         assert name == "MaxPool", "no such operator"
         assert not case.get("indices"), "NhwcMaxPool has no indices"
         name, options["domain"] = "NhwcMaxPool", "com.microsoft"
@@ -82,7 +102,7 @@ def invoke(model: bytes, x: np.ndarray, optimize: bool = False) -> Arrays:
         )
         return dict(zip(["y", "indices"], session.run(None, {"x": x}), strict=False))
     except Exception as error:  # its exception classes share no narrower base
-        raise d.Rejected(shorten(str(error))) from error
+        raise Rejected(shorten(str(error))) from error
 
 
 def shorten(message: str) -> str:
@@ -91,64 +111,68 @@ def shorten(message: str) -> str:
 
 
 def run(case: Case, x: np.ndarray) -> Arrays:
-    global_l2 = case["op"] == "l2" and case["kernel"] == "global"  # has no opset 22 kernel
-    return invoke(build(case, 21 if global_l2 else OPSET), x)
+    global_l2 = case["op"] == "l2" and case["kernel"] == "global"
+    return invoke(build(case, GLOBAL_L2_OPSET if global_l2 else OPSET), x)
 
 
 def draw(rng: Rng, large: bool) -> Case:
-    op = d.pick(rng, ["avg"] * 9 + ["max"] * 5 + ["l2"])
-    floats = ["float32"] * 4 + ["float16"] + ["float64"] * (op == "max")
-    quantized = op != "l2" and d.chance(rng, 0.8 if op == "avg" else 0.65)
-    dtype = d.pick(rng, ["uint8", "int8"] if quantized else floats)
-    rank = d.pick(rng, [1, 2, 2, 2, 2, 2, 3])
-    last = quantized and d.chance(rng, 0.5 if op == "avg" else 0.35)
-    case = d.draw_base(rng, op, dtype, rank, last, large)
+    op = pick(rng, ["avg"] * 9 + ["max"] * 5 + ["l2"])
+    floats = ["float32"] * 4 + ["float16"]
+    if op == "max":
+        floats.append("float64")
+    quantized = op != "l2" and chance(rng, 0.8 if op == "avg" else 0.65)
+    dtype = pick(rng, ["uint8", "int8"] if quantized else floats)
+    rank = pick(rng, [1, 2, 2, 2, 2, 2, 3])
+    last = quantized and chance(rng, 0.5 if op == "avg" else 0.35)
+    case = draw_base(rng, op, dtype, rank, last, large)
     if quantized:
-        case["quant"] = d.draw_quant(rng, dtype)
-        if op == "avg" and d.chance(rng, 0.55):
-            case["out_quant"] = d.draw_out_quant(rng, case)
+        case["quant"] = draw_quant(rng, dtype)
+        if op == "avg" and chance(rng, 0.55):
+            case["out_quant"] = draw_out_quant(rng, case)
     if case["kernel"] == "global":
         if op == "max" and last:
-            case["kernel"] = d.spatial(case)
+            case["kernel"] = spatial(case)
         return case
-    explicit = [[d.between(rng, 0, k - 1) for _ in "ab"] for k in case["kernel"]]
-    even = [[d.between(rng, 0, k // 2)] * 2 for k in case["kernel"]]
-    case["padding"] = d.pick(rng, [*AUTO_PAD, "valid", explicit, explicit, even])
-    case["ceil_mode"] = d.chance(rng, 0.35)
-    if not (op == "avg" and quantized) and d.chance(rng, 0.25):
-        case["dilation"] = [d.between(rng, 1, 3) for _ in range(rank)]
-    if d.chance(rng, 0.08):
-        d.overhang(rng, case)
-    case["count_include_pad"] = op == "avg" and d.chance(rng, 0.5)
-    if op == "max" and not last and d.chance(rng, 0.45):
+    explicit = [[between(rng, 0, k - 1) for _ in range(2)] for k in case["kernel"]]
+    even = [[between(rng, 0, k // 2)] * 2 for k in case["kernel"]]
+    case["padding"] = pick(rng, [*AUTO_PAD, "valid", explicit, explicit, even])
+    case["ceil_mode"] = chance(rng, 0.35)
+    if not (op == "avg" and quantized) and chance(rng, 0.25):
+        case["dilation"] = [between(rng, 1, 3) for _ in range(rank)]
+    if chance(rng, 0.08):
+        overhang(rng, case)
+    case["count_include_pad"] = op == "avg" and chance(rng, 0.5)
+    if op == "max" and not last and chance(rng, 0.45):
         case["indices"] = True
     return case
 
 
 def spoil(rng: Rng, case: Case) -> None:
-    kind = d.pick(rng, ["geometry"] * 8 + ["dtype", "dtype", "ratio"])
+    kind = pick(rng, ["geometry"] * 8 + ["dtype", "dtype", "ratio"])
     if kind == "geometry":
         kinds = ["kernel", "stride", "unit kernel", "empty", "dilation"]
-        d.spoil_geometry(rng, case, kinds + ["big kernel", "padding"] * 2)
+        spoil_geometry(rng, case, kinds + ["big kernel", "padding"] * 2)
     elif kind == "dtype":
-        needs_quant = case["op"] == "avg" and d.channels_last(case)
-        case.update(dtype=d.pick(rng, d.DTYPES[:4] if needs_quant else d.DTYPES), out_quant=None)
-        quantized = needs_quant or (d.is_integer(case) and d.chance(rng, 0.6))
-        case["quant"] = d.draw_quant(rng, case["dtype"]) if quantized else None
+        needs_quant = case["op"] == "avg" and channels_last(case)
+        case.update(dtype=pick(rng, INTEGER_DTYPES if needs_quant else DTYPES), out_quant=None)
+        quantized = needs_quant or (is_integer(case) and chance(rng, 0.6))
+        case["quant"] = draw_quant(rng, case["dtype"]) if quantized else None
     elif case["op"] == "avg" and case["quant"]:
         case.update(kernel="global", stride=None, padding="valid")
         case.update(ceil_mode=False, count_include_pad=False)
-        multiplier = d.pick(rng, [2.0**-34, 2.0**-31, 200, 300, 5000])
+        # On both sides of the limits of 2**-32 and 256.
+        multiplier = pick(rng, [2.0**-34, 2.0**-31, 200, 300, 5000])
         scale, zero_point = case["quant"]
-        case["out_quant"] = [d.f32(scale / multiplier / np.prod(d.spatial(case))), zero_point]
+        case["out_quant"] = [f32(scale / multiplier / np.prod(spatial(case))), zero_point]
 
 
 def leading_padding(case: Case) -> list[int]:
     if not isinstance(case["padding"], str):
         return [pair[0] for pair in case["padding"]]
     result = []
-    for size, k, s, _ in zip(d.spatial(case), *d.window(case), strict=True):
-        total = (-(-size // s) - 1) * s + k - size  # the runtime leaves dilation out of this
+    for size, kernel, stride, _ in zip(spatial(case), *window(case), strict=True):
+        # ONNX Runtime leaves the dilation out of this, and halves it toward zero.
+        total = (ceil_div(size, stride) - 1) * stride + kernel - size
         halves = {"valid": 0, "same": total / 2, "same_lower": (total + 1) / 2}
         result.append(int(halves[case["padding"]]))
     return result
@@ -156,15 +180,19 @@ def leading_padding(case: Case) -> list[int]:
 
 def undefined(case: Case, result_shape: list[int]) -> str | None:
     if 0 not in result_shape and (
-        0 in d.spatial(case) or d.has_empty_window(case, result_shape, leading_padding(case))
+        0 in spatial(case) or has_empty_window(case, result_shape, leading_padding(case))
     ):
         return "garbage: a window holds no input cell"
     return None
 
 
-if __name__ == "__main__":
-    recorded_with = (
-        f"onnxruntime {onnxruntime.__version__}, CPU provider, x86-64 AVX-512, "
-        f"opset {OPSET} (GlobalLpPool: 21), one node, graph optimisation off"
+def library() -> Library:
+    how = (
+        f"onnxruntime {onnxruntime.__version__}, CPU provider, {processor()}, "
+        f"opset {OPSET} (GlobalLpPool: {GLOBAL_L2_OPSET}), one node, graph optimisation off"
     )
-    d.record("onnxruntime", recorded_with, run, draw, spoil, undefined)
+    return Library(corpus_name("onnxruntime"), how, run, draw, spoil, undefined)
+
+
+if __name__ == "__main__":
+    record(library())

@@ -1,0 +1,153 @@
+"""Records PyTorch's CPU pooling.
+
+python record_torch.py [torch] [torch-qnnpack]
+ATEN_CPU_CAPABILITY=avx2 python record_torch.py torch-avx2
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+from corpus import Arrays, Case
+from drawing import (
+    DTYPES,
+    Rng,
+    between,
+    chance,
+    draw_base,
+    draw_quant,
+    overhang,
+    pick,
+    spoil_geometry,
+)
+from geometry import channels_last, has_empty_window, is_integer, spatial, window
+from host import architecture, corpus_name
+from isolation import Rejected
+from recording import Library, record
+from torch.nn import functional
+
+ENGINES = {"torch": "x86", "torch-avx2": "x86", "torch-qnnpack": "qnnpack"}
+# The x86 engine's averages depend on the vector width, which is fixed for the whole process.
+CAPABILITIES = {"torch": "AVX512", "torch-avx2": "AVX2"}
+
+
+def pool(case: Case, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    rank = tensor.dim() - 2
+    if case["op"] == "avg" and case["kernel"] == "global":
+        return (getattr(functional, f"adaptive_avg_pool{rank}d")(tensor, 1),)
+    kernel, stride, dilation = window(case)
+    function = getattr(functional, f"{case['op']}_pool{rank}d")
+    common = (tensor, kernel, stride, padding(case))
+    if case["op"] == "avg":
+        return (function(*common, case["ceil_mode"], case["count_include_pad"]),)
+    if case.get("indices"):
+        return function(*common, dilation, ceil_mode=case["ceil_mode"], return_indices=True)
+    return (function(*common, dilation, ceil_mode=case["ceil_mode"]),)
+
+
+def padding(case: Case) -> list[int]:
+    if case["padding"] == "valid":
+        return [0] * len(spatial(case))
+    assert all(before == after for before, after in case["padding"]), "padding is symmetric"
+    return [before for before, _ in case["padding"]]
+
+
+def run(case: Case, x: np.ndarray) -> Arrays:
+    tensor = torch.from_numpy(x).clone()
+    if case["quant"]:
+        tensor = torch._make_per_tensor_quantized_tensor(tensor, *case["quant"])
+    if channels_last(case):  # a view, so the memory stays channels-last
+        tensor = tensor.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
+    try:
+        outputs = pool(case, tensor)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise Rejected(str(error).split(". This could be because")[0]) from error
+    arrays = [(t.int_repr() if t.is_quantized else t).numpy() for t in outputs]
+    if channels_last(case):
+        arrays = [np.moveaxis(a, 1, -1) for a in arrays]
+    return {
+        name: np.ascontiguousarray(a) for name, a in zip(["y", "indices"], arrays, strict=False)
+    }
+
+
+def draw(rng: Rng, large: bool, engine: str) -> Case:
+    op = pick(rng, ["avg", "avg", "avg", "max", "max"])
+    if engine == "qnnpack":  # the engine only matters to quantized tensors
+        dtype = pick(rng, ["uint8"] * 10 + ["int8", "int8", "int32"])
+    else:
+        float32_weight = 5 if op == "max" else 2
+        floats = ["float32"] * float32_weight + ["float16", "float64"]
+        dtype = pick(rng, ["uint8", "int8"] * 5 + ["int32"] * 2 + floats)
+    rank = pick(rng, [1, 2, 2, 2, 2, 2, 3])
+    case = draw_base(rng, op, dtype, rank, chance(rng, 0.6), large)
+    if is_integer(case):
+        is_plain = engine == "x86" and op == "max" and chance(rng, 0.15)
+        case["quant"] = None if is_plain else draw_quant(rng, dtype)
+    if op == "max" and not case["quant"] and chance(rng, 0.65):
+        case["indices"] = True
+    if case["kernel"] == "global":
+        if op == "avg" and rank == 3 and case["quant"]:  # would run the generic mean, not a pool
+            case["kernel"] = spatial(case)
+        return case
+    if chance(rng, 0.6):
+        pads = [between(rng, min(size // 2, 1), size // 2) for size in case["kernel"]]
+        case["padding"] = [[pad, pad] for pad in pads]
+    case["ceil_mode"] = chance(rng, 0.3)
+    if op == "max" and chance(rng, 0.3):
+        case["dilation"] = [between(rng, 1, 3) for _ in range(rank)]
+    if chance(rng, 0.08):
+        overhang(rng, case)
+    case["count_include_pad"] = op == "avg" and chance(rng, 0.5)
+    return case
+
+
+def spoil(rng: Rng, case: Case) -> None:
+    kind = pick(rng, ["geometry"] * 8 + ["dtype", "indices"])
+    if kind == "geometry":
+        kinds = ["kernel", "stride", "unit kernel", "empty"] + ["big kernel", "padding"] * 2
+        if case["op"] == "max":
+            kinds += ["dilation", "dilation"]
+        spoil_geometry(rng, case, kinds)
+    elif kind == "dtype":
+        case.update(dtype=pick(rng, DTYPES), quant=None)
+    elif case["op"] == "max":
+        case["indices"] = True
+
+
+def undefined(case: Case, result_shape: list[int]) -> str | None:
+    _, stride, _ = window(case)
+    if min(stride) < 0:
+        return "garbage: a negative stride goes unchecked"
+    if 0 not in result_shape and (
+        0 in spatial(case) or has_empty_window(case, result_shape, padding(case))
+    ):
+        return "garbage: a window holds no input cell"
+    return None
+
+
+def library(name: str) -> Library:
+    """Sets this process's PyTorch up as `name` stands for."""
+    if name not in ENGINES:
+        sys.exit(f"unknown runtime {name!r}: choose from {', '.join(ENGINES)}")
+    capability = torch.backends.cpu.get_cpu_capability()
+    needed = CAPABILITIES.get(name, capability)
+    if capability != needed:
+        sys.exit(
+            f"{name} needs PyTorch's {needed} kernels, but this process runs {capability}: "
+            f"set ATEN_CPU_CAPABILITY={needed.lower()}, on a processor that has {needed}"
+        )
+    warnings.simplefilter("ignore")  # of the deprecation of quantized tensors
+    torch.set_num_threads(1)
+    engine = ENGINES[name]
+    torch.backends.quantized.engine = engine
+    how = f"torch {torch.__version__}, {architecture()} {capability}, quantized engine {engine}"
+    return Library(corpus_name(name), how, run, partial(draw, engine=engine), spoil, undefined)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["torch", "torch-qnnpack"]:
+        record(library(name))
