@@ -151,6 +151,31 @@ def test_a_transpose_by_tensors_says_nothing_of_the_layout(tmp_path):
     assert [node.src.layout for node in read(tmp_path / "model.onnx")] == ["NCHW"]
 
 
+def test_any_offset_of_a_tflite_file_may_point_past_the_end(tmp_path):
+    path = write_tflite(tmp_path / "model.tflite")
+    content, refused = path.read_bytes(), 0
+    for at in range(0, len(content), 4):
+        path.write_bytes(content[:at] + b"\xff" * 4 + content[at + 4 :])
+        try:
+            read(path)
+        except InputError:
+            refused += 1
+    assert refused
+
+
+def test_a_size_is_not_computed_from_strings(tmp_path):
+    text = """g (float[1, 8, 4, 4] x) => (y) {
+        sizes = Shape (x)
+        words = Cast <to = 8> (sizes)
+        numbers = Cast <to = 7> (words)
+        zeros = Mod (numbers, numbers)
+        a = Reshape (x, zeros)
+        y = GlobalMaxPool (a)
+    }"""
+    (node,) = read(write_onnx(tmp_path / "model.onnx", text))
+    assert node.config.op == "max"
+
+
 def test_a_negative_operator_set_is_refused(tmp_path):
     model = onnx.load(write_qdq_onnx(tmp_path / "model.onnx"))
     model.opset_import[0].version = -(2**40)
