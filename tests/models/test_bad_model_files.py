@@ -166,10 +166,9 @@ def test_any_offset_of_a_tflite_file_may_point_past_the_end(tmp_path):
 def test_a_size_is_not_computed_from_strings(tmp_path):
     text = """g (float[1, 8, 4, 4] x) => (y) {
         sizes = Shape (x)
-        words = Cast <to = 8> (sizes)
-        numbers = Cast <to = 7> (words)
-        zeros = Mod (numbers, numbers)
-        a = Reshape (x, zeros)
+        word = Constant <value = string[1] {"four"}> ()
+        mixed = Concat <axis = 0> (sizes, word)
+        a = Reshape (x, mixed)
         y = GlobalMaxPool (a)
     }"""
     (node,) = read(write_onnx(tmp_path / "model.onnx", text))
