@@ -204,11 +204,13 @@ def status_of(case, runtime):
     unknown_shape = (None,) * len(case["shape"])
     dst = indices = None
     if any(case.get(key) is not None for key in DESTINATION_KEYS):
+        out_dtype = case.get("out_dtype", case["dtype"])
+        is_float = np.dtype(out_dtype).kind == "f"
         dst = qpool.TensorInfo(
             as_tuples(case.get("out_shape", unknown_shape)),
-            case.get("out_dtype", case["dtype"]),
+            out_dtype,
             case.get("out_layout", case["layout"]),
-            quant_of(case["out_quant"] or case["quant"]),
+            None if is_float else quant_of(case["out_quant"] or case["quant"]),
         )
     if case.get("indices"):
         dtype = case.get("indices_dtype", INDEX_DTYPES.get(case["runtime"], "int64"))

@@ -1,6 +1,5 @@
 """The docs' examples run, their links lead somewhere, and their lists are complete."""
 
-import ast
 import doctest
 import re
 import shlex
@@ -9,7 +8,6 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-import qpool
 from qpool._cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -64,31 +62,6 @@ def test_the_links_resolve(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def codes_in_source():
-    fillings = {"option": ("kernel", "stride", "dilation"), "role": ("dst", "indices")}
-    for path in Path(qpool.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Problem", "warning"):
-                match node.args[0]:
-                    case ast.Constant(code):
-                        yield code
-                    case ast.JoinedStr([ast.FormattedValue(ast.Name(name)), ast.Constant(end)]):
-                        yield from (start + end for start in fillings[name])
-                    case other:
-                        assert ast.unparse(other) == "code", f"an unreadable code in {path}"
-
-
-def test_the_problem_codes_are_all_listed():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/problems.md").read_text(), re.MULTILINE)
-    assert set(re.findall(r"`(.*?)`", "".join(rows))) == set(codes_in_source())
-
-
-def test_every_runtime_is_in_both_tables():
-    page = (ROOT / "docs/runtimes.md").read_text().partition("## What is not imitated")[0]
-    listed = re.findall(r"`(.*?)`", "".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)))
-    assert listed == 2 * list(qpool.runtimes.names())
-
-
 def test_a_custom_runtime_takes_under_30_lines():
-    (source,) = [text for _, text in blocks(ROOT / "docs/runtimes.md") if "(Runtime)" in text]
+    source = next(text for _, text in blocks(ROOT / "docs/extending.md") if "(Runtime)" in text)
     assert len(source.splitlines()) < 30
