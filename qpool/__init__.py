@@ -2,16 +2,21 @@
 
 from qpool import _built as _built  # first, so that its message is the one seen
 from qpool import calibration, models, reference, runtimes
-from qpool._accuracy.comparison import Accuracy, Comparison, compare
-from qpool._accuracy.equivalence import Equivalence, equivalent
-from qpool._accuracy.explanation import Explanation, Outcome, explain
-from qpool._accuracy.identification import Identification, identify
+from qpool._audit.auditing import audit
+from qpool._audit.nodes import NodeLayer, layer_of
+from qpool._audit.results import AuditReport, Finding, LayerAudit
+from qpool._converting.deployment import Deployment
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputError
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._diagnosis.comparison import Accuracy, Comparison, compare
+from qpool._diagnosis.explanation import Explanation, Outcome, explain
+from qpool._diagnosis.identification import Identification, identify
 from qpool._dispatch.table import implementations
+from qpool._files.layers import load_layer, save_layer
+from qpool._proof.equivalence import Equivalence, equivalent
 from qpool._running.build import BuildInfo, ImplementationInfo, build_info
 from qpool._running.functions import pool
 from qpool._running.layer import PoolingLayer
@@ -19,19 +24,26 @@ from qpool._running.quantization import dequantize, quantize
 from qpool._running.shorthands import avg_pool, global_avg_pool, max_pool
 from qpool._running.unpooling import max_unpool
 from qpool._running.validation import output_info, validate, validate_all
+from qpool._vectors.golden import GoldenVectors, golden_vectors
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Accuracy",
+    "AuditReport",
     "BuildInfo",
     "Comparison",
+    "Deployment",
     "Equivalence",
     "Explanation",
+    "Finding",
+    "GoldenVectors",
     "Identification",
     "ImplementationInfo",
     "InputError",
+    "LayerAudit",
     "LayerSpec",
+    "NodeLayer",
     "Outcome",
     "PoolConfig",
     "PoolingLayer",
@@ -40,6 +52,7 @@ __all__ = [
     "Status",
     "TensorInfo",
     "ValidationError",
+    "audit",
     "avg_pool",
     "build_info",
     "calibration",
@@ -48,8 +61,11 @@ __all__ = [
     "equivalent",
     "explain",
     "global_avg_pool",
+    "golden_vectors",
     "identify",
     "implementations",
+    "layer_of",
+    "load_layer",
     "max_pool",
     "max_unpool",
     "models",
@@ -58,6 +74,7 @@ __all__ = [
     "quantize",
     "reference",
     "runtimes",
+    "save_layer",
     "validate",
     "validate_all",
 ]

@@ -21,7 +21,7 @@ def main() -> None:
     """Exact quantized pooling, and what other runtimes make of it.
 
     \b
-    Exit status: 0 fine, 1 a finding, 2 a wrong call or unreadable input.
+    Exit status: 0 fine, 1 a finding, 2 a wrong call or unreadable input, 70 a bug.
     Example:
       qpool audit model.tflite --target acl
     """

@@ -5,13 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from qpool._cli.terminal import Command, json_option, output_option, say, show_json, show_table
-from qpool._descriptions.arguments import as_dtype
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import scales_of, zero_points_of
+from qpool._cli.failures import Command, Mistake
+from qpool._cli.flags import (
+    dtype_named,
+)
+from qpool._cli.outputs import output_option
+from qpool._cli.terminal import (
+    json_option,
+    say,
+    show_json,
+    show_table,
+)
 from qpool._extras import needing
 from qpool._files.arrays import SUFFIXES, read_arrays
 from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
@@ -19,7 +27,12 @@ from qpool.calibration import METHODS, MethodScore, Observer, check_options, sco
 
 @click.command(cls=Command)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--dtype", default="int8", show_default=True, help="uint8, int8 or int16.")
+@click.option(
+    "--dtype",
+    default="int8",
+    show_default=True,
+    help="The dtype to quantize to: uint8, int8 or int16.",
+)
 @click.option(
     "--method",
     type=click.Choice(METHODS, case_sensitive=False),
@@ -28,7 +41,12 @@ from qpool.calibration import METHODS, MethodScore, Observer, check_options, sco
     help="The method that the file names as chosen. It holds all four.",
 )
 @click.option("--symmetric", is_flag=True, help="Put real zero in the middle of the codes.")
-@click.option("--percentile", default=99.99, show_default=True, help="Kept at each end.")
+@click.option(
+    "--percentile",
+    default=99.99,
+    show_default=True,
+    help="For the method percentile: the share of values, in percent, that each end keeps.",
+)
 @click.option("--axis", type=int, help="Calibrate each channel along this axis.")
 @click.option("--key", help="Which arrays of a .npz file: a name, or a pattern such as 'relu*'.")
 @output_option("--output", "-o", help="Write the parameters to this JSON file.")
@@ -53,7 +71,7 @@ def calibrate(
       qpool calibrate activations/ --dtype uint8 -o scales.json --plot ranges.png
     """
     check_options(dtype, method=method, symmetric=symmetric, percentile=percentile)
-    dtype, files, observer = as_dtype(dtype).name, _files(paths), Observer(axis=axis)
+    dtype, files, observer = dtype_named(dtype).name, _files(paths), Observer(axis=axis)
     if plot:
         with needing("report"):
             from qpool._report.ranges import plot_ranges
@@ -74,7 +92,7 @@ def calibrate(
     if as_json:
         show_json(scored.to_dict())
         return
-    channels = "" if axis is None else f" in each of {len(scales_of(quant)):,} channels"
+    channels = "" if axis is None else f" in each of {np.size(quant.scale):,} channels"
     say(f"{observer.count:,} values{channels}, as {dtype}", "bold")
     show_table(
         ["method", "scale", "zero point", "range", "SQNR", "clipped"],
@@ -93,19 +111,19 @@ def _files(paths: tuple[Path, ...]) -> list[Path]:
             inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
             found = sorted(each for each in inside if not each.is_dir())
         if not found:
-            raise InputValueError(f"{path} holds no .npy or .npz file")
+            raise Mistake(f"{path} holds no .npy or .npz file")
         files += found
     return list({file.resolve(): file for file in files}.values())
 
 
 def _cells(result: MethodScore) -> list[str]:
-    def spread(values: tuple[float, ...]) -> str:
-        return " to ".join(f"{value:.6g}" for value in sorted({min(values), max(values)}))
+    def spread(values: float | tuple[float, ...]) -> str:
+        return " to ".join(f"{value:.6g}" for value in sorted({np.min(values), np.max(values)}))
 
     return [
-        spread(scales_of(result.quant)),
-        spread(zero_points_of(result.quant)),
-        f"{result.low + 0:.4g} to {result.high:.4g}",
+        spread(result.quant.scale),
+        spread(result.quant.zero_point),
+        f"{result.low + 0:.4g} to {result.high:.4g}",  # adding 0 turns -0.0 into 0.0
         f"{result.sqnr_db:.2f} dB",
         f"{100 * result.clipped:.2g}%" if result.clipped < 0.1 else f"{result.clipped:.0%}",
     ]

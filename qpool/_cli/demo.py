@@ -9,11 +9,18 @@ from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 import qpool
-from qpool._cli.terminal import Command, json_option, say, show_json, show_table
-from qpool._descriptions.arguments import Array
+from qpool._cli.failures import Command
+from qpool._cli.terminal import (
+    json_option,
+    say,
+    show_json,
+    show_table,
+)
 
+_CALLS, _REPEATS = 20, 10  # the time is that of the fastest of some runs of calls
 _LAYERS = (
     ("max 3x3, stride 2", "stem_relu", qpool.PoolConfig("max", 3, stride=2, padding=1)),
     ("avg 2x2", "stem_relu", qpool.PoolConfig("avg", 2)),
@@ -58,9 +65,9 @@ def demo(as_json: bool) -> None:
     say("Activations: timm's resnet18.a1_in1k (Apache-2.0) on scikit-image's sample photos.", "dim")
 
 
-def _run(real: Array, config: qpool.PoolConfig) -> dict[str, Any]:
+def _run(real: NDArray[Any], config: qpool.PoolConfig) -> dict[str, Any]:
     low, high = min(float(real.min()), 0), max(float(real.max()), 0)
-    step = (high - low) / 255
+    step = (high - low) / np.iinfo(np.uint8).max
     quant = qpool.QuantParams(step, round(-low / step))
     x = qpool.quantize(real, quant, "uint8")
     src = qpool.TensorInfo(x.shape, x.dtype, quant=quant)
@@ -68,10 +75,11 @@ def _run(real: Array, config: qpool.PoolConfig) -> dict[str, Any]:
     y = layer(x)
     wanted = qpool.reference.pool(qpool.dequantize(x, quant, dtype="float64"), config)
     error = np.abs(qpool.dequantize(y, quant, dtype="float64") - wanted).max()
+    fastest = min(timeit.repeat(partial(layer, x, y), number=_CALLS, repeat=_REPEATS))
     return {
         "shape": x.shape,
         "status": str(qpool.validate(src, config)),
         "max_error_steps": error / quant.scale,
         "implementation": layer.implementation,
-        "microseconds": min(timeit.repeat(partial(layer, x, y), number=20, repeat=10)) / 20 * 1e6,
+        "microseconds": fastest / _CALLS * 1e6,
     }

@@ -6,124 +6,167 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-import numpy as np
 
-from qpool._accuracy.comparison import compare_job
-from qpool._accuracy.explanation import explain_job
-from qpool._accuracy.identification import identify_job
-from qpool._cli.flags import INDEX, key_option, runtime_option, runtimes_option
-from qpool._cli.layers import FILE, Described, convert_option, layer_options
+import qpool
+from qpool._cli.failures import Command
+from qpool._cli.flags import (
+    INDEX,
+    Chosen,
+    key_option,
+    runtime_option,
+    runtimes_option,
+)
+from qpool._cli.layers import (
+    FILE,
+    GivenLayer,
+    array_keywords,
+    convert_option,
+    layer_options,
+)
+from qpool._cli.outputs import output_option
 from qpool._cli.terminal import (
-    Command,
     finish,
     json_option,
-    output_option,
+    problem_entries,
     say,
     show_json,
+    show_problems,
     show_result,
+    translated,
+    verdict_entries,
 )
-from qpool._descriptions.errors import InputValueError
 from qpool._files.dumps import read_dump, write_dump
+from qpool.runtimes import Runtime
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)
 
 
 @click.command(cls=Command)
 @input_argument
-@output_option("--output", "-o", required=True, help=".npy, .npz, or any other name for raw bytes.")
+@output_option(
+    "--output",
+    "-o",
+    required=True,
+    help="The file to write: .npy, .npz, or any other name for raw bytes.",
+)
 @runtime_option
 @key_option
 @convert_option
 @json_option
 @layer_options
 def run(
-    described: Described,
+    given: GivenLayer,
     path: Path,
     output: Path,
-    runtime: str,
+    runtime: Runtime,
     key: str | None,
     convert: bool | None,
     as_json: bool,
 ) -> None:
-    """Pool a dump as a runtime does. A layer that it cannot run is a finding.
+    """Pool a dump as a runtime does. It is a finding if it cannot, or its bytes are not known.
 
     \b
     Example:
       qpool run x.npy -o y.npy -r tflite --op avg -k 2 --scale 0.1 --zero-point -128
     """
-    job, x = described.with_input(path, key)
-    port = described.port(job, runtime, convert)
-    arrays = {}
-    if port.status:
-        write_dump(output, arrays := port.outputs(x))
-    y = arrays.get("output")
+    spec, x = given.with_input(path, key)
+    deployed = given.deployed(spec, runtime, convert)
+    has_bytes = bool(deployed.status) and not deployed.unknown
+    written = {}
+    if has_bytes:
+        result = deployed.run(x)
+        if isinstance(result, tuple):
+            arrays = {"output": result[0], "indices": result[1]}
+        else:
+            arrays = {"output": result}
+        write_dump(output, arrays)
+        y = arrays["output"]
+        written = {"output": str(output), "shape": y.shape, "dtype": y.dtype.name}
     if as_json:
-        written = (
-            {} if y is None else {"output": str(output), "shape": y.shape, "dtype": y.dtype.name}
-        )
-        problems = [asdict(problem) for problem in port.status.problems]
-        show_json({**written, "translations": port.translations, "problems": problems})
+        show_json(written | verdict_entries(deployed))
     else:
-        for problem in port.status.problems:
-            say(problem)
-        if y is not None:
-            say(f"Wrote {output}: {y.dtype} {y.shape}, as {runtime} gives it{port.translated}.")
-    finish(bool(port.status))
+        show_problems(deployed)
+        if has_bytes:
+            say(
+                f"Wrote {output}: {y.dtype} {y.shape}, "
+                f"as {runtime.name} gives it{translated(deployed)}."
+            )
+    finish(has_bytes)
 
 
 @click.command(cls=Command)
 @input_argument
-@runtimes_option
+@runtimes_option("the group default")
 @key_option
 @convert_option
 @json_option
 @layer_options
 def compare(
-    described: Described,
+    given: GivenLayer,
     path: Path,
-    runtimes: tuple[str, ...],
+    runtimes: Chosen,
     key: str | None,
     convert: bool | None,
     as_json: bool,
 ) -> None:
-    """Run a dump on every runtime, against exact pooling and the float reference.
+    """Run a dump on several runtimes, against exact pooling and the float reference.
 
-    It is a finding if their bytes differ, or if one that you named refuses.
+    It is a finding if their bytes differ, or if one that you named refuses the layer or has bytes
+    that qpool cannot vouch for.
 
     \b
     Example:
       qpool compare x.npy --op avg -k 2 --scale 0.1 --zero-point -128
     """
-    job, x = described.with_input(path, key)
-    result = compare_job(job, x, runtimes or None, described.converts(convert))
+    spec, x = given.with_input(path, key)
+    result = qpool.compare(
+        x,
+        spec.config,
+        **array_keywords(spec),
+        runtimes=runtimes or None,
+        convert=given.converts(convert),
+    )
     if as_json:
-        figures = ("differing", "max_steps", "bias", "sqnr_db", "refusal", "translations")
+        figures = (
+            "differing",
+            "max_steps",
+            "bias",
+            "sqnr_db",
+            "refusal",
+            "translations",
+            "unknown",
+        )
         results = {
             name: {figure: getattr(each, figure) for figure in figures}
-            | {"problems": [asdict(problem) for problem in each.status.problems]}
+            | {"problems": problem_entries(each.status)}
             for name, each in result.items()
         }
         show_json({"groups": result.groups, "runtimes": results})
     else:
         show_result(result)
     is_single_and_inexact = len(result) == 1 and any(each.differing for each in result.values())
-    is_refused = any(result[name].refusal for name in runtimes)
-    finish(len(result.groups) == 1 and not is_refused and not is_single_and_inexact)
+    named = [result[each.name] for each in runtimes if isinstance(each, Runtime)]
+    finish(len(result.groups) == 1 and not is_single_and_inexact and all(map(_is_known, named)))
+
+
+def _is_known(result: qpool.Accuracy) -> bool:
+    """Whether the runtime ran, and qpool reproduces all that it is warned to do."""
+    return result.output is not None and all(each.imitated for each in result.status.problems)
 
 
 @click.command(cls=Command)
 @input_argument
 @click.option("--index", "-i", type=INDEX, required=True, help="The output element: 0,3,2,15.")
-@runtimes_option
+@runtimes_option("all")
 @key_option
 @convert_option
 @json_option
 @layer_options
 def explain(
-    described: Described,
+    given: GivenLayer,
     path: Path,
     index: tuple[int, ...],
-    runtimes: tuple[str, ...],
+    runtimes: Chosen,
     key: str | None,
     convert: bool | None,
     as_json: bool,
@@ -134,8 +177,15 @@ def explain(
     Example:
       qpool explain x.npy --index 0,3,2,15 --layer layer.json
     """
-    job, x = described.with_input(path, key)
-    result = explain_job(job, x, index, runtimes or None, described.converts(convert))
+    spec, x = given.with_input(path, key)
+    result = qpool.explain(
+        x,
+        spec.config,
+        index,
+        **array_keywords(spec),
+        runtimes=runtimes or None,
+        convert=given.converts(convert),
+    )
     if as_json:
         show_json(asdict(result) | {"exact_value": float(result.exact_value)})
     else:
@@ -145,36 +195,37 @@ def explain(
 @click.command(cls=Command)
 @input_argument
 @click.argument("output", type=FILE)
-@runtimes_option
+@runtimes_option("all")
 @key_option
-@click.option("--out-key", help="Which array of a .npz output.")
+@click.option("--out-key", help="Which array of a .npz output to read.")
 @convert_option
 @json_option
 @layer_options
 def identify(
-    described: Described,
+    given: GivenLayer,
     path: Path,
     output: Path,
-    runtimes: tuple[str, ...],
+    runtimes: Chosen,
     key: str | None,
     out_key: str | None,
     convert: bool | None,
     as_json: bool,
 ) -> None:
-    """Name the runtimes that turn a device's input dump into its output. None is a finding.
+    """Name the runtimes that turn a device's input dump into its output.
+
+    It is a finding if none does.
 
     \b
     Example:
       qpool identify in.bin out.bin --model model.tflite --node 9
     """
-    job, x = described.with_input(path, key)
-    dtype = x.dtype if job.out_dtype is None else np.dtype(job.out_dtype)
-    y = read_dump(output, out_key, (None,), dtype)
-    if y.dtype.name != dtype.name:
-        raise InputValueError(
-            f"{output} holds {y.dtype.name}, and the layer gives {dtype.name}: see --out-dtype"
-        )
-    result = identify_job(job, x, y, runtimes or None, described.converts(convert))
+    spec, x = given.with_input(path, key)
+    y = read_dump(output, out_key, (None,), spec.result_dtype)
+    # The layer says which dtype it gives, so that a file of another is noticed.
+    keywords = array_keywords(spec) | {"out_dtype": spec.result_dtype}
+    result = qpool.identify(
+        x, y, spec.config, **keywords, runtimes=runtimes or None, convert=given.converts(convert)
+    )
     if as_json:
         show_json(asdict(result))
     else:

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from qpool import runtimes
+import qpool
+from qpool._files.text import printable
+from qpool.runtimes import Runtime
+
+_LOADED_RUNTIMES = "qpool.loaded_runtimes"  # a key of click's `Context.meta`
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic in newer clicks only
+    """A value that a function parses, with an example to show when that fails."""
+
     def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
         self.name, self._parse, self._example = name, parse, example
 
@@ -20,6 +28,46 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic in newer cli
             return self._parse(value.strip().lower().replace("\N{MINUS SIGN}", "-"))
         except ValueError:
             self.fail(f"{value!r} is not like {self._example}", param, ctx)
+
+
+class RuntimeName(click.ParamType):  # type: ignore[type-arg]
+    """A runtime's name or FILE.py:CLASS, as a `Runtime`. A group, where allowed, stays a string."""
+
+    name = "runtime"
+
+    def __init__(self, *, takes_groups: bool) -> None:
+        self._takes_groups = takes_groups
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Runtime | str:
+        if isinstance(value, Runtime):
+            return value
+        try:
+            if ":" in value or value.endswith(".py"):
+                # Once only, so that two mentions of a class are one runtime.
+                loaded = {} if ctx is None else ctx.meta.setdefault(_LOADED_RUNTIMES, {})
+                if value not in loaded:
+                    loaded[value] = qpool.runtimes.load(value)
+                return qpool.runtimes.get(loaded[value])
+            if self._takes_groups:
+                members = qpool.runtimes.select(value)
+                if [each.name.lower() for each in members] != [value.lower()]:
+                    return str(value)
+            return qpool.runtimes.get(value)
+        except qpool.InputError as error:
+            self.fail(printable(error), param, ctx)
+
+
+def runtime_files(ctx: click.Context) -> list[Path]:
+    """The files that were named as FILE.py:CLASS."""
+    references = ctx.meta.get(_LOADED_RUNTIMES, ())
+    return [Path(reference.rpartition(":")[0]).expanduser() for reference in references]
+
+
+def dtype_named(name: Any) -> np.dtype[Any]:
+    """The dtype that the library takes `name` for, such as uint8 for "qasymm8"."""
+    return qpool.TensorInfo((), name).dtype
 
 
 def _split(text: str) -> list[str]:
@@ -58,7 +106,9 @@ PADDING = Parsed("padding", _or_name(_padding), "1, 1,2, 0:1,0:1 or same")
 ACTIVATION = Parsed("activation", _or_name(_reals), "relu6 or 0,6")
 SCALES = Parsed("scales", _reals, "0.05, or 0.05,0.1 per channel")
 SHAPE = Parsed("shape", _shape, "1x56x56x64 or ?,7,7,512")
-RUNTIME = click.Choice(runtimes.names(), case_sensitive=False)
+RUNTIME = RuntimeName(takes_groups=False)
+RUNTIMES = RuntimeName(takes_groups=True)
+Chosen = tuple[Runtime | str, ...]  # what a repeated RUNTIMES gives
 
 runtime_option = click.option(
     "--runtime",
@@ -67,15 +117,20 @@ runtime_option = click.option(
     metavar="NAME",
     default="exact",
     show_default=True,
-    help="One of those that qpool info lists.",
+    help="A runtime that qpool info lists, or your own as FILE.py:CLASS.",
 )
-runtimes_option = click.option(
-    "--runtime",
-    "-r",
-    "runtimes",
-    type=RUNTIME,
-    metavar="NAME",
-    multiple=True,
-    help="May be repeated.  [default: all]",
-)
-key_option = click.option("--key", help="Which array of a .npz input.")
+key_option = click.option("--key", help="Which array of a .npz input to read.")
+
+
+def runtimes_option(default: str) -> Callable[[Any], Any]:
+    """`--runtime`, repeatable. It gives no values unless used; `default` is for the help."""
+    return click.option(
+        "--runtime",
+        "-r",
+        "runtimes",
+        type=RUNTIMES,
+        metavar="NAME",
+        multiple=True,
+        help="A runtime that qpool info lists, a group such as all, or your own as FILE.py:CLASS. "
+        f"May be repeated.  [default: {default}]",
+    )

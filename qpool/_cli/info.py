@@ -5,10 +5,13 @@ from __future__ import annotations
 import click
 
 import qpool
-from qpool._cli.terminal import Command, json_option, say, show_json, show_table
-from qpool._dispatch.isa import available_isas, enabled_isas
-from qpool._dispatch.table import enabled_rows
-from qpool._running.threads import thread_count
+from qpool._cli.failures import Command
+from qpool._cli.terminal import (
+    json_option,
+    say,
+    show_json,
+    show_table,
+)
 
 
 @click.command(cls=Command)
@@ -24,8 +27,9 @@ def info(as_json: bool) -> None:
         {"name": runtime.name, "version": runtime.version, "processor": runtime.processor}
         for runtime in map(qpool.runtimes.get, qpool.runtimes.names())
     ]
-    rows = [{"name": row.name, "isa": row.isa, "takes": row.takes} for row in enabled_rows()]
-    available, enabled, threads = available_isas(), enabled_isas(), thread_count(None)
+    build = qpool.build_info()
+    rows = [{"name": row.name, "isa": row.isa, "takes": row.takes} for row in build.implementations]
+    available, enabled, threads = build.available_isas, build.enabled_isas, build.threads
     if as_json:
         isas = {"available_isas": available, "enabled_isas": enabled}
         tables = {"runtimes": runtimes, "implementations": rows}

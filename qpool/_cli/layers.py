@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+from numpy.typing import NDArray
 
-from qpool import models
-from qpool._accuracy.audit import job_of
-from qpool._accuracy.converting import port_for
-from qpool._accuracy.job import Job
-from qpool._accuracy.layer_file import FIELDS, Fields, fields_of, job_from, read_fields
-from qpool._accuracy.port import Port
+import qpool
 from qpool._cli import flags
-from qpool._descriptions.arguments import Array, as_dtype
-from qpool._descriptions.errors import InputValueError
+from qpool._cli.failures import Mistake
+from qpool._cli.flags import dtype_named
 from qpool._files.dumps import read_dump
+from qpool._files.layers import FIELDS, Fields, fields_of, read_fields, spec_from
 from qpool.calibration import load_calibration
+from qpool.runtimes import Runtime
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
@@ -29,27 +27,52 @@ _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
     _option("--model", type=FILE, help="A .tflite or .onnx file to take the layer from."),
     _option("--node", help="The model's node, by name or number, if it has several pools."),
-    _option("--op", help="max, avg, sum, l2, rms or mean."),
-    _option("--kernel", "-k", type=flags.KERNEL, help="3, 3x2 or global."),
-    _option("--stride", "-s", type=flags.INTEGERS, help="[default: the kernel]"),
+    _option("--op", help="The operation: max, avg, sum, l2, rms or mean."),
+    _option("--kernel", "-k", type=flags.KERNEL, help="The window: 3, 3x2 or global."),
+    _option(
+        "--stride",
+        "-s",
+        type=flags.INTEGERS,
+        help="The step between windows.  [default: the kernel]",
+    ),
     _option(
         "--padding", "-p", type=flags.PADDING, help="1, same, or before:after per axis: 0:1,0:1."
     ),
-    _option("--dilation", type=flags.INTEGERS),
-    _option("--ceil-mode/--no-ceil-mode", default=None),
-    _option("--count-include-pad/--no-count-include-pad", default=None),
+    _option("--dilation", type=flags.INTEGERS, help="The step between a window's taps."),
+    _option("--ceil-mode/--no-ceil-mode", default=None, help="Keep a last window that overhangs."),
+    _option(
+        "--count-include-pad/--no-count-include-pad",
+        default=None,
+        help="Count the padding in an average's divisor.",
+    ),
     _option("--activation", type=flags.ACTIVATION, help="relu, relu6, relu_n1_to_1 or low,high."),
-    _option("--keep-dims/--no-keep-dims", default=None),
-    _option("--shape", type=flags.SHAPE, help="The input's, such as 1x56x56x64. ? is unknown."),
-    _option("--dtype", help="The input's."),
-    _option("--layout", help="[default: NHWC]"),
-    _option("--scale", type=flags.SCALES),
-    _option("--zero-point", type=flags.INTEGERS),
-    _option("--quant", type=FILE, help="Take the last two from a file of qpool calibrate."),
-    _option("--out-dtype", help="[default: the input's]"),
-    _option("--out-scale", type=flags.SCALES, help="[default: the input's]"),
-    _option("--out-zero-point", type=flags.INTEGERS, help="[default: the input's]"),
-    _option("--out-quant", type=FILE, help="Likewise."),
+    _option(
+        "--keep-dims/--no-keep-dims",
+        default=None,
+        help="Keep a global pool's spatial axes.  [default: on]",
+    ),
+    _option("--shape", type=flags.SHAPE, help="The input's shape: 1x56x56x64. ? is unknown."),
+    _option("--dtype", help="The input's dtype, such as int8."),
+    _option("--layout", help="The order of the input's axes.  [default: NHWC]"),
+    _option("--scale", type=flags.SCALES, help="The input's scale, or one for each channel."),
+    _option("--zero-point", type=flags.INTEGERS, help="The input's zero point, or one a channel."),
+    _option(
+        "--quant",
+        type=FILE,
+        help="A file of qpool calibrate, for the input's scale and zero point.",
+    ),
+    _option("--out-dtype", help="The output's dtype.  [default: the input's]"),
+    _option("--out-scale", type=flags.SCALES, help="The output's scale.  [default: the input's]"),
+    _option(
+        "--out-zero-point",
+        type=flags.INTEGERS,
+        help="The output's zero point.  [default: the input's]",
+    ),
+    _option(
+        "--out-quant",
+        type=FILE,
+        help="A file of qpool calibrate, for the output's scale and zero point.",
+    ),
     _option("--indices/--no-indices", default=None, help="Whether a max also gives indices."),
 )
 convert_option = click.option(
@@ -60,82 +83,118 @@ convert_option = click.option(
 
 
 @dataclass(frozen=True)
-class Described:
+class GivenLayer:
+    """What the user said of a layer. It may lack the shape and the dtype, which an input gives."""
+
     fields: Fields
     is_from_model: bool
 
-    def job(self, **more: Any) -> Job:
+    def spec(self, **more: Any) -> qpool.LayerSpec:
         fields = self.fields | more
         if missing := [f"--{n}" for n in ("op", "kernel", "shape", "dtype") if n not in fields]:
             raise click.UsageError(f"Give {', '.join(missing)}, or else --layer or --model.")
-        return job_from(fields)
+        return spec_from(fields)
 
     def converts(self, flag: bool | None) -> bool:
+        """Whether to convert, given the value of `--convert`."""
         return self.is_from_model if flag is None else flag
 
-    def port(self, job: Job, runtime: str, convert: bool | None) -> Port:
+    def deployed(
+        self, spec: qpool.LayerSpec, runtime: Runtime, convert: bool | None
+    ) -> qpool.Deployment:
+        """The layer on a runtime, for a command that writes its outputs."""
         # Indices are numbered in the runtime's own layout, so a converted layer's would mislead.
-        return port_for(job, runtime, self.converts(convert) and not job.return_indices)
+        converts = self.converts(convert) and not spec.return_indices
+        return qpool.Deployment(spec, runtime, convert=converts)
 
-    def with_input(self, path: Path, key: str | None) -> tuple[Job, Array]:
+    def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
+        """The layer and its input, which must agree in all but the batch size."""
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
         x = read_dump(path, key, shape, dtype)
-        if dtype and as_dtype(dtype) != as_dtype(x.dtype):
-            raise InputValueError(f"{path} holds {as_dtype(x.dtype)}, and the layer takes {dtype}")
-        if shape and (
-            len(shape) != x.ndim
-            or any(
-                size not in (None, seen) for size, seen in zip(shape[1:], x.shape[1:], strict=True)
-            )
-        ):
+        if dtype and dtype_named(dtype) != dtype_named(x.dtype):
+            raise Mistake(f"{path} holds {dtype_named(x.dtype)}, and the layer takes {dtype}")
+        if shape and not _fits(x.shape, shape):
             layout = self.fields.get("layout", "NHWC")
-            raise InputValueError(
+            raise Mistake(
                 f"{path} has shape {x.shape}, and the layer takes {tuple(shape)} in {layout}"
             )
-        return self.job(shape=x.shape, dtype=x.dtype), x
+        return self.spec(shape=x.shape, dtype=x.dtype), x
+
+
+def output_keywords(spec: qpool.LayerSpec) -> dict[str, Any]:
+    """The keywords for a function that takes `src` and `config`."""
+    return {
+        "out_quant": spec.out_quant,
+        "out_dtype": spec.out_dtype,
+        "return_indices": spec.return_indices,
+    }
+
+
+def array_keywords(spec: qpool.LayerSpec) -> dict[str, Any]:
+    """The keywords for a function that takes an array and `config`."""
+    return {"layout": spec.src.layout, "quant": spec.src.quant, **output_keywords(spec)}
 
 
 def layer_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the layer's flags, and passes them on as `described`."""
+    """Adds the layer's flags to a command, which gets them as `given`, a `GivenLayer`."""
 
     @functools.wraps(command)
     def wrapper(layer: Path | None, model: Path | None, node: str | None, **options: Any) -> None:
-        if (layer and model) or (node is not None and not model):
-            raise click.UsageError("Give either --layer, or --model with its --node.")
-        fields = read_fields(layer) if layer else _node_fields(model, node) if model else {}
-        given = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
-        kinds = [as_dtype(each["dtype"]).kind for each in (fields, given) if "dtype" in each]
-        if kinds in (["i", "f"], ["u", "f"]):  # a quantized layer is being tried in floats
+        fields = _stored_fields(layer, model, node)
+        flagged = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
+        if _is_tried_in_floats(fields, flagged):
             fields = {name: fields[name] for name in fields if name not in _QUANTIZATION}
         for prefix in ("", "out_"):
             if path := options.pop(f"{prefix}quant"):
-                fields |= _calibrated(path, prefix, (fields | given).get(f"{prefix}dtype"))
-        command(described=Described(fields | given, model is not None), **options)
+                fields |= _calibrated(path, prefix, (fields | flagged).get(f"{prefix}dtype"))
+        command(given=GivenLayer(fields | flagged, model is not None), **options)
 
-    return functools.reduce(lambda done, add: add(done), reversed(_OPTIONS), wrapper)
+    decorated: Callable[..., None] = wrapper
+    for add_option in reversed(_OPTIONS):
+        decorated = add_option(decorated)
+    return decorated
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    if len(shape) != len(wanted):
+        return False
+    return all(size in (None, seen) for size, seen in zip(wanted[1:], shape[1:], strict=True))
+
+
+def _is_tried_in_floats(stored: Fields, flagged: Fields) -> bool:
+    """Whether the flags give a float dtype to a layer that was stored with integers."""
+    if "dtype" not in stored or "dtype" not in flagged:
+        return False
+    return dtype_named(stored["dtype"]).kind in "iu" and dtype_named(flagged["dtype"]).kind == "f"
+
+
+def _stored_fields(layer: Path | None, model: Path | None, node: str | None) -> Fields:
+    if (layer and model) or (node is not None and not model):
+        raise click.UsageError("Give either --layer, or --model with its --node.")
+    if layer:
+        return read_fields(layer)
+    return _node_fields(model, node) if model else {}
 
 
 def _node_fields(path: Path, wanted: str | None) -> Fields:
-    nodes = models.read(path)
+    nodes = qpool.models.read(path)
     chosen = [node for node in nodes if wanted in (None, node.name)]
     chosen = chosen or [node for node in nodes if wanted in (str(node.index), f"#{node.index}")]
     if len(chosen) == 1:
-        job, notes = job_of(chosen[0])
-        for note in notes:
+        layer = qpool.layer_of(chosen[0])
+        for note in layer.notes:
             click.echo(f"Node {chosen[0].index}: {note}", err=True)
-        return fields_of(job)
+        return fields_of(layer.spec)
     if not nodes:
-        raise InputValueError(f"{path} has no pooling node")
+        raise Mistake(f"{path} has no pooling node")
     listed = "".join(f"\n  {node.index}  {node.name!r}" for node in chosen or nodes)
-    raise InputValueError(
-        f"choose a pooling node of {path} with --node, by number or name:{listed}"
-    )
+    raise Mistake(f"choose a pooling node of {path} with --node, by number or name:{listed}")
 
 
 def _calibrated(path: Path, prefix: str, dtype: str | None) -> Fields:
     saved = load_calibration(path)
     quant, its_dtype = saved.quant, saved.dtype
-    if dtype and as_dtype(dtype) != as_dtype(its_dtype):
-        raise InputValueError(f"{path} was calibrated for {its_dtype}, not {dtype}")
+    if dtype and dtype_named(dtype) != dtype_named(its_dtype):
+        raise Mistake(f"{path} was calibrated for {its_dtype}, not {dtype}")
     fields = {"scale": quant.scale, "zero_point": quant.zero_point, "dtype": its_dtype}
     return {prefix + name: value for name, value in fields.items()}

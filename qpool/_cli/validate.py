@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from qpool._accuracy.converting import port_for, ports_for
-from qpool._accuracy.equivalence import decide
-from qpool._accuracy.layer_file import layer_document, write_layer
-from qpool._accuracy.port import Port
-from qpool._cli.flags import RUNTIME
-from qpool._cli.layers import Described, convert_option, layer_options
-from qpool._cli.terminal import Command, finish, json_option, output_option, say, show_json
+import qpool
+from qpool._cli.failures import Command
+from qpool._cli.flags import (
+    RUNTIME,
+    Chosen,
+    runtimes_option,
+)
+from qpool._cli.layers import (
+    GivenLayer,
+    convert_option,
+    layer_options,
+    output_keywords,
+)
+from qpool._cli.outputs import output_option
+from qpool._cli.terminal import (
+    finish,
+    json_option,
+    say,
+    show_json,
+    verdict_entries,
+)
 from qpool._files.dumps import write_dump
+from qpool._files.layers import layer_document
+from qpool._files.text import shape_text
+from qpool.runtimes import Runtime
 
 
 @click.command(cls=Command)
-@click.option(
-    "--runtime",
-    "-r",
-    "runtimes",
-    type=click.Choice([*RUNTIME.choices, "all"], case_sensitive=False),
-    metavar="NAME",
-    multiple=True,
-    default=["exact"],
-    help="May be repeated, or all.  [default: exact]",
-)
+@runtimes_option("exact")
 @convert_option
 @click.option("--strict", is_flag=True, help="Count warnings as findings too.")
 @output_option("--save", help="Write the layer to this layer file.")
 @json_option
 @layer_options
 def validate(
-    described: Described,
-    runtimes: tuple[str, ...],
+    given: GivenLayer,
+    runtimes: Chosen,
     convert: bool | None,
     strict: bool,
     save: Path | None,
@@ -48,42 +55,49 @@ def validate(
       qpool validate -r acl --op avg -k 3 -p 1 --count-include-pad \\
           --shape 1x56x56x64 --dtype qasymm8 --scale 0.1 --zero-point 128
     """
-    job = described.job()
-    ports = ports_for(job, None if "all" in runtimes else runtimes, described.converts(convert))
+    spec = given.spec()
+    deployments = [
+        qpool.Deployment(spec, runtime, convert=given.converts(convert))
+        for runtime in qpool.runtimes.select(runtimes or "exact")
+    ]
     if save:
-        write_layer(save, job)
+        qpool.save_layer(save, spec)
     if as_json:
-        results = {name: _verdict(port) for name, port in ports.items()}
-        show_json({"layer": layer_document(job), "runtimes": results})
+        results = {each.runtime.name: _entry(each) for each in deployments}
+        show_json({"layer": layer_document(spec), "runtimes": results})
     else:
-        for port in ports.values():
-            _show(port)
-        if save and any(port.translations for port in ports.values()):
+        for each in deployments:
+            _show(each)
+        if save and any(each.translations for each in deployments):
             say(f"{save} holds the layer untranslated: use it with --convert for these results.")
-    finish(all(port.status and not (strict and port.warnings) for port in ports.values()))
+    statuses = [each.status for each in deployments]
+    has_problems = any(status.problems for status in statuses)
+    finish(not has_problems if strict else all(statuses))
 
 
-def _verdict(port: Port) -> dict[str, object]:
+def _entry(deployed: qpool.Deployment) -> dict[str, object]:
     return {
-        "valid": bool(port.status),
-        "accepted": port.status.accepted,
-        "out_shape": port.dst.shape if port.status else None,
-        "translations": port.translations,
-        "problems": [asdict(problem) for problem in port.status.problems],
+        "valid": bool(deployed.status),
+        "accepted": deployed.status.accepted,
+        "out_shape": deployed.dst.shape if deployed.dst else None,
+        **verdict_entries(deployed),
     }
 
 
-def _show(port: Port) -> None:
-    if port.status:
-        shape = "x".join("?" if size is None else str(size) for size in port.dst.shape)
-        say(f"{port.name}: valid, output {shape}", "yellow" if port.warnings else "green")
+def _show(deployed: qpool.Deployment) -> None:
+    name, status = deployed.runtime.name, deployed.status
+    if deployed.dst:
+        style = "yellow" if status.problems else "green"
+        say(f"{name}: valid, output {shape_text(deployed.dst.shape)}", style)
+    elif not status.accepted:
+        say(f"{name}: refused", "red")
+    elif qpool.Deployment(deployed.spec, "exact").status:
+        say(f"{name}: accepted, but fails", "red")
     else:
-        fate = "fails" if port.job.review("exact").status else "invalid"
-        verdict = f"accepted, but {fate}" if port.status.accepted else "refused"
-        say(f"{port.name}: {verdict}", "red")
-    if port.translations:
-        say(f"  translated: {', '.join(port.translations)}", "dim")
-    for problem in port.status.problems:
+        say(f"{name}: accepted, but invalid", "red")
+    if deployed.translations:
+        say(f"  translated: {', '.join(deployed.translations)}", "dim")
+    for problem in status.problems:
         say(f"  {problem}")
 
 
@@ -95,16 +109,25 @@ def _show(port: Port) -> None:
 @json_option
 @layer_options
 def equivalent(
-    described: Described, a: str, b: str, convert: bool | None, output: Path | None, as_json: bool
+    given: GivenLayer,
+    a: Runtime,
+    b: Runtime,
+    convert: bool | None,
+    output: Path | None,
+    as_json: bool,
 ) -> None:
     """Prove that two runtimes agree on all inputs of a layer. Anything less is a finding.
+
+    Each is a runtime that qpool info lists, or your own as FILE.py:CLASS.
 
     \b
     Example:
       qpool equivalent tflite acl --model model.tflite -o counterexample.npy
     """
-    job = described.job()
-    result = decide(*(port_for(job, name, described.converts(convert)) for name in (a, b)))
+    spec = given.spec()
+    result = qpool.equivalent(
+        spec.src, spec.config, a, b, **output_keywords(spec), convert=given.converts(convert)
+    )
     if output and result.counterexample is not None:
         write_dump(output, {"input": result.counterexample})
     if as_json:

@@ -12,17 +12,24 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.errors import InputValueError
+from qpool._files.text import abridged
 from qpool._files.writing import StrPath
 
 SUFFIXES = (".npy", ".npz")
+_ZIP_MAGIC = b"PK"
+_SHOWN_NAMES = 8
 
 
 @contextmanager
 def reading(path: StrPath, kind: str) -> Iterator[None]:
-    """Names the file in whatever a parser raises, which for damaged data can be anything."""
+    """Reports whatever a third-party parser raises as damage to the file at `path`.
+
+    On damaged data a parser can raise anything, so this cannot tell damage from a bug. Wrap the
+    parser's call alone, and none of qpool's own code.
+    """
     try:
         yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError, ImportError):
+    except (FileNotFoundError, PermissionError, IsADirectoryError, ImportError, MemoryError):
         raise
     except Exception as error:
         cause = str(error) or type(error).__name__
@@ -31,10 +38,13 @@ def reading(path: StrPath, kind: str) -> Iterator[None]:
 
 def read_arrays(path: Path, key: str | None = None) -> Iterator[tuple[str, Array]]:
     """Each array with its label, one at a time. `key` is a name or a pattern, for a .npz file."""
-    with reading(path, "a .npy or .npz file of numbers"), path.open("rb") as file:
-        start = file.read(6)
-        if not start.startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
-            raise InputValueError("it does not start as one does. Save arrays with numpy.save()")
+    with path.open("rb") as file:
+        start = file.read(len(np.lib.format.MAGIC_PREFIX))
+    if not start.startswith((_ZIP_MAGIC, np.lib.format.MAGIC_PREFIX)):
+        raise InputValueError(
+            f"{path} does not start as a .npy or .npz file does. Save arrays with numpy.save()"
+        )
+    with reading(path, "a .npy or .npz file of numbers"):
         loaded = np.load(path, mmap_mode="r")
     if isinstance(loaded, np.ndarray):
         yield str(path), loaded
@@ -62,4 +72,4 @@ def _chosen(path: Path, names: list[str], key: str | None) -> list[str]:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+    return abridged([repr(name) for name in names], _SHOWN_NAMES)

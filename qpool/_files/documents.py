@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from qpool._descriptions.arguments import as_int
-from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.errors import InputError, InputValueError
 from qpool._files.arrays import reading
 from qpool._files.writing import StrPath, replacing
 
 MAX_DOCUMENT_BYTES = 2**26
+_MAX_DEPTH = 32  # far beyond any of the formats, and far within Python's recursion limit
 
 
 def to_json(document: object) -> str:
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+    return json.dumps(as_plain(document), indent=2, allow_nan=False)
 
 
 def write_document(path: StrPath, document: dict[str, Any]) -> None:
@@ -29,45 +30,67 @@ def write_document(path: StrPath, document: dict[str, Any]) -> None:
 
 @contextmanager
 def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str, Any]]:
-    """The fields, with keys in lower case. An error raised while they are read names the file."""
+    """The fields of a JSON file of the format `name`, with keys in lower case.
+
+    Asking for a missing field raises an `InputError`. Any `InputError` raised in the block gets
+    the file's name put before it, and other exceptions pass as they are.
+    """
     with open(path, "rb") as file:
         if len(content := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
             raise InputValueError(
                 f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB: not a {name} file"
             )
     with reading(path, f"a {name} file"):
-        fields = json.loads(content, object_pairs_hook=_lowered)
-        if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
-            raise InputValueError(f'it lacks "format": "{name}", beside "version": {newest}')
-        if (version := as_int(fields.pop("version", None), '"version"')) < 1:
-            raise InputValueError(f"it has version {version}")
-    if version > newest:
-        raise InputValueError(
-            f"{path} has format version {version}, from a newer qpool: upgrade qpool"
-        )
+        parsed = json.loads(content, object_pairs_hook=_Pairs)
     try:
+        fields = _as_fields(parsed)
+        if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
+            raise InputValueError(
+                f'it is not a {name} file: it lacks "format": "{name}", beside "version": {newest}'
+            )
+        version = as_int(fields.pop("version", None), '"version"')
+        if version < 1:
+            raise InputValueError(f"it has version {version}")
+        if version > newest:
+            raise InputValueError(
+                f"it has format version {version}, from a newer qpool: upgrade qpool"
+            )
         yield fields
-    except KeyError as error:
-        raise InputValueError(f"{path} lacks the field {error}") from error
-    except (TypeError, ValueError) as error:
+    except InputError as error:
         raise InputValueError(f"{path}: {error}") from error
 
 
-def _lowered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object as it was written, with any repeated keys."""
+
+
+class _Fields(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        raise InputValueError(f"it lacks the field {key!r}")
+
+
+def _as_fields(value: Any, depth: int = 0) -> Any:
+    """A parsed value, with each of its objects as `_Fields`."""
+    if not isinstance(value, list):
+        return value
+    if depth > _MAX_DEPTH:
+        raise InputValueError(f"it is nested more than {_MAX_DEPTH} deep")
+    if not isinstance(value, _Pairs):
+        return [_as_fields(item, depth + 1) for item in value]
+    fields = _Fields()
+    for key, item in value:
         if key.lower() in fields:
             raise InputValueError(f"it has the field {key!r} twice")
-        fields[key.lower()] = value
+        fields[key.lower()] = _as_fields(item, depth + 1)
     return fields
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become null."""
+def as_plain(value: Any) -> Any:
+    """`value` in the types that JSON has. It has no infinity or NaN, so they become None."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: as_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -19,7 +19,10 @@ from qpool._files.writing import replacing
 def read_dump(
     path: Path, key: str | None, shape: Sequence[int | None] | None, dtype: DTypeLike | None
 ) -> Array:
-    """`shape` and `dtype` serve raw bytes. The batch size is as many as the file holds."""
+    """The tensor in a file. `key` chooses among the arrays of a .npz file.
+
+    Raw bytes need `shape` and `dtype`, and are read as a batch of as many images as they fill.
+    """
     if path.suffix.lower() in SUFFIXES:
         (name, array), *others = itertools.islice(read_arrays(path, key), 2)
         if others:
@@ -32,19 +35,22 @@ def read_dump(
             f"{path} is not .npy or .npz, so its raw bytes need a shape and a dtype"
         )
     dtype, sizes = as_dtype(dtype).newbyteorder("<"), [size or 0 for size in shape[1:]]
-    content, entry = path.read_bytes(), math.prod(sizes) * dtype.itemsize
+    content = path.read_bytes()
+    image_bytes = math.prod(sizes) * dtype.itemsize
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         raise InputValueError(f"{path} is a NumPy file, not raw bytes: end its name in .npy")
-    if not content or len(content) % entry:
+    if not content or len(content) % image_bytes:
         raise InputValueError(
             f"{path} has {len(content):,} bytes, and {dtype.name} of shape {tuple(shape)} needs "
-            f"a multiple of {entry:,}"
+            f"a multiple of {image_bytes:,}"
         )
     return np.frombuffer(content, dtype).reshape(-1, *sizes)
 
 
 def write_dump(path: Path, arrays: dict[str, Array]) -> None:
-    suffix, (first, *others) = path.suffix.lower(), arrays.values()
+    """Write arrays in the format that the file's name asks for. Only .npz holds several."""
+    suffix = path.suffix.lower()
+    first, *others = arrays.values()
     if others and suffix != ".npz":
         raise InputValueError(f"{path} cannot hold {' and '.join(arrays)}: end its name in .npz")
     with replacing(path) as file:

@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import qpool
-from qpool._accuracy.audit import Audit, LayerAudit
-from qpool._accuracy.tables import printable
+from qpool import AuditReport, LayerAudit
+from qpool._files.text import printable
 from qpool._report import wording
 
-# Each bar's parts: a label, the differences that it gathers, and a colour.
-_PARTS = (
-    ("2 or more lower", range(-(2**33), -1), "#08519c"),
-    ("1 lower", range(-1, 0), "#6baed6"),
-    ("1 higher", range(1, 2), "#fd9e4d"),
-    ("2 or more higher", range(2, 2**33), "#b43c02"),
-)
+
+class _Bar(NamedTuple):
+    """The shares of a target's outputs that lie below and above the baseline's."""
+
+    target: str
+    far_low: float
+    low: float
+    high: float
+    far_high: float
 
 
-def render(audit: Audit) -> str:
+def _bar(target: str, differences: Mapping[int, float]) -> _Bar:
+    far_low = sum(share for steps, share in differences.items() if steps < -1)
+    far_high = sum(share for steps, share in differences.items() if steps > 1)
+    return _Bar(target, far_low, differences.get(-1, 0), differences.get(1, 0), far_high)
+
+
+def render(audit: AuditReport) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -38,31 +48,30 @@ def render(audit: Audit) -> str:
 
 
 def _plot(layer: LayerAudit) -> str | None:
-    bars = tuple(
-        (
-            finding.target,
-            *(sum(v for k, v in finding.errors.items() if k in r) for _, r, _ in _PARTS),
-        )
-        for finding in layer.findings
-        if finding.differing
-    )
+    findings = layer.findings.values()
+    bars = tuple(_bar(each.target, each.differences) for each in findings if each.differing)
     return _drawn(bars, layer.baseline) if bars else None
 
 
 @cache
-def _drawn(bars: tuple[tuple[str | float, ...], ...], baseline: str) -> str:
+def _drawn(bars: tuple[_Bar, ...], baseline: str) -> str:
     """A data URL. Lower outputs go left of zero and higher ones right, so a bias shows."""
     targets, far_low, low, high, far_high = zip(*bars, strict=True)
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
     zeros = [0] * len(bars)
-    for (label, steps, colour), shares, inner in zip(
-        _PARTS, (far_low, low, high, far_high), (low, zeros, zeros, high), strict=True
-    ):
-        side = 1 if steps.start > 0 else -1
+    # Each part: its label, its colour, its side of zero, its shares, and those that lie within it.
+    parts = (
+        ("2 or more lower", "#08519c", -1, far_low, low),
+        ("1 lower", "#6baed6", -1, low, zeros),
+        ("1 higher", "#fd9e4d", 1, high, zeros),
+        ("2 or more higher", "#b43c02", 1, far_high, high),
+    )
+    for label, colour, side, shares, inner in parts:
         if any(shares):
-            widths, starts = ([side * share for share in each] for each in (shares, inner))
-            axes.barh(targets, widths, 0.65, starts, color=colour, label=label)
+            widths = [side * share for share in shares]
+            starts = [side * share for share in inner]
+            axes.barh(targets, widths, height=0.65, left=starts, color=colour, label=label)
     reach = 1.05 * max(map(abs, axes.get_xlim()))
     percent = PercentFormatter(1)
     percent.set_axis(axes.xaxis)
@@ -71,6 +80,7 @@ def _drawn(bars: tuple[tuple[str | float, ...], ...], baseline: str) -> str:
     axes.axvline(0, color="0.2", linewidth=0.8)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(_PARTS), frameon=False)
-    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    figure.legend(loc="outside upper center", ncols=len(parts), frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

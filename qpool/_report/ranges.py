@@ -31,6 +31,7 @@ def plot_ranges(path: Path, observer: Observer, results: Mapping[str, MethodScor
             histogram.axvline(end, color=f"C{row}", linewidth=1)
     ranges.invert_yaxis()
     ranges.use_sticky_edges = False
-    ranges.set_xlabel("real value" + " (the widest channel's range)" * (observer.axis is not None))
+    is_per_channel = observer.axis is not None
+    ranges.set_xlabel("real value (the widest channel's range)" if is_per_channel else "real value")
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from qpool._accuracy.audit import Audit, Finding, LayerAudit
-from qpool._accuracy.tables import percent
-from qpool._descriptions.tensor import TensorInfo
+from qpool import AuditReport, Finding, LayerAudit, TensorInfo
+from qpool._files.text import percent, shape_text
 
 _VERDICTS = {
     "fails": ("accepted, then fails", "bad"),
@@ -17,16 +16,21 @@ _VERDICTS = {
     "close": ("same to float rounding", "good"),
     "equal": ("same bytes", "good"),
 }
+_TONES = ("bad", "warn", "good")  # the worst first
+_FEW_STEPS = 2  # what rounding twice can account for
+_SHOWN_LAYERS = 6
+# Faults are told in this order.
+_UNREAD, _ERROR, _WARNING, _ONLY_ROUNDING = range(4)
 
 
 class _Fault(NamedTuple):
-    rank: int  # the order of telling
+    rank: int
     message: str
     hint: str
 
 
 _ROUNDING = _Fault(
-    3,
+    _ONLY_ROUNDING,
     "only the rounding differs",
     "Allow one step in tests, or test against the target's bytes from qpool run.",
 )
@@ -48,16 +52,25 @@ class Advice(NamedTuple):
     change: str
 
 
-def headline(audit: Audit) -> str:
+def headline(audit: AuditReport) -> str:
     count = len(audit.layers)
     if not count:
         return f"{audit.model} has no pooling layer."
-    return f"{audit.model}: {count} pooling layer{'s' * (count > 1)}, compared with {audit.home}"
+    layers = "1 pooling layer" if count == 1 else f"{count} pooling layers"
+    return f"{audit.model}: {layers}, compared with {audit.home}"
+
+
+def omissions(audit: AuditReport) -> str:
+    """How to ask for the runtimes that the default left out. Empty if there are none."""
+    if not audit.omitted:
+        return ""
+    names = ", ".join(audit.omitted)
+    return f"Not checked: {names}. Ask for them by name or group, or with --target all."
 
 
 def verdict(finding: Finding) -> Verdict:
     words, tone = _VERDICTS[finding.verdict]
-    if (finding.max_steps or 0) > 2:
+    if (finding.max_steps or 0) > _FEW_STEPS:
         return Verdict(f"{words}, by many steps", "bad")
     if tone == "good" and finding.problems:
         return Verdict(f"{words}, with a warning", "warn")
@@ -65,10 +78,11 @@ def verdict(finding: Finding) -> Verdict:
 
 
 def detail(finding: Finding) -> str:
+    """What to say after the verdict: how much differs, or why that is not known."""
     if finding.verdict != "different":
         return finding.reason if finding.verdict == "unknown" else ""
     if not finding.differing:
-        return f"rarely: {finding.reason}" if finding.errors else finding.reason
+        return f"rarely: {finding.reason}" if finding.differences else finding.reason
     return f"{percent(finding.differing)} of a sample, by {_up_to(finding.max_steps or 0)}"
 
 
@@ -76,22 +90,22 @@ def _up_to(steps: int) -> str:
     return "1 step" if steps == 1 else f"up to {steps} steps"
 
 
-def answers(audit: Audit) -> list[Answer]:
+def answers(audit: AuditReport) -> list[Answer]:
     """Targets with the same answer share a line."""
     verdicts: dict[str, dict[Verdict, list[LayerAudit]]] = {}
     for layer in audit.layers:
-        for finding in layer.findings:
+        for finding in layer.findings.values():
             verdicts.setdefault(finding.target, {}).setdefault(verdict(finding), []).append(layer)
     groups: dict[tuple[Verdict, ...], list[str]] = {}
     for target, layers in verdicts.items():
-        ordered = sorted(layers, key=lambda each: ("bad", "warn", "good").index(each.tone))
+        ordered = sorted(layers, key=lambda each: _TONES.index(each.tone))
         if len(audit.layers) > 1:
             ordered = [Verdict(f"{v.words} in {_numbers(layers[v])}", v.tone) for v in ordered]
         groups.setdefault(tuple(ordered), []).append(target)
     return [Answer(", ".join(targets), answer) for answer, targets in groups.items()]
 
 
-def advice(audit: Audit) -> list[Advice]:
+def advice(audit: AuditReport) -> list[Advice]:
     """What to change, errors first. Each fault is told once, with the layers that have it."""
     layers: dict[tuple[str, _Fault], list[LayerAudit]] = {}
     for layer in audit.layers:
@@ -110,15 +124,22 @@ def advice(audit: Audit) -> list[Advice]:
 
 def _faults(layer: LayerAudit) -> Iterator[tuple[str, _Fault]]:
     if cause := layer.node.problem:
-        yield "any target", _Fault(0, f"not checked: {cause.rstrip('.')}", "Test it there.")
-    sources = {finding.target: finding.problems for finding in layer.findings}
-    for who, problems in (sources | {layer.baseline: layer.home_problems}).items():
-        yield from ((who, _Fault(1 + (p.severity != "error"), p.message, p.hint)) for p in problems)
-    for finding in layer.findings:
-        if finding.verdict == "different" and not (finding.problems or layer.home_problems):
+        yield "any target", _Fault(_UNREAD, f"not checked: {cause.rstrip('.')}", "Test it there.")
+    sources = {name: finding.problems for name, finding in layer.findings.items()}
+    if layer.baseline:
+        sources[layer.baseline] = layer.problems
+    for who, problems in sources.items():
+        for problem in problems:
+            rank = _ERROR if problem.severity == "error" else _WARNING
+            yield who, _Fault(rank, problem.message, problem.hint)
+    for finding in layer.findings.values():
+        if finding.verdict == "different" and not (finding.problems or layer.problems):
             hint = "Trace it with qpool equivalent -o, and then qpool explain."
             is_rounding = finding.max_steps in (0, 1)
-            yield finding.target, _ROUNDING if is_rounding else _Fault(2, finding.reason, hint)
+            yield (
+                finding.target,
+                _ROUNDING if is_rounding else _Fault(_WARNING, finding.reason, hint),
+            )
 
 
 def title(layer: LayerAudit) -> str:
@@ -130,7 +151,10 @@ def description(layer: LayerAudit) -> list[str]:
     lines = [] if node.config is None else [repr(node.config)]
     if node.src and node.dst:
         lines.append(f"{_tensor(node.src)} -> {_tensor(node.dst)}")
-    return [*lines, *layer.notes, *([f"Not checked: {node.problem}"] if node.problem else [])]
+    lines += layer.notes
+    if node.problem:
+        lines.append(f"Not checked: {node.problem}")
+    return lines
 
 
 def grouped(findings: Iterable[Finding]) -> list[tuple[str, Finding]]:
@@ -143,7 +167,7 @@ def grouped(findings: Iterable[Finding]) -> list[tuple[str, Finding]]:
 
 
 def _tensor(tensor: TensorInfo) -> str:
-    shape = "x".join("?" if size is None else str(size) for size in tensor.shape)
+    shape = shape_text(tensor.shape)
     quant = tensor.quant
     scales = "" if not quant else " per channel"
     if quant and quant.axis is None:
@@ -153,4 +177,5 @@ def _tensor(tensor: TensorInfo) -> str:
 
 def _numbers(layers: list[LayerAudit]) -> str:
     numbers = list(dict.fromkeys(f"#{layer.node.index}" for layer in layers))
-    return ", ".join(numbers[:6]) + f" and {len(numbers) - 6} more" * (len(numbers) > 6)
+    shown, others = numbers[:_SHOWN_LAYERS], numbers[_SHOWN_LAYERS:]
+    return ", ".join(shown) + (f" and {len(others)} more" if others else "")

@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 import shlex
-import traceback
 import warnings
 from functools import partial
 
@@ -33,10 +32,7 @@ def answer(call):
             result = call()
             str(result)
             return result
-    except (ValueError, TypeError) as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        if not last.line.startswith("raise") or "site-packages/numpy" in last.filename:
-            raise
+    except qpool.InputError:
         return None
 
 
@@ -150,6 +146,7 @@ def try_command(command):
         lines = [f"calibrate x.npy --{flag} {n}" for flag in flags for n in (*NUMBERS, *SCALES)]
     for line in lines:
         result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code in (0, 1, 2), result.output
         assert result.output.strip(), line
         assert not re.search(
             "Unable to allocate|Python int too large|No such option", result.output

@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 from commands import qpool_run
 
-from qpool import PoolConfig, QuantParams, TensorInfo
-from qpool._accuracy import layer_file, vectors
-from qpool._accuracy.job import Job
+from qpool import LayerSpec, PoolConfig, QuantParams, TensorInfo, load_layer
+from qpool._files import layers, vectors
 from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
 SAVED = Path(__file__).parent / "saved"
 OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.float32)
 
 
-@pytest.mark.parametrize("writer", [_observer_file, _scores, layer_file, vectors])
+@pytest.mark.parametrize("writer", [_observer_file, _scores, layers, vectors])
 def test_every_version_has_a_file(writer):
     for version in range(1, writer._VERSION + 1):
         assert list(SAVED.glob(f"{writer._FORMAT}-{version}.*"))
@@ -44,11 +43,11 @@ def test_a_calibration():
 
 def test_a_layer():
     window = {"stride": (2, 1), "padding": ((1, 0), (0, 1)), "dilation": (1, 2), "ceil_mode": True}
-    assert layer_file.job_from(layer_file.read_fields(SAVED / "qpool-layer-1.json")) == Job(
+    assert load_layer(SAVED / "qpool-layer-1.json") == LayerSpec(
         TensorInfo((None, 2, 6, 6), "uint8", "NCHW", QuantParams((0.5, 0.25), (3, 7), axis=1)),
         PoolConfig("max", (3, 2), **window, count_include_pad=True, activation=(-1, np.inf)),
-        QuantParams(0.125, -4),
-        np.dtype("int8"),
+        out_quant=QuantParams(0.125, -4),
+        out_dtype="int8",
         return_indices=True,
     )
 

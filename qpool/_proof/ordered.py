@@ -7,35 +7,43 @@ from __future__ import annotations
 
 import numpy as np
 
-from qpool._accuracy.port import Window
+from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.plan import OrderedSum
 
-_ONE, _ROUNDOFF = np.float32(1), 2.0**-24
+_ONE = np.float32(1)
+_ROUNDOFF = 2.0**-24  # the relative error of one float32 operation
+_UNDERFLOW_ERROR = 2.0**-148  # the absolute error of a term that is subnormal
+_EXACT_INTEGERS = 2**24  # float32 holds every integer up to this
+_INT32_TOP = 2**31 - 128  # the largest float32 that an int32 holds
+# The error bound holds while nothing overflows, and its higher-order terms fit in the margin.
+_SAFE_MAGNITUDE, _SAFE_SCALE, _SAFE_CELLS = 1e38, 1e-38, 2**20
+_MARGIN = 1.1
 
 
 class OrderedWindow:
-    """Its results are whole numbers in float64, before saturation."""
+    """An `OrderedSum` over one size of window. Results are whole float64s, not yet saturated."""
 
-    def __init__(self, ordered: OrderedSum, window: Window, limits: tuple[int, int]) -> None:
-        self._ordered, self._cells, (self._low, self._high) = ordered, window.cells, limits
+    def __init__(self, ordered: OrderedSum, window: OutputWindow, limits: tuple[int, int]) -> None:
+        self._ordered, self._cells = ordered, window.cells
+        self._low, self._high = limits
         self._weight, self._divisor = _ONE, np.float32(max(window.divisor, 1))
         if ordered.weigh_cells and window.is_whole:
             self._weight, self._divisor = _ONE / self._divisor, _ONE
 
     def sums(self, windows: Array) -> Array:
-        """For each row of cells."""
+        """The float32 sum of each row of cells, added from left to right."""
         terms = np.pad(self._terms(windows), ((0, 0), (1, 0)))
         return np.asarray(terms.cumsum(axis=1, dtype=np.float32)[:, -1])
 
     def is_true_sum(self, added: float, total: int) -> bool:
         """Whether no term or addition was rounded."""
         centred = total - self._cells * self._ordered.zero_point
-        return float(added) == centred * float(np.float32(self._ordered.scale)) * float(
-            self._weight
-        )
+        scale = float(np.float32(self._ordered.scale))
+        return float(added) == centred * scale * float(self._weight)
 
     def finish(self, sums: Array) -> Array:
+        """The output for each float32 sum."""
         ordered, out_scale = self._ordered, np.float32(self._ordered.out_scale)
         if ordered.reciprocals:
             values = sums * (_ONE / self._divisor) * (_ONE / out_scale)
@@ -44,23 +52,26 @@ class OrderedWindow:
         values = values + np.float32(ordered.out_zero_point)
         if ordered.ties_away:
             values = np.trunc(values + np.copysign(np.float32(0.5), values))
-        return np.asarray(np.minimum(np.fmax(np.rint(values), -np.inf), 2**31 - 128), np.float64)
+        values = np.fmax(np.rint(values), -np.inf)  # a NaN goes to the lower limit
+        return np.asarray(np.minimum(values, _INT32_TOP), np.float64)
 
     def bounds(self, totals: Array) -> tuple[Array, Array]:
-        """By the standard bound on a running sum's error."""
+        """The least and the greatest output for each total, by a running sum's error bound."""
         cells, zero_point = self._cells, self._ordered.zero_point
         scale, weight = float(np.float32(self._ordered.scale)), float(self._weight)
         largest = max(self._high - zero_point, zero_point - self._low)
-        if not cells * largest * scale < 1e38 or cells > 2**20 or self._ordered.out_scale < 1e-38:
+        is_safe = cells * largest * scale < _SAFE_MAGNITUDE and cells <= _SAFE_CELLS
+        if not is_safe or self._ordered.out_scale < _SAFE_SCALE:
             return np.full(totals.shape, -np.inf), np.full(totals.shape, np.inf)
         # Three roundings make a term, and the k-th addition rounds a sum of k terms.
         roundings = 3 * cells + cells * (cells + 1) / 2
-        error = 1.1 * roundings * _ROUNDOFF * largest * scale * weight + cells * 2.0**-148
-        numerator = scale.as_integer_ratio()[0]
-        if weight == 1 and numerator // (numerator & -numerator) * largest * cells <= 2**24:
+        error = (
+            _MARGIN * roundings * _ROUNDOFF * largest * scale * weight + cells * _UNDERFLOW_ERROR
+        )
+        if weight == 1 and _odd_significand(scale) * largest * cells <= _EXACT_INTEGERS:
             error = 0  # every partial sum is a float32
         sums = (totals - cells * zero_point) * scale * weight
-        low, high = ((sums + side * error).astype(np.float32) for side in (-1, 1))
+        low, high = (sums - error).astype(np.float32), (sums + error).astype(np.float32)
         return self.finish(low), self.finish(high)
 
     def extreme_windows(self, totals: Array) -> list[Array]:
@@ -74,8 +85,16 @@ class OrderedWindow:
         return np.asarray(centred * np.float32(self._ordered.scale) * self._weight)
 
 
+def _odd_significand(value: float) -> int:
+    """The odd integer that a power of two turns into `value`."""
+    numerator, _ = value.as_integer_ratio()
+    lowest_bit = numerator & -numerator
+    return numerator // lowest_bit
+
+
 def _greatest(terms: Array, cells: int, totals: Array) -> Array:
-    """`best[k][t]` is the greatest float sum of `k` terms whose indices add up to `t`."""
+    """For each total, the `cells` indices into `terms` that add up to it with the greatest sum."""
+    # best[k][t] is the greatest float sum of k terms whose indices add up to t.
     best = [np.zeros(1, np.float32)]
     for _ in range(cells - 1):
         before, after = best[-1], np.full(len(best[-1]) + len(terms) - 1, -np.inf, np.float32)
@@ -87,8 +106,7 @@ def _greatest(terms: Array, cells: int, totals: Array) -> Array:
     for before in reversed(best):
         rests = totals[:, None] - np.arange(len(terms))
         sums = before.take(rests, mode="clip") + terms
-        chosen.insert(
-            0, np.where((rests >= 0) & (rests < len(before)), sums, -np.inf).argmax(axis=1)
-        )
+        is_reachable = (rests >= 0) & (rests < len(before))
+        chosen.insert(0, np.where(is_reachable, sums, -np.inf).argmax(axis=1))
         totals = totals - chosen[0]
     return np.stack(chosen, axis=1)

@@ -6,6 +6,8 @@ import html
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from qpool._files.text import printable
+
 
 class Table(NamedTuple):
     title: str
@@ -35,15 +37,3 @@ class Tabular(ABC):
         lines = [tagged("th", headers), *(tagged("td", row) for row in rows)] if rows else []
         body = "".join(f"<tr>{line}</tr>" for line in lines)
         return f"{tagged('p', title.splitlines())}<table>{body}</table>{tagged('p', notes)}"
-
-
-def printable(value: object) -> str:
-    """Shows control characters as escapes, so that a name from a file cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
-
-
-def percent(share: float) -> str:
-    """Never rounds a few to none, or most to all."""
-    if 0 < share < 0.001:
-        return f"{100 * share:.1g}%" if share >= 1e-6 else "<0.0001%"
-    return f"{min(share, 0.999):.1%}" if 0 < share < 1 else f"{share:.0%}"

@@ -6,18 +6,25 @@ from fractions import Fraction
 
 import numpy as np
 
-from qpool._accuracy.job import of_channel
-from qpool._accuracy.ordered import OrderedWindow
-from qpool._accuracy.port import Window
+from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.plan import Exact, OrderedSum, Plan, Windows
-from qpool._descriptions.tensor import value_range
+from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._proof.ordered import OrderedWindow
+
+_INT64_HEADROOM = 2**61  # products below this can be doubled in int64
 
 
-class Response:
-    """For a max or a sum. A total is the window's maximum or sum, as stored."""
+def of_channel(quant: QuantParams | None, channel: int) -> tuple[float, int]:
+    """One channel's scale and zero point."""
+    scales, zero_points = scales_of(quant), zero_points_of(quant)
+    return scales[channel % len(scales)], zero_points[channel % len(zero_points)]
 
-    def __init__(self, plan: Plan, window: Window, channel: int) -> None:
+
+class WindowFunction:
+    """What a plan outputs for a window's total: the maximum or the sum of its stored cells."""
+
+    def __init__(self, plan: Plan, window: OutputWindow, channel: int) -> None:
         self.plan, self.window = plan, window
         self.limits = value_range(plan.out_dtype)
         if plan.bounds:
@@ -40,21 +47,25 @@ class Response:
 
     @property
     def key(self) -> object:
-        """Equal for responses that are the same function."""
+        """Equal for functions that are the same function."""
         return self._rule, self.window.cells, self.window.divisor, self.limits, self._reads_zero
 
     def of_windows(self, windows: Array) -> Array:
-        """For each row of cells."""
+        """The output for each row of cells."""
         if self.ordered:
             return np.asarray(
                 np.clip(self.ordered.finish(self.ordered.sums(windows)), *self.limits)
             )
-        lowest = value_range(self.plan.dtype)[0]
-        is_max = self.plan.reduction == "max"
-        return self.bounds(windows.max(1, initial=lowest) if is_max else windows.sum(1))[0]
+        if self.plan.reduction == "max":
+            lowest, _ = value_range(self.plan.dtype)
+            totals = windows.max(axis=1, initial=lowest)
+        else:
+            totals = windows.sum(axis=1)
+        outputs, _ = self.bounds(totals)
+        return outputs
 
     def bounds(self, totals: Array) -> tuple[Array, Array]:
-        """No window with such a total gives less, or more. Only an ordered sum leaves a gap."""
+        """The least and the greatest output for each total. Only an ordered sum leaves a gap."""
         if self.ordered:
             low, high = self.ordered.bounds(totals)
             return np.clip(low, *self.limits), np.clip(high, *self.limits)
@@ -72,9 +83,12 @@ class Response:
         scale, zero_point, out_scale, out_zero_point = self._quants
         ratio = Fraction(scale) / Fraction(out_scale) / max(self.window.divisor, 1)
         centred = totals - zero_point * (1 if self.plan.reduction == "max" else self.window.cells)
-        if max(int(np.abs(centred).max(initial=1)) * ratio.numerator, ratio.denominator) >= 2**61:
+        largest = int(np.abs(centred).max(initial=1)) * ratio.numerator
+        if max(largest, ratio.denominator) >= _INT64_HEADROOM:
             centred = centred.astype(object)
         scaled = centred * ratio.numerator
         whole = scaled // ratio.denominator
-        rest = scaled - whole * ratio.denominator
-        return np.asarray(whole + (2 * rest + (whole & 1) > ratio.denominator) + out_zero_point)
+        twice_rest = 2 * (scaled - whole * ratio.denominator)
+        is_tie_from_odd = (twice_rest == ratio.denominator) & (whole % 2 == 1)
+        rounds_up = (twice_rest > ratio.denominator) | is_tie_from_odd
+        return np.asarray(np.where(rounds_up, whole + 1, whole) + out_zero_point)

@@ -1,1 +1,0 @@
-"""Layer 5: how runtimes differ, on data and on all inputs."""

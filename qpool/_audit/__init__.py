@@ -1,0 +1,1 @@
+"""Every pooling layer of a model, on every target."""

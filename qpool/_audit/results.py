@@ -1,0 +1,210 @@
+"""What an audit found, and its JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, cast
+
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.status import Problem
+from qpool._extras import needing
+from qpool._files.documents import as_plain
+from qpool._files.layers import layer_document
+from qpool._files.writing import StrPath, replacing
+from qpool.models import PoolingNode
+
+Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one layer of an audited model fares on one target.
+
+    Attributes
+    ----------
+    target : str
+        The runtime's name.
+    verdict : {"equal", "close", "different", "unknown", "refused", "fails"}
+        "equal" is proved. "close" is for floats that agree to rounding error. "fails" is for a
+        layer that the target accepts, and then crashes on or fills with garbage.
+    reason : str
+        Why, in a sentence.
+    problems : tuple of Problem
+        The target's errors and warnings.
+    translations : tuple of str
+        What converting the layer for the target changed.
+    differences : mapping of int to float
+        For integers that are "different", the share of a seeded sample's outputs at each
+        difference from the baseline, in steps. Otherwise it is empty.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... net (uint8[1, 8, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    >>> report = qpool.audit("model.onnx", ["torch"])
+    >>> finding = report.layers[0].findings["torch"]
+    >>> finding.verdict, finding.max_steps
+    ('equal', None)
+    """
+
+    target: str
+    verdict: Verdict
+    reason: str
+    problems: tuple[Problem, ...] = ()
+    translations: tuple[str, ...] = ()
+    differences: Mapping[int, float] = field(default_factory=dict)
+
+    @property
+    def differing(self) -> float | None:
+        """The share of the sample's outputs that differ, or None without a sample."""
+        if not self.differences:
+            return None
+        return sum(share for steps, share in self.differences.items() if steps != 0)
+
+    @property
+    def max_steps(self) -> int | None:
+        """The largest difference in the sample, or None without a sample."""
+        return max(map(abs, self.differences), default=None)
+
+
+@dataclass(frozen=True)
+class LayerAudit:
+    """One pooling node of an audited model, on every target.
+
+    Attributes
+    ----------
+    node : PoolingNode
+        The node. If it has a `problem`, it was not checked, and the other fields are empty.
+    spec : LayerSpec or None
+        The layer that it stands for.
+    baseline : str or None
+        The runtime that the targets are held against: the home runtime, or "exact" where qpool
+        has no model of what that does.
+    notes : tuple of str
+        What to know of how the node was taken.
+    problems : tuple of Problem
+        The errors and warnings on the baseline.
+    findings : mapping of str to Finding
+        The finding of each target, by name.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... net (uint8[1, 8, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    >>> report = qpool.audit("model.onnx", ["torch"])
+    >>> layer = report.layers[0]
+    >>> layer.node.operator, layer.baseline, list(layer.findings)
+    ('MaxPool', 'onnxruntime', ['torch'])
+    """
+
+    node: PoolingNode
+    spec: LayerSpec | None = None
+    baseline: str | None = None
+    notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    findings: Mapping[str, Finding] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """What `audit` found in a model.
+
+    Attributes
+    ----------
+    model : str
+        The model's path.
+    home : str
+        The runtime that the file's format belongs to.
+    targets : tuple of str
+        The runtimes that it was checked on.
+    layers : tuple of LayerAudit
+        Its pooling nodes, in graph order.
+    omitted : tuple of str
+        The runtimes that the default targets left out. Empty if the targets were given.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... net (uint8[1, 8, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    >>> report = qpool.audit("model.onnx", ["torch"])
+    >>> report.passes(), report.to_dict()["home"]
+    (True, 'onnxruntime')
+    """
+
+    model: str
+    home: str
+    targets: tuple[str, ...]
+    layers: tuple[LayerAudit, ...]
+    omitted: tuple[str, ...] = ()
+
+    def passes(self) -> bool:
+        """Whether every node was read, has no problem anywhere, and is "equal" or "close"."""
+        return all(map(_layer_passes, self.layers))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report in JSON's types, as `qpool audit --json` prints it."""
+        document = {
+            "model": self.model,
+            "home": self.home,
+            "fine": self.passes(),
+            "layers": [_layer_entry(layer) for layer in self.layers],
+            "omitted": self.omitted,
+        }
+        return cast("dict[str, Any]", as_plain(document))
+
+    def save_html(self, path: StrPath) -> None:
+        """Write the report as one page, with no script and no outside file.
+
+        It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
+        with needing("report"):
+            from qpool._report.page import render
+        with replacing(path) as file:
+            file.write(render(self).encode())
+
+
+def _layer_passes(layer: LayerAudit) -> bool:
+    if layer.node.problem or layer.problems:
+        return False
+    return all(
+        finding.verdict in ("equal", "close") and not finding.problems
+        for finding in layer.findings.values()
+    )
+
+
+def _layer_entry(layer: LayerAudit) -> dict[str, object]:
+    return {
+        "index": layer.node.index,
+        "name": layer.node.name,
+        "operator": layer.node.operator,
+        "problem": layer.node.problem,
+        "layer": layer_document(layer.spec) if layer.spec else None,
+        "baseline": layer.baseline,
+        "notes": layer.notes,
+        "problems": [asdict(problem) for problem in layer.problems],
+        "targets": {name: _finding_entry(finding) for name, finding in layer.findings.items()},
+    }
+
+
+def _finding_entry(finding: Finding) -> dict[str, object]:
+    return {
+        "accepted": finding.verdict != "refused",
+        "verdict": finding.verdict,
+        "reason": finding.reason,
+        "differing": finding.differing,
+        "max_steps": finding.max_steps,
+        "translations": finding.translations,
+        "problems": [asdict(problem) for problem in finding.problems],
+    }

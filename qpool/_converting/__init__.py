@@ -1,0 +1,1 @@
+"""A layer as a model converter hands it to a runtime."""

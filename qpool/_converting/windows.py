@@ -1,0 +1,37 @@
+"""The window of one output: which cells it reads, and what it divides by."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from qpool._converting.layouts import channels_last
+from qpool._descriptions.arguments import Array
+
+
+class WindowEdge(NamedTuple):
+    """One output's window along one axis."""
+
+    taps: range  # the input positions that it reads
+    divisor: int
+    is_whole: bool  # no tap falls outside the input
+
+
+class OutputWindow(NamedTuple):
+    """One output's window along all the axes."""
+
+    taps: tuple[range, ...]
+    cells: int
+    divisor: int
+    is_whole: bool
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[WindowEdge]) -> OutputWindow:
+        taps, divisors, wholes = zip(*edges, strict=True)
+        return cls(taps, math.prod(map(len, taps)), math.prod(divisors), all(wholes))
+
+    def view(self, x: Array, layout: str) -> Array:
+        """Its cells in `x`, as [image, *position, channel]."""
+        slices = (slice(r.start, r.stop, r.step) if r else slice(0) for r in self.taps)
+        return channels_last(x, layout)[(slice(None), *slices)]

@@ -1,0 +1,1 @@
+"""Why the bytes differ on given data: `compare`, `explain` and `identify`."""

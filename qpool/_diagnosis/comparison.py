@@ -1,0 +1,247 @@
+"""Every runtime on the same input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qpool import reference
+from qpool._converting.converter import Runtimes, omitted_by_default, on_runtimes
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.arguments import Array, as_array
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.status import Status
+from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._diagnosis.tables import Table, Tabular
+from qpool._files.text import percent
+from qpool._proof.differences import steps_between
+from qpool._running.quantization import dequantize
+
+
+@dataclass(frozen=True, eq=False)
+class Accuracy:
+    """One runtime's result in a `Comparison`.
+
+    A step is one integer, or for floats one unit in the last place. The output and the figures
+    are None if there is a `refusal`, or the bytes are `unknown`.
+
+    Attributes
+    ----------
+    status : Status
+        The runtime's verdict on the layer.
+    refusal : str or None
+        Why it cannot run the layer.
+    translations : tuple of str
+        What `convert` changed.
+    output : ndarray or None
+        Its output.
+    differing : float or None
+        The share of outputs that are not `exact`'s. It is 1 if the shape differs.
+    max_steps : float or None
+        The largest difference from `exact`.
+    bias : float or None
+        The mean difference from `exact`, in steps.
+    sqnr_db : float or None
+        The ratio of signal to noise, against the float64 reference on the dequantized input.
+    unknown : str or None
+        For a runtime that runs the layer and gives verdicts only, a sentence that says so.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> result = qpool.compare(x, qpool.PoolConfig("avg", 2), quant=qpool.QuantParams(0.5))
+    >>> result["tflite"].output.item(), result["tflite"].max_steps
+    (3, 1)
+    """
+
+    status: Status
+    refusal: str | None = None
+    translations: tuple[str, ...] = ()
+    output: Array | None = field(default=None, repr=False)
+    differing: float | None = None
+    max_steps: float | None = None
+    bias: float | None = None
+    sqnr_db: float | None = None
+    unknown: str | None = None
+
+
+class Comparison(Tabular, Mapping[str, Accuracy]):
+    """What `compare` found: a mapping from each runtime's name to its `Accuracy`.
+
+    It prints as a table, in a notebook too.
+
+    Parameters
+    ----------
+    results : dict of str to Accuracy
+        The result of each runtime.
+    omitted : tuple of str, default ()
+        The runtimes that the default left out, which the table mentions.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> qpool.compare(x, config, quant=quant, runtimes=["exact", "torch", "tflite"]).groups
+    [['exact', 'torch'], ['tflite']]
+    """
+
+    def __init__(self, results: dict[str, Accuracy], omitted: tuple[str, ...] = ()) -> None:
+        self._results = results
+        self._omitted = omitted
+
+    def __getitem__(self, name: str) -> Accuracy:
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The names of the runtimes that ran, grouped by identical bytes."""
+        groups: dict[object, list[str]] = {}
+        for name, result in self.items():
+            if result.output is not None:
+                groups.setdefault((result.output.shape, result.output.tobytes()), []).append(name)
+        return list(groups.values())
+
+    def _table(self) -> Table:
+        rows = [[", ".join(names), *_cells(self[names[0]])] for names in self.groups]
+        notes = [f"{name} refuses: {r.refusal}" for name, r in self.items() if r.refusal]
+        notes += [result.unknown for result in self.values() if result.unknown]
+        notes += [
+            f"{name}, warning [{problem.code}]: {problem.message}"
+            for name, result in self.items()
+            for problem in (result.status.problems if result.status else ())
+        ]
+        translated: dict[str, list[str]] = {}
+        for name, result in self.items():
+            if result.translations:
+                translated.setdefault(", ".join(result.translations), []).append(name)
+        notes += [f"translated for {', '.join(names)}: {how}" for how, names in translated.items()]
+        if any(r.output is not None and r.output.dtype.kind == "f" for r in self.values()):
+            notes.append("The real runtimes' floats agree with these to rounding error.")
+        if self._omitted:
+            notes.append(
+                f"Not compared: {', '.join(self._omitted)}. Ask for them by name or group, "
+                'or with runtimes="all" (-r all).'
+            )
+        return Table(
+            "", ["runtimes", "differ from exact", "max steps", "bias", "SQNR"], rows, notes
+        )
+
+
+def _cells(result: Accuracy) -> list[str]:
+    if result.differing is None or result.max_steps is None:
+        return [f"shape {np.shape(result.output)}", "", "", ""]  # type: ignore[arg-type]
+    sqnr = f"{result.sqnr_db:.2f} dB"
+    return [percent(result.differing), f"{result.max_steps:g}", f"{result.bias:+.3f}", sqnr]
+
+
+def compare(
+    x: Any,
+    config: PoolConfig,
+    *,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    return_indices: bool = False,
+    runtimes: Runtimes | None = None,
+    convert: bool = False,
+) -> Comparison:
+    """Pool `x` under each runtime, and measure it against `exact` and the float reference.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    config : PoolConfig
+        The operation and its window.
+    layout : str, default "NHWC"
+        The order of the input's axes.
+    quant : QuantParams, optional
+        The input's scale and zero point.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    return_indices : bool, default False
+        Whether the layer is a max that also gives indices. A runtime may refuse that. The indices
+        themselves are not compared.
+    runtimes : str, Runtime, or an iterable of them, optional
+        Runtimes, their names, or groups. The default is the group "default".
+    convert : bool, default False
+        Whether each runtime gets the layer as a model converter would hand it over.
+
+    Returns
+    -------
+    Comparison
+        An `Accuracy` for each runtime. One that refuses the layer raises nothing.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> result = qpool.compare(x, qpool.PoolConfig("avg", 2), quant=qpool.QuantParams(0.5))
+    >>> result["exact"].differing, result["tflite"].differing
+    (0.0, 1.0)
+    """
+    x = as_array(x)
+    src = TensorInfo(x.shape, x.dtype, layout, quant)
+    spec = LayerSpec(
+        src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+    )
+    targets = on_runtimes(spec, "default" if runtimes is None else runtimes, convert)
+    exact = RuntimeLayer(spec, "exact")
+    wanted = exact.run(x)
+    real = reference.pool(real_values(x, quant), config, layout=src.layout)
+
+    def measured(target: RuntimeLayer) -> Accuracy:
+        verdict = Accuracy(
+            target.status, target.refusal, target.translations, unknown=target.unknown
+        )
+        if not target.has_bytes:
+            return verdict
+        y = target.run(x)
+        if y.shape != wanted.shape:
+            return replace(verdict, output=y, differing=1.0)
+        steps = steps_between(y, wanted)
+        count = max(steps.size, 1)
+        return replace(
+            verdict,
+            output=y,
+            differing=int(np.count_nonzero(steps)) / count,
+            max_steps=largest_step(steps, y.dtype),
+            bias=float(steps[np.isfinite(steps)].sum()) / count,
+            sqnr_db=_sqnr(real_values(y, exact.layer.dst.quant), real),
+        )
+
+    results = {name: measured(target) for name, target in targets.items()}
+    return Comparison(results, omitted_by_default() if runtimes is None else ())
+
+
+def real_values(stored: Array, quant: QuantParams | None) -> Array:
+    return dequantize(stored, quant, dtype="float64") if quant else stored.astype(np.float64)
+
+
+def largest_step(steps: Array, dtype: np.dtype[Any]) -> float:
+    """The largest of some differences between outputs of `dtype`: an int, for integers."""
+    largest = float(np.abs(steps).max(initial=0))
+    return largest if dtype.kind == "f" else int(largest)
+
+
+def _sqnr(got: Array, real: Array) -> float:
+    """The ratio of signal to noise in dB, over the outputs whose reference is finite."""
+    got, real = got[np.isfinite(real)], real[np.isfinite(real)]
+    unit = float(np.abs(real).max(initial=0)) or 1  # so that no square overflows
+    with np.errstate(all="ignore"):
+        power, noise = np.square(real / unit).sum(), np.square((got - real) / unit).sum()
+        return float(10 * np.log10(power / noise)) if noise else math.inf

@@ -1,0 +1,298 @@
+"""One output element, step by step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qpool._converting.converter import Runtimes, on_runtimes
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._converting.windows import OutputWindow
+from qpool._descriptions.arguments import Array, as_array, as_int, is_sequence
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._diagnosis.tables import Table, Tabular
+from qpool._files.text import abridged
+from qpool._proof.differences import unequal
+from qpool._proof.window_function import WindowFunction, of_channel
+
+# The step that each of these warnings spoils.
+_STEPS_OF_WARNINGS = {
+    "max-wrong-sign": "maximum",
+    "edge-read": "window",
+    "padding-raw-zero": "padding",
+    "sum-wraps": "sum",
+    "float32-precision": "sum",
+    "quant-ignored": "scaling",
+    "offset-rounded": "scaling",
+    "rounded-twice": "rounding",
+    "mean-biased": "rounding",
+}
+# The steps in order, each with whether a fault in it may leave the value within a step of exact's.
+_MAY_BE_SLIGHT = {
+    "window": True,
+    "padding": False,
+    "maximum": True,
+    "sum": False,
+    "scaling": False,
+    "rounding": True,
+}
+_NAMES_OF_TOTALS = {"max": "maximum", "l2": "sum of squares", "rms": "sum of squares"}
+_SHOWN_CELLS = 64
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one runtime makes of the element in an `Explanation`.
+
+    Attributes
+    ----------
+    value : int, float or None
+        The runtime's output there, or None if it has none or that is not known.
+    step : str or None
+        Where it parts from `exact`: "refusal", "shape", "window", "padding", "maximum", "sum",
+        "divisor", "scaling", "rounding" or "activation". It is "unknown" for a runtime that gives
+        verdicts only, and None where the values agree.
+    reason : str
+        What it does at that step.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> traced = qpool.explain(x, config, (0, 0, 0, 0), quant=quant)
+    >>> traced.results["tflite"].value, traced.results["tflite"].step
+    (3, 'rounding')
+    """
+
+    value: float | None
+    step: str | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Tabular):
+    """How `exact` reaches one output, and what each runtime makes of it. It prints as a table.
+
+    Attributes
+    ----------
+    index : tuple of int
+        The output element.
+    op : str
+        The operation, with "mean" as "avg".
+    window : ndarray
+        The input cells that it reads, as stored.
+    total : int or float
+        Their sum or maximum. For "l2" and "rms", the sum of their squares about the zero point.
+    divisor : int
+        What the total is divided by.
+    exact_value : Fraction or float
+        The result in the output's stored units, before rounding and clamping.
+    results : dict of str to Outcome
+        What each runtime gives.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> traced = qpool.explain(x, config, (0, 0, 0, 0), quant=quant)
+    >>> traced.total, traced.divisor, traced.exact_value
+    (10, 4, Fraction(5, 2))
+    """
+
+    index: tuple[int, ...]
+    op: str
+    window: Array
+    total: float
+    divisor: int
+    exact_value: Fraction | float
+    results: dict[str, Outcome]
+
+    def _table(self) -> Table:
+        cells = abridged(list(self.window.flat[: _SHOWN_CELLS + 1]), _SHOWN_CELLS, " ")
+        divisor = f", divisor {self.divisor}" if self.op in ("avg", "rms") else ""
+        title = (
+            f"output {self.index}, window {'x'.join(map(str, self.window.shape))}: {cells}\n"
+            f"{_NAMES_OF_TOTALS.get(self.op, 'sum')} {self.total}{divisor}, "
+            f"exact value {float(self.exact_value):.12g}"
+        )
+        groups: dict[Outcome, list[str]] = {}
+        for name, outcome in self.results.items():
+            groups.setdefault(outcome, []).append(name)
+        rows = [
+            [", ".join(names), str(each.value), each.step or "", each.reason]
+            for each, names in groups.items()
+            if each.step not in ("refusal", "unknown")
+        ]
+        notes = [f"{n} refuses: {o.reason}" for n, o in self.results.items() if o.step == "refusal"]
+        notes += [each.reason for each in self.results.values() if each.step == "unknown"]
+        return Table(title, ["runtimes", "result", "parts at", "because"], rows, notes)
+
+
+def explain(
+    x: Any,
+    config: PoolConfig,
+    index: Sequence[int],
+    *,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    return_indices: bool = False,
+    runtimes: Runtimes | None = None,
+    convert: bool = False,
+) -> Explanation:
+    """Trace the output element at `index`, and say where each runtime parts from `exact`.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    config : PoolConfig
+        The operation and its window.
+    index : sequence of int
+        The element, with one entry for each axis of the output. Negative ones count from the end.
+    layout : str, default "NHWC"
+        The order of the input's axes.
+    quant : QuantParams, optional
+        The input's scale and zero point.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    return_indices : bool, default False
+        Whether the layer is a max that also gives indices. A runtime may refuse that. The indices
+        themselves are not compared.
+    runtimes : str, Runtime, or an iterable of them, optional
+        Runtimes, their names, or groups. The default is the group "all".
+    convert : bool, default False
+        Whether each runtime gets the layer as a model converter would hand it over.
+
+    Returns
+    -------
+    Explanation
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> traced = qpool.explain(x, config, (0, 0, 0, 0), quant=quant)
+    >>> traced.results["tflite"].reason
+    'it takes this tie up, and exact to an even step'
+    """
+    x = as_array(x)
+    src = TensorInfo(x.shape, x.dtype, layout, quant)
+    spec = LayerSpec(
+        src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+    )
+    exact = RuntimeLayer(spec, "exact")
+    element = _Element(exact, x, _checked_index(index, exact.run(x).shape))
+    targets = on_runtimes(spec, "all" if runtimes is None else runtimes, convert)
+    results = {name: element.outcome(target) for name, target in targets.items()}
+    return Explanation(
+        element.index,
+        exact.layer.op,
+        element.cells.copy(),
+        element.total,
+        element.window.divisor,
+        element.value,
+        results,
+    )
+
+
+def _checked_index(index: Sequence[int], shape: tuple[int, ...]) -> tuple[int, ...]:
+    if not is_sequence(index) or len(index) != len(shape):
+        raise InputValueError(
+            f"index must have one entry for each axis of the output {shape}: {index}"
+        )
+    pairs = [(as_int(at, "each index"), size) for at, size in zip(index, shape, strict=True)]
+    if not all(-size <= at < size for at, size in pairs):
+        raise InputValueError(
+            f"index {tuple(at for at, _ in pairs)} lies outside the output {shape}"
+        )
+    return tuple(at % size for at, size in pairs)
+
+
+class _Element:
+    """One output element under `exact`, to hold other runtimes against."""
+
+    def __init__(self, exact: RuntimeLayer, x: Array, index: tuple[int, ...]) -> None:
+        self.exact, self.index = exact, index
+        self.x = x[index[0] : index[0] + 1]  # only the element's own image
+        places = dict(zip(exact.out_layout, index, strict=True))
+        self.channel = places["C"]
+        self.position = [places.get(a, 0) for a in exact.spec.src.layout if a not in "NC"]
+        self.window = exact.window(self.position)
+        self.cells = self.window.view(self.x, exact.spec.src.layout)[0, ..., self.channel]
+        self.result = exact.run(self.x)[(0, *index[1:])]
+        with np.errstate(all="ignore"):
+            self.total, self.value = self._total_and_value()
+
+    def _total_and_value(self) -> tuple[float, Fraction | float]:
+        layer, divisor = self.exact.layer, self.window.divisor
+        scale, zero_point = of_channel(layer.src.quant, self.channel)
+        out_scale, out_zero_point = of_channel(layer.dst.quant, self.channel)
+        cells = self.cells.astype(np.float64 if layer.is_float else np.int64)
+        if layer.op in ("l2", "rms"):
+            total = np.square(cells - zero_point).sum().item()
+            return total, math.sqrt(total / divisor) * scale / out_scale + out_zero_point
+        total = (cells.max() if layer.op == "max" else cells.sum()).item()
+        centred = total - zero_point * (1 if layer.op == "max" else cells.size)
+        return total, centred * Fraction(scale) / Fraction(out_scale) / divisor + out_zero_point
+
+    def outcome(self, target: RuntimeLayer) -> Outcome:
+        if target.refusal:
+            return Outcome(None, "refusal", target.refusal)
+        if any(at >= count for at, count in zip(self.position, target.counts, strict=True)):
+            return Outcome(None, "shape", f"it has only {target.counts} outputs a channel")
+        if target.unknown:
+            return Outcome(None, "unknown", target.unknown)
+        value = target.run(self.x)[(0, *self.index[1:])]
+        if not unequal(value, self.result):
+            return Outcome(value.item())
+        return Outcome(value.item(), *self._parting(target, value.item()))
+
+    def _parting(self, target: RuntimeLayer, value: float) -> tuple[str, str]:
+        """The first step that accounts for the target's other value, and what it does there."""
+        window = target.window(self.position)
+        if window.taps != self.window.taps:
+            return "window", f"it reads the positions {_positions(window)}"
+        if window.divisor != self.window.divisor:
+            return "divisor", f"it divides by {window.divisor}"
+        is_near = abs(value - self.value) < 1 and target.spec.is_integer
+        warned = {_STEPS_OF_WARNINGS.get(problem.code): problem for problem in target.warnings}
+        if window.is_whole:
+            warned.pop("padding", None)
+        for step, may_be_slight in _MAY_BE_SLIGHT.items():
+            if step in warned and (may_be_slight or not is_near):
+                return step, warned[step].message
+        if not target.spec.is_integer or target.plan.reduction == "squares":
+            return "sum", "it adds in another order"
+        function = WindowFunction(target.plan, window, self.channel)
+        usual = WindowFunction(self.exact.plan, self.window, self.channel)
+        for own, other in zip(function.limits, usual.limits, strict=True):
+            if own != other and (value == own or self.result == other):
+                return "activation", f"it clamps at {own}, not at {other}"
+        if function.ordered:
+            with np.errstate(all="ignore"):
+                added = function.ordered.sums(self.cells.reshape(1, -1).astype(np.int64))[0]
+            if not function.ordered.is_true_sum(added, int(self.total)):
+                return "sum", f"it adds real values in float32, and reaches {float(added):.9g}"
+        if not is_near:
+            return "scaling", "its arithmetic for the scales is not exact"
+        direction = "up" if value > self.value else "down"
+        if abs(value - self.value) == Fraction(1, 2):
+            return "rounding", f"it takes this tie {direction}, and exact to an even step"
+        return "rounding", f"it goes {direction}, by truncation or an inexact multiplier"
+
+
+def _positions(window: OutputWindow) -> str:
+    return " x ".join(f"{taps[0]}..{taps[-1]}" if taps else "none" for taps in window.taps)

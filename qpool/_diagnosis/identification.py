@@ -1,0 +1,261 @@
+"""Which runtime gave these bytes?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qpool import reference
+from qpool._converting.converter import Runtimes, on_runtimes
+from qpool._converting.layouts import channels_last
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.arguments import Array, as_array, as_dtype
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.geometry import interior
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.status import ValidationError
+from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
+from qpool._diagnosis.comparison import largest_step, real_values
+from qpool._diagnosis.tables import Table, Tabular
+from qpool._files.text import abridged, percent
+from qpool._proof.differences import mismatches, steps_between
+
+# Fewer differences than this fall on one side, or into another order, by chance.
+_ENOUGH = 4
+_REORDERED = "the same values in another order: check the layout"
+_BY_CHANCE = 0.01  # a pattern that is likelier than this by chance is not reported
+_SHOWN_CHANNELS = 16
+# How far from a half the float64 reference may put a true tie: absolute, and relative.
+_TIE_ERROR, _TIE_RELATIVE_ERROR = 1e-9, 1e-14
+
+
+@dataclass(frozen=True, repr=False)
+class Identification(Tabular):
+    """What `identify` found. If nothing `matches`, the other fields describe the `nearest`.
+
+    Attributes
+    ----------
+    matches : list of str
+        The runtimes that give the output.
+    nearest : list of str
+        The runtimes that come closest. They give the same bytes as each other.
+    differing : float
+        The share of outputs that are not theirs.
+    max_steps : float or None
+        The largest difference. None if nothing could be compared.
+    pattern : str
+        What the differences have in common, such as "ties only" or "borders only".
+    index : tuple of int, or None
+        The first output that differs.
+    unknown : tuple of str
+        The runtimes that run the layer and give verdicts only. Any of them may be the source.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> y = np.array([5], np.int8)
+    >>> found = qpool.identify(x, y, config, quant=quant, runtimes=["exact", "tflite"])
+    >>> found.matches, found.nearest, found.max_steps
+    ([], ['exact'], 3)
+    """
+
+    matches: list[str]
+    nearest: list[str]
+    differing: float = 0.0
+    max_steps: float | None = 0
+    pattern: str = ""
+    index: tuple[int, ...] | None = None
+    unknown: tuple[str, ...] = ()
+
+    def _table(self) -> Table:
+        if self.matches:
+            lines = [f"The output is that of: {', '.join(self.matches)}"]
+        else:
+            lines = ["None of the runtimes tried gives this output."]
+            if self.nearest:
+                lines.append(f"Nearest: {', '.join(self.nearest)}")
+            if self.index is not None:
+                lines.append(
+                    f"{percent(self.differing)} of the outputs differ, by at most "
+                    f"{self.max_steps:g}; the first is {self.index}."
+                )
+            if self.pattern:
+                lines.append(f"Pattern: {self.pattern}")
+        if self.unknown:
+            lines.append(f"Not tried, as their bytes are not known: {', '.join(self.unknown)}")
+        return Table("\n".join(lines), [], [], [])
+
+
+def identify(
+    x: Any,
+    y: Any,
+    config: PoolConfig,
+    *,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    return_indices: bool = False,
+    runtimes: Runtimes | None = None,
+    convert: bool = False,
+) -> Identification:
+    """Name the runtimes that turn `x` into `y`: bit for bit, or for floats to rounding error.
+
+    Parameters
+    ----------
+    x : array_like
+        The input.
+    y : array_like
+        The output to account for. It may be flat.
+    config : PoolConfig
+        The operation and its window.
+    layout : str, default "NHWC"
+        The order of the input's axes.
+    quant : QuantParams, optional
+        The input's scale and zero point.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is `y`'s, unless `y` looks like 8-bit values that were
+        read with the wrong sign.
+    return_indices : bool, default False
+        Whether the layer is a max that also gives indices. A runtime may refuse that. The indices
+        themselves are not compared.
+    runtimes : str, Runtime, or an iterable of them, optional
+        Runtimes, their names, or groups. The default is the group "all".
+    convert : bool, default False
+        Whether each runtime gets the layer as a model converter would hand it over.
+
+    Returns
+    -------
+    Identification
+        The matches, or else the nearest runtimes and the pattern of the differences.
+
+    Examples
+    --------
+    >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
+    >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
+    >>> y = np.array([3], np.int8)
+    >>> qpool.identify(x, y, config, quant=quant, runtimes=["exact", "tflite"])
+    The output is that of: tflite
+    """
+    x, y = as_array(x), as_array(y, "y")
+    src = TensorInfo(x.shape, x.dtype, layout, quant)
+    spec = LayerSpec(
+        src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+    )
+    if spec.out_dtype is None:
+        spec = replace(spec, out_dtype=src.dtype if _seems_misread(spec, y) else y.dtype)
+    dtype = spec.result_dtype
+    is_misread = _differ_in_sign(dtype, y.dtype)
+    if as_dtype(y.dtype) != dtype and not is_misread:
+        raise InputValueError(
+            f"the output holds {y.dtype.name}, and the layer gives {dtype.name}: "
+            "see out_dtype (--out-dtype)"
+        )
+    targets = on_runtimes(spec, "all" if runtimes is None else runtimes, convert)
+    if not targets:
+        raise InputValueError("runtimes is empty")
+    if not any(target.status for target in targets.values()):
+        raise ValidationError(next(iter(targets.values())).status)
+
+    found = _nearest(targets, x, y.view(dtype) if is_misread else y)
+    if is_misread:
+        patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
+        found = replace(found, matches=[], pattern="; ".join(patterns))
+    return replace(found, unknown=tuple(name for name in targets if targets[name].unknown))
+
+
+def _differ_in_sign(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    return {a.name, b.name} == {"uint8", "int8"}
+
+
+def _seems_misread(spec: LayerSpec, y: Array) -> bool:
+    """Whether `y` has the other sign than the input, and the layer cannot have changed it."""
+    if not _differ_in_sign(spec.src.dtype, y.dtype) or spec.out_quant:
+        return False
+    if spec.src.quant:  # another dtype would need parameters of its own
+        return True
+    # A plain conversion saturates to the values that both dtypes hold, which have no top bit.
+    stays_in_range = spec.config.op in ("max", "avg", "mean")
+    return stays_in_range and bool((y.view(np.int8) < 0).any())
+
+
+def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identification:
+    """Runs each target once, and describes the ones that come closest to `y`."""
+    outputs = {name: target.run(x) for name, target in targets.items() if target.has_bytes}
+    if not outputs:
+        return Identification([], [], max_steps=None)
+    sizes = tuple(size for size in y.shape if size != 1)
+    mismatched = {
+        name: mismatches(targets[name], x, own, y.reshape(own.shape))
+        for name, own in outputs.items()
+        if sizes in ((own.size,), own.squeeze().shape)
+    }
+    if matches := [name for name, differs in mismatched.items() if not differs.any()]:
+        return Identification(matches, matches)
+    if not mismatched:
+        shapes = " or ".join(dict.fromkeys(str(own.shape) for own in outputs.values()))
+        return Identification([], [], 1.0, None, f"its shape is {y.shape}, not {shapes}")
+
+    counts = {name: np.count_nonzero(differs) for name, differs in mismatched.items()}
+    values = np.sort(y, None)
+    reordered = [
+        name
+        for name, count in counts.items()
+        if count >= _ENOUGH and np.array_equal(np.sort(outputs[name], None), values)
+    ]
+    best = min(reordered or counts, key=counts.__getitem__)
+    own, differs = outputs[best], mismatched[best]
+    y = y.reshape(own.shape)
+    patterns = [_REORDERED] if reordered else _patterns(targets[best], x, y, own, differs)
+    return Identification(
+        [],
+        [name for name in mismatched if outputs[name].tobytes() == own.tobytes()],
+        float(differs.mean()),
+        largest_step(steps_between(y[differs], own[differs]), own.dtype),
+        "; ".join(patterns) or "none that qpool knows",
+        tuple(np.argwhere(differs)[0].tolist()),
+    )
+
+
+def _patterns(target: RuntimeLayer, x: Array, y: Array, own: Array, differs: Array) -> list[str]:
+    """What the places where `y` differs from the target's `own` output have in common."""
+    count, steps = int(differs.sum()), steps_between(y, own)[differs]
+    by_channel = channels_last(differs, target.out_layout)
+    channels = np.flatnonzero(by_channel.reshape(-1, target.layer.channels).any(axis=0)).tolist()
+    listed = abridged(channels, _SHOWN_CHANNELS)
+    inside = (slice(r.start, r.stop) for r in map(interior, target.axes) if y.ndim > 2)
+    inner = by_channel[(slice(None), *inside)]
+    found = {
+        "ties only": np.abs(steps).max() == 1 and _are_ties(target, x, differs),
+        "borders only": inner.size and not inner.any(),
+        f"some channels only ({listed})": _is_confined(channels, target.layer.channels, count),
+        f"always {steps[0]:+g}": count >= _ENOUGH and (steps == steps[0]).all(),
+    }
+    return [pattern for pattern, holds in found.items() if holds]
+
+
+def _is_confined(channels: list[int], total: int, count: int) -> bool:
+    """Whether `count` differences are unlikely to fall into so few of `total` channels."""
+    is_run = len(channels) == channels[-1] - channels[0] + 1  # such as a vector's tail
+    choices = total if is_run else math.comb(total, len(channels))
+    return math.log(choices) + count * math.log(len(channels) / total) < math.log(_BY_CHANCE)
+
+
+def _are_ties(target: RuntimeLayer, x: Array, differs: Array) -> bool:
+    spec = target.spec
+    exact = RuntimeLayer(spec, "exact")
+    if target.layer.dst.dtype.kind == "f" or not exact.status or exact.counts != target.counts:
+        return False
+    real = reference.pool(real_values(x, spec.src.quant), spec.config, layout=spec.src.layout)
+    steps = channels_last(real, target.out_layout) / scales_of(target.layer.dst.quant)
+    steps = steps[channels_last(differs, target.out_layout)]
+    from_half = np.abs(steps % 1 - 0.5)
+    return bool((from_half <= _TIE_ERROR + _TIE_RELATIVE_ERROR * np.abs(steps)).all())

@@ -1,0 +1,1 @@
+"""Proves that two runtimes agree on a layer, or finds an input on which they differ."""

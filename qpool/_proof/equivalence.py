@@ -1,0 +1,237 @@
+"""Whether two runtimes agree on every input of a layer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qpool._converting.converter import on_runtime
+from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
+from qpool._converting.windows import OutputWindow, WindowEdge
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.plan import Exact
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
+from qpool._proof.differences import mismatches
+from qpool._proof.probes import TooLargeError, blank_input, probes
+from qpool._proof.prover import Prover
+from qpool._proof.window_function import WindowFunction
+from qpool.runtimes import Runtime
+
+_PROBES = 12  # inputs to try where no proof applies
+_EdgePair = tuple[WindowEdge, WindowEdge]  # one output's window along an axis, on each runtime
+
+
+@dataclass(frozen=True, eq=False)
+class Equivalence:
+    """What `equivalent` found. It is true only if the verdict is "equal".
+
+    Attributes
+    ----------
+    verdict : {"equal", "different", "unknown"}
+        "equal" is a proof, and "different" comes with an input that shows it.
+    reason : str
+        Why, in a sentence.
+    counterexample : ndarray or None
+        If "different", an input on which the two differ.
+    index : tuple of int, or None
+        An output element that differs on that input. None if the outputs' shapes differ.
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((1, 2, 2, 1), "int8", quant=qpool.QuantParams(0.5))
+    >>> found = qpool.equivalent(src, qpool.PoolConfig("avg", 2), "exact", "tflite")
+    >>> found.verdict, found.counterexample.shape, found.index
+    ('different', (1, 2, 2, 1), (0, 0, 0, 0))
+    """
+
+    verdict: Literal["equal", "different", "unknown"]
+    reason: str
+    counterexample: Array | None = field(default=None, repr=False)
+    index: tuple[int, ...] | None = None
+    # Float averages with the same windows and divisors: "unknown", but only by rounding error.
+    _is_close: bool = field(default=False, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "equal"
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+
+def equivalent(
+    src: TensorInfo,
+    config: PoolConfig,
+    a: str | Runtime,
+    b: str | Runtime,
+    *,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    return_indices: bool = False,
+    convert: bool = False,
+) -> Equivalence:
+    """Prove that runtimes `a` and `b` agree on all inputs, or find one on which they differ.
+
+    Parameters
+    ----------
+    src : TensorInfo
+        The input. Its batch size may be unknown.
+    config : PoolConfig
+        The operation and its window.
+    a, b : str or Runtime
+        The two runtimes.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    return_indices : bool, default False
+        Whether the layer is a max that also gives indices. A runtime may refuse that. The indices
+        themselves are not compared.
+    convert : bool, default False
+        Whether each runtime gets the layer as a model converter would hand it over.
+
+    Returns
+    -------
+    Equivalence
+        True only if they are proved equal.
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((1, 9, 9, 8), "int8", quant=qpool.QuantParams(0.5))
+    >>> print(qpool.equivalent(src, qpool.PoolConfig("avg", 3), "exact", "tflite"))
+    equal: they agree on every reachable total, divisor and channel
+    """
+    spec = LayerSpec(
+        src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
+    )
+    return decide(on_runtime(spec, a, convert), on_runtime(spec, b, convert))
+
+
+def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
+    """The verdict on one layer on two runtimes."""
+    for side in (a, b):
+        if side.refusal:
+            return Equivalence("unknown", f"{side.name} cannot run the layer: {side.refusal}")
+    if unknown := a.unknown or b.unknown:
+        return Equivalence("unknown", unknown)
+    if a.runtime is b.runtime and a.converted == b.converted:
+        return Equivalence("equal", "they are the same runtime")
+    warned = (*a.warnings, *b.warnings)
+    for problem in warned:
+        if problem.imitated is False:
+            return Equivalence("unknown", problem.message)
+    if None in a.spec.src.shape[1:]:
+        return Equivalence("unknown", f"it depends on the unknown sizes in {a.spec.src.shape}")
+    try:
+        found = _decide_by_windows(a, b)
+    except TooLargeError as error:
+        return Equivalence("unknown", f"they seem to differ, but {error}")
+    for problem in warned:
+        # The agreement may be of qpool's model alone, which need not show what is warned of.
+        if problem.imitated is None and found.verdict != "different":
+            return Equivalence("unknown", problem.message)
+    return found
+
+
+def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
+    if a.counts != b.counts:
+        reason = f"{a.name} gives {_sizes(a)} outputs a channel, and {b.name} {_sizes(b)}"
+        return Equivalence("different", reason, blank_input(a.spec))
+    if 0 in a.counts or not a.layer.channels:
+        return Equivalence("equal", "the output is empty")
+    pairs_by_axis = paired_edges(a, b)
+    pairs = list(itertools.chain.from_iterable(pairs_by_axis))
+    if any(one.taps != other.taps for one, other in pairs):
+        return _search(a, b, "their windows lie in different places")
+    # A max that reads edge cells depends on the padding too, and not only on its taps.
+    edges = {target.axes if target.plan.outside == "edge" else None for target in (a, b)}
+    if a.plan.dtype != b.plan.dtype or len(edges) > 1:
+        return _search(a, b, "they take the maximum over different values")
+    if not a.spec.is_integer or a.plan.reduction == "squares":
+        return _decide_by_rule(a, b, all(one.divisor == other.divisor for one, other in pairs))
+    return _decide_by_totals(a, b, pairs_by_axis)
+
+
+def _one_of_each_size(pairs: list[_EdgePair]) -> list[_EdgePair]:
+    """One pair for each size of window. The largest come first: they make the plainest examples."""
+    by_size = {
+        (len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole): (a, b) for a, b in pairs
+    }
+    return [by_size[size] for size in sorted(by_size, reverse=True)]
+
+
+def _decide_by_totals(
+    a: RuntimeLayer, b: RuntimeLayer, pairs_by_axis: list[list[_EdgePair]]
+) -> Equivalence:
+    """Holds the two integer outputs against each other, for each size of window and channel."""
+    prover = Prover()
+    for pairs in itertools.product(*map(_one_of_each_size, pairs_by_axis)):
+        a_window, b_window = map(OutputWindow.from_edges, zip(*pairs, strict=True))
+        for channel in _distinct_channels(a, b):
+            cells = prover.differing_window(
+                WindowFunction(a.plan, a_window, channel), WindowFunction(b.plan, b_window, channel)
+            )
+            if cells is not None:
+                x = blank_input(a.spec)
+                view = a_window.view(x, a.spec.src.layout)[..., channel]
+                view[...] = cells.astype(x.dtype).reshape(view.shape)
+                if (found := _difference_on(a, b, x)) is not None:
+                    return found
+                prover.doubt = "they differ on a total that no input was found to reach"
+    if prover.doubt:
+        return Equivalence("unknown", prover.doubt)
+    return Equivalence("equal", "they agree on every reachable total, divisor and channel")
+
+
+def _decide_by_rule(a: RuntimeLayer, b: RuntimeLayer, divide_alike: bool) -> Equivalence:
+    """For results that are no function of an integer total, only the same rule proves anything."""
+    if not divide_alike:
+        return _search(a, b, "their divisors differ")
+    if (a.plan.arithmetic, a.plan.outside) != (b.plan.arithmetic, b.plan.outside):
+        return _search(a, b, "they treat the scales or the borders differently")
+    if not np.array_equal(a.plan.bounds or (), b.plan.bounds or ()):
+        return _search(a, b, "they clamp to different bounds")
+    if a.spec.is_integer:
+        return Equivalence("equal", "they follow the same rule")
+    if a.plan.reduction == "max" and a.plan.keeps_values:
+        return Equivalence("equal", "they take the maximum of the same cells, if those are finite")
+    reason = "windows and divisors agree, but each runtime adds floats in an order of its own"
+    return Equivalence("unknown", reason, _is_close=True)
+
+
+def _distinct_channels(a: RuntimeLayer, b: RuntimeLayer) -> Iterator[int]:
+    """Enough channels to stand for all."""
+    rules = [target.plan.arithmetic for target in (a, b)]
+    quants = [q for rule in rules if isinstance(rule, Exact) for q in (rule.quant, rule.out_quant)]
+    if any(len(scales_of(quant)) > 1 for quant in (*quants, a.layer.dst.quant)):
+        return iter(range(a.layer.channels))
+    return iter(sorted({*a.plan.bands, *b.plan.bands}))
+
+
+def _search(a: RuntimeLayer, b: RuntimeLayer, why: str) -> Equivalence:
+    """Looks for an input that shows a difference, which is expected for the reason `why`."""
+    for _, x in itertools.islice(probes(a, np.random.default_rng(0)), _PROBES):
+        if (found := _difference_on(a, b, x, f"{why}: ")) is not None:
+            return found
+    return Equivalence("unknown", f"{why}, yet no input was found that shows it")
+
+
+def _difference_on(a: RuntimeLayer, b: RuntimeLayer, x: Array, why: str = "") -> Equivalence | None:
+    """The verdict, if `x` really gives different outputs."""
+    ours, theirs = a.run(x), b.run(x)
+    differs = mismatches(a, x, ours, theirs)
+    if not differs.any():
+        return None
+    at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+    reason = f"{why}{a.name} gives {ours[at]} where {b.name} gives {theirs[at]}"
+    return Equivalence("different", reason, x, at)
+
+
+def _sizes(target: RuntimeLayer) -> str:
+    return "x".join(map(str, target.counts))

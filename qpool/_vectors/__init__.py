@@ -1,0 +1,1 @@
+"""Golden test vectors, and the C header that holds them."""

@@ -1,0 +1,102 @@
+"""Golden vectors as a C99 header."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.tensor import scales_of, zero_points_of
+from qpool._files.documents import as_plain
+from qpool._files.layers import layer_document
+from qpool._files.text import printable
+from qpool._files.vectors import FORMAT_AND_VERSION
+
+_C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double"}
+_WIDTH = 96  # of a line, without its indent
+_KEPT_SPACE = "\0"  # stands for a space at which a line must not break
+
+
+def c_header(
+    target: RuntimeLayer, arrays: dict[str, Array], aims: Sequence[str], prefix: str
+) -> str:
+    """The header's text. `arrays` holds one case for each batch entry."""
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
+        raise InputValueError(f"the prefix {prefix!r} is no C identifier")
+    lower, upper = prefix.lower(), prefix.upper()
+    lines = [_comment(target), f"#ifndef {upper}_H", f"#define {upper}_H", ""]
+    lines += ["#include <stdint.h>", ""]
+    lines += [f"#define {upper}_{name} {value}" for name, value in _macros(target, arrays)]
+    quoted_aims = _braced(f'"{aim}"' for aim in aims)
+    lines.append(f"\nstatic const char *const {lower}_aims[{upper}_CASES] = {quoted_aims};")
+    for role, array in arrays.items():
+        declarator = f"{lower}_{role}[{upper}_CASES][{upper}_{role.upper()}_SIZE]"
+        lines += _definition(declarator, array)
+    return "\n".join([*lines, "\n#endif\n"])
+
+
+def _comment(target: RuntimeLayer) -> str:
+    # A user's runtime may have any text there, which must neither end nor nest the comment.
+    runtime = printable(f"{target.name} ({target.runtime.version})").replace("*", "(star)")
+    layer = json.dumps(as_plain(layer_document(target.spec)))
+    if target.translations:
+        layer += f" ({', '.join(target.translations)})"
+    layer = textwrap.fill(layer, _WIDTH, initial_indent="   ", subsequent_indent="   ")
+    return f"/* {FORMAT_AND_VERSION}: what {runtime} gives for\n{layer} */"
+
+
+def _macros(target: RuntimeLayer, arrays: dict[str, Array]) -> Iterator[tuple[str, object]]:
+    yield "CASES", len(arrays["input"])
+    yield "CHANNELS", target.layer.channels
+    for role, array in arrays.items():
+        yield f"{role.upper()}_SIZE", array[0].size
+    for axis in target.axes:
+        sizes = {
+            "INPUT": axis.size,
+            "OUTPUT": axis.count,
+            "KERNEL": axis.kernel,
+            "STRIDE": axis.stride,
+            "DILATION": axis.dilation,
+            "PAD_BEFORE": axis.before,
+            "PAD_AFTER": axis.after,
+        }
+        for name, size in sizes.items():
+            yield f"{name}_{axis.name.upper()}", size
+    for role, quant in (("INPUT", target.layer.src.quant), ("OUTPUT", target.layer.dst.quant)):
+        if quant and quant.axis is None:
+            yield f"{role}_SCALE", _literal(scales_of(quant)[0], "float")
+            yield f"{role}_ZERO_POINT", f"({zero_points_of(quant)[0]})"
+
+
+def _definition(declarator: str, array: Array) -> Iterator[str]:
+    c_type = _C_TYPES.get(array.dtype.name, f"{array.dtype.name}_t")
+    if array.dtype == np.float16:
+        yield "\n/* The bits of IEEE 754 binary16 values. */"
+        array = array.view(np.uint16)
+    yield f"\nstatic const {c_type} {declarator} = {{"
+    for case in array.reshape(len(array), -1):
+        yield _braced(_literal(value, c_type) for value in case.tolist()) + ","
+    yield "};"
+
+
+def _braced(items: Iterable[str]) -> str:
+    """An initializer list, with lines that break between items only."""
+    lines = textwrap.wrap(", ".join(item.replace(" ", _KEPT_SPACE) for item in items), _WIDTH)
+    return "{\n    " + "\n    ".join(lines).replace(_KEPT_SPACE, " ") + "\n}"
+
+
+def _literal(value: float, c_type: str) -> str:
+    if c_type not in ("float", "double"):
+        return str(value)
+    if not math.isfinite(value):
+        raise InputValueError(
+            f"an output is {value}, which a header cannot hold: write a .npz file"
+        )
+    return f"{np.float32(value)!s}f" if c_type == "float" else repr(value)
