@@ -128,4 +128,69 @@ class OrderedSum:
     ties_away: bool = False
 
 
-Arithmetic = Exact | Formula | OrderedSum
+@dataclass(frozen=True)
+class Cells:
+    """The cells of many windows of one size, in one band of channels: what a `CellFormula` gets.
+
+    Parameters
+    ----------
+    values : array of int64
+        One row for each window, with its input cells as stored, in row-major order. The function
+        may change it.
+    shape : tuple of int
+        How many cells a window has along each spatial axis.
+    divisor : int
+        What an average divides by.
+    channel : int
+        The band's first channel.
+    is_whole : bool
+        Whether the windows lie wholly inside the input.
+
+    Examples
+    --------
+    >>> cells = qpool.runtimes.Cells(np.array([[2, 3, 3, 3]]), (2, 2), 4, channel=0, is_whole=True)
+    >>> (cells.values // cells.divisor).sum(axis=1).tolist()
+    [0]
+    """
+
+    values: Ints
+    shape: tuple[int, ...]
+    divisor: int
+    channel: int
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class CellFormula:
+    """An integer average or sum as a NumPy function of each window's cells.
+
+    It is for what no function of the total gives, such as floats that are added in some order.
+    It runs in NumPy, so far more slowly than the other kinds of arithmetic.
+
+    Parameters
+    ----------
+    function : callable
+        Takes `Cells`, and returns one whole number for each window. qpool saturates them.
+    bands : tuple of int, optional
+        The channels, after 0, at which the function changes.
+    bounds : callable, optional
+        Takes `Windows`, and returns two arrays: for each total, a lower and an upper bound on the
+        output of any window with that total. Without it, `equivalent` can find differences, and
+        can prove nothing. See `rounding.float_sum_range`.
+
+    Examples
+    --------
+    >>> class DividesFirst(qpool.runtimes.Runtime):
+    ...     def arithmetic(self, layer):
+    ...         return qpool.runtimes.CellFormula(lambda c: (c.values // c.divisor).sum(axis=1))
+    >>> x = np.uint8([6, 7, 7, 7]).reshape(1, 2, 2, 1)
+    >>> qpool.avg_pool(x, 2, runtime=DividesFirst()).item()
+    4
+    """
+
+    function: Callable[[Cells], Array]
+    bands: tuple[int, ...] = ()
+    bounds: Callable[[Windows], tuple[Array, Array]] | None = None
+
+
+Arithmetic = Exact | Formula | OrderedSum | CellFormula

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Arithmetic, Exact, Formula, Windows
+from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Cells, Exact, Formula, Windows
 from qpool._descriptions.arithmetic import OrderedSum as OrderedSum
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, Ints
@@ -100,7 +100,7 @@ class Plan:
     @cached_property
     def bands(self) -> tuple[int, ...]:
         """The first channel of each run of channels that a formula treats alike."""
-        splits = self.arithmetic.bands if isinstance(self.arithmetic, Formula) else ()
+        splits = self.arithmetic.bands if isinstance(self.arithmetic, Formula | CellFormula) else ()
         return (0, *sorted({split for split in splits if 0 < split < self.channels}))
 
     def total_range(self, cells: int) -> tuple[int, int]:
@@ -114,12 +114,20 @@ class Plan:
         # A function that works in place must not change the totals that another is given next.
         own_copy = replace(windows, total=windows.total.copy())
         with np.errstate(all="ignore"):
-            values = np.asarray(self.arithmetic.function(own_copy))
-            if values.shape != windows.total.shape:
-                raise InputValueError(
-                    f"the runtime's formula returned shape {values.shape} "
-                    f"for totals of shape {windows.total.shape}"
-                )
-            # In float64, which holds int32's limits exactly. fmax takes NaN to the lower one.
-            low, high = np.array(value_range(self.out_dtype), np.float64)
-            return np.asarray(np.minimum(np.fmax(values, low), high), self.out_dtype)
+            return self._saturated(self.arithmetic.function(own_copy), len(windows.total))
+
+    def apply_cell_formula(self, cells: Cells) -> Array:
+        """The outputs of a plan with a `CellFormula`, before the activation."""
+        assert isinstance(self.arithmetic, CellFormula)
+        own_copy = replace(cells, values=cells.values.astype(np.int64))
+        with np.errstate(all="ignore"):
+            return self._saturated(self.arithmetic.function(own_copy), len(cells.values))
+
+    def _saturated(self, results: Any, windows: int) -> Array:
+        if np.shape(results) != (windows,):
+            raise InputValueError(
+                f"the runtime's formula returned shape {np.shape(results)} for {windows} windows"
+            )
+        # In float64, which holds int32's limits exactly. fmax takes NaN to the lower one.
+        low, high = np.array(value_range(self.out_dtype), np.float64)
+        return np.asarray(np.minimum(np.fmax(results, low), high), self.out_dtype)

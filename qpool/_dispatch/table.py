@@ -13,6 +13,8 @@ from qpool import _kernels
 from qpool._descriptions.arguments import as_name
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.plan import Plan
+from qpool._descriptions.arithmetic import CellFormula
+from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS
@@ -41,6 +43,10 @@ def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
     return _kernels.CopyKernel(geometry_of(plan)) if copies else None
 
 
+def _prepare_generic(plan: Plan) -> _kernels.Kernel:
+    return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else memoryview_kernel(plan)
+
+
 TABLE = (
     Implementation("copy", "baseline", "1x1 windows that change no value", _prepare_copy),
     *(
@@ -49,7 +55,7 @@ TABLE = (
         for build, isa in _kernels.ISA_OF_BUILD.items()
         for loop in loops
     ),
-    Implementation("generic", "baseline", "every plan", memoryview_kernel),
+    Implementation("generic", "baseline", "every plan", _prepare_generic),
 )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.plan import Formula, OrderedSum, Plan
+from qpool._descriptions.arithmetic import CellFormula, Formula, OrderedSum
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import value_range
 from qpool._dispatch.fitting import stages_for
 from qpool._dispatch.geometry import geometry_of
@@ -71,7 +72,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
 
 def _vector_reduction(plan: Plan) -> str | None:
     """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
-    if not _is_regular(plan):
+    if isinstance(plan.arithmetic, CellFormula) or not _is_regular(plan):
         return None
     if plan.reduction == "max" and plan.keeps_values:
         return "indexed" if plan.numbering else "max"

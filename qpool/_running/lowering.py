@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qpool._descriptions.arguments import Array, as_name
-from qpool._descriptions.arithmetic import Arithmetic, Exact, Formula
+from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Exact, Formula
 from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, Ints, covers_input
 from qpool._descriptions.layer import Layer
@@ -32,7 +32,9 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     path = runtime.choose_path(layer)
     axes = layer.axes
     divisors = tuple(divisors_along(layer, runtime, axis) for axis in axes)
-    if all(map(covers_input, axes)):  # one window, which is one contiguous run of pixels
+    arithmetic = Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer)
+    # One window is one contiguous run of pixels. Only a function of the cells needs its shape.
+    if all(map(covers_input, axes)) and not isinstance(arithmetic, CellFormula):
         axes = (Axis("plane", layer.plane_cells, layer.plane_cells, count=1),)
         divisors = (np.prod(divisors, axis=0),)
     dtype = _bytes_read_as(path)
@@ -44,7 +46,7 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         channels_last=layer.channels_last or layer.channels == 1,
         axes=axes,
         divisors=divisors,
-        arithmetic=Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer),
+        arithmetic=arithmetic,
         bounds=stored_bounds(layer, runtime),
         outside=_outside_taps(path),
         numbering=runtime.numbering(layer) if layer.indices else None,
@@ -132,7 +134,8 @@ def _outside_taps(path: KernelPath) -> Outside:
 def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     arithmetic = plan.arithmetic
     if not isinstance(arithmetic, Arithmetic):
-        raise InputTypeError(f"{runtime.name}'s arithmetic must be Exact, Formula or OrderedSum")
+        raise InputTypeError(
+f"{runtime.name}'s arithmetic must be Exact, Formula, OrderedSum or CellFormula")
     if isinstance(arithmetic, Exact):
         quants = (arithmetic.quant, arithmetic.out_quant)
         suits = all(len(scales_of(quant)) in (1, plan.channels) for quant in quants)

@@ -161,7 +161,7 @@ class Runtime:
 
         Returns
         -------
-        Exact, Formula or OrderedSum
+        Exact, Formula, OrderedSum or CellFormula
         """
         return self.choose_path(layer).arithmetic()
 

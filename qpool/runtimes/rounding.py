@@ -12,22 +12,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from qpool._descriptions.arithmetic import Windows
 from qpool._descriptions.geometry import ceil_div, trunc_div
+from qpool._descriptions.layer import Layer
+from qpool._descriptions.tensor import value_range
 
 __all__ = [
     "ceil_div",
     "divide_ties_away",
     "f32",
     "fixed_point",
+    "float_sum_range",
     "fma",
     "reciprocal",
     "shift_ties_away",
     "shift_ties_up",
+    "sum_in_order",
     "ties_away",
     "ties_even",
     "trunc_div",
     "wrap",
 ]
+
+_ROUNDOFF = 2.0**-24  # the relative error of one float32 operation
+_UNDERFLOW_ERROR = 2.0**-126  # the most that a tiny term loses, even if it is flushed to zero
+_EXACT_INTEGERS = 2**24  # float32 holds every integer up to this
+# The error bound holds while nothing overflows, and its higher-order terms fit in the margin.
+_SAFE_MAGNITUDE, _SAFE_CELLS, _MARGIN = 1e38, 2**20, 1.1
 
 
 def f32(values: ArrayLike) -> Any:
@@ -210,3 +221,70 @@ def fixed_point(ratio: float) -> tuple[int, int]:
     fraction, exponent = math.frexp(ratio)
     multiplier = math.floor(fraction * 2**31 + 0.5)
     return (2**30, exponent + 1) if multiplier == 2**31 else (multiplier, exponent)
+
+
+def sum_in_order(terms: ArrayLike) -> Any:
+    """Add along the last axis in float32, from first to last. NumPy's own `sum` uses another order.
+
+    Parameters
+    ----------
+    terms : array_like
+
+    Examples
+    --------
+    >>> qpool.runtimes.rounding.sum_in_order([[2**24, 1, 1], [1, 1, 2**24]]).tolist()
+    [16777216.0, 16777218.0]
+    """
+    floats = np.asarray(terms, np.float32)
+    if floats.shape[-1] ** 2 > floats.size > 0:  # a few long rows, too slow for a Python loop
+        return floats.cumsum(axis=-1, dtype=np.float32)[..., -1]
+    total = np.zeros(floats.shape[:-1], np.float32)
+    for column in np.moveaxis(floats, -1, 0):
+        total += column
+    return total
+
+
+def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0) -> tuple[Any, Any]:
+    """Bound the float32 sum of `(x - zero_point) * scale` over a window, in any order of addition.
+
+    It returns the lower and the upper bound for each total, as float32. Every later step of an
+    average keeps order, so taking both through those steps gives a `CellFormula` its `bounds`.
+
+    Parameters
+    ----------
+    layer : Layer
+        Gives the input's dtype and quantization.
+    windows : Windows
+        The totals, and the number of cells.
+    extra_roundings : int, default 0
+        How many more times each term is rounded, as when it is weighed before it is added.
+
+    Examples
+    --------
+    >>> from qpool.runtimes import Layer, Windows, rounding
+    >>> src = qpool.TensorInfo((1, 2, 2, 1), "uint8", quant=qpool.QuantParams(0.1))
+    >>> layer = Layer.of(src, qpool.PoolConfig("avg", 2))
+    >>> [low], [high] = rounding.float_sum_range(layer, Windows(np.array([10]), 4, 4, 0))
+    >>> bool(0.99999 < low < 1 < high < 1.00001)
+    True
+    """
+    cells, scale = windows.cells, layer.scale
+    lowest, highest = value_range(layer.dtype)
+    below, above = layer.zero_point - lowest, highest - layer.zero_point
+    largest_sum = cells * max(below, above)
+    if largest_sum * scale >= _SAFE_MAGNITUDE or cells > _SAFE_CELLS:
+        unbounded = np.full(windows.total.shape, np.inf, np.float32)
+        return -unbounded, unbounded
+    centred = windows.total - cells * layer.zero_point
+    real = centred * scale
+    # The sum of the terms' sizes exceeds their sum by twice the negative ones, and likewise.
+    sizes = np.minimum(centred + 2 * cells * below, 2 * cells * above - centred)
+    sizes = np.minimum(sizes, largest_sum)
+    # A term is rounded when converted and when scaled, and by at most `cells - 1` additions.
+    roundings = cells + 1 + extra_roundings
+    error = _MARGIN * roundings * _ROUNDOFF * sizes * scale + cells * _UNDERFLOW_ERROR
+    numerator, _ = scale.as_integer_ratio()
+    odd_part = numerator // (numerator & -numerator)
+    if not extra_roundings and odd_part * largest_sum <= _EXACT_INTEGERS:
+        error = 0  # every partial sum is a float32
+    return f32(real - error), f32(real + error)

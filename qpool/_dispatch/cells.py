@@ -1,0 +1,103 @@
+"""Runs a `CellFormula`: gathers each window's cells, and hands them to the function."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qpool import _kernels
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Cells
+from qpool._descriptions.geometry import Axis, Ints, per_output, taps_below
+from qpool._descriptions.plan import Plan
+
+_CELLS_AT_ONCE = 1 << 16  # so that the function's temporaries stay in the cache
+
+
+class _Group(NamedTuple):
+    """The windows along one axis that have the same size and divisor."""
+
+    outputs: Ints
+    first_cells: Ints  # for each output, the position of its first input cell
+    cells: int
+    divisor: int
+
+
+class CellKernel(_kernels.Kernel):
+    """All in NumPy, on one thread."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._groups = [
+            list(_groups(axis, divisors))
+            for axis, divisors in zip(plan.axes, plan.divisors, strict=True)
+        ]
+
+    def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
+        plan = self._plan
+        pixels = self._as_pixels(x, math.prod(axis.size for axis in plan.axes))
+        outputs = self._as_pixels(y, math.prod(axis.count for axis in plan.axes))
+        for groups in itertools.product(*self._groups):
+            self._pool_alike_windows(groups, pixels, outputs)
+        if plan.bounds:
+            np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)
+        return 0
+
+    def _as_pixels(self, array: Array, plane: int) -> Array:
+        """A view as [image, position in the plane, channel], with the dtype that the plan reads."""
+        plan = self._plan
+        if array.dtype.itemsize == 1 and plan.dtype == plan.out_dtype:
+            array = array.view(plan.dtype)
+        if plan.channels_last:
+            return array.reshape(len(array), plane, plan.channels)
+        return array.reshape(len(array), plan.channels, plane).swapaxes(1, 2)
+
+    def _pool_alike_windows(self, groups: tuple[_Group, ...], pixels: Array, outputs: Array) -> None:
+        plan = self._plan
+        sizes, counts = [axis.size for axis in plan.axes], [axis.count for axis in plan.axes]
+        shape = tuple(group.cells for group in groups)
+        taps = [np.arange(cells) * a.dilation for cells, a in zip(shape, plan.axes, strict=True)]
+        offsets = _flat_positions(taps, sizes)
+        starts = _flat_positions([group.first_cells for group in groups], sizes)
+        places = _flat_positions([group.outputs for group in groups], counts)
+        divisor = math.prod(group.divisor for group in groups)
+        is_whole = shape == tuple(axis.kernel for axis in plan.axes)
+
+        windows_at_once = max(_CELLS_AT_ONCE // max(len(offsets), 1), 1)
+        for band, channels in self._channel_runs(windows_at_once):
+            width = channels.stop - channels.start
+            step = max(windows_at_once // width, 1)
+            end = len(pixels) * len(starts)
+            for first in range(0, end, step):
+                images, numbers = np.divmod(np.arange(first, min(first + step, end)), len(starts))
+                gathered = pixels[images, offsets[:, None] + starts[numbers], channels]
+                values = gathered.reshape(len(offsets), len(images) * width).T
+                results = plan.apply_cell_formula(Cells(values, shape, divisor, band, is_whole))
+                outputs[images, places[numbers], channels] = results.reshape(-1, width)
+
+    def _channel_runs(self, longest: int) -> Iterator[tuple[int, slice]]:
+        """Each band's first channel, with its channels in runs of at most `longest`."""
+        for band, end in itertools.pairwise((*self._plan.bands, self._plan.channels)):
+            for first in range(band, end, longest):
+                yield band, slice(first, min(first + longest, end))
+
+
+def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
+    cells, divisors = per_output(axis, axis.cells), per_output(axis, distinct_divisors)
+    skipped = per_output(axis, taps_below(axis, 0))
+    first_cells = np.arange(axis.count) * axis.stride - axis.before + skipped * axis.dilation
+    for size, divisor in sorted(set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))):
+        outputs = np.flatnonzero((cells == size) & (divisors == divisor))
+        yield _Group(outputs, first_cells[outputs], size, divisor)
+
+
+def _flat_positions(along_axes: list[Ints], sizes: list[int]) -> Ints:
+    """Every combination of positions along the axes, as row-major offsets into a plane."""
+    flat = np.zeros(1, np.int64)
+    for positions, size in zip(along_axes, sizes, strict=True):
+        flat = (flat[:, None] * size + positions).ravel()
+    return flat
