@@ -11,7 +11,7 @@ from qpool._descriptions.arguments import Array, as_array, as_instance, as_name
 from qpool._descriptions.checks import option_faults, structure_faults
 from qpool._descriptions.config import PoolConfig, activation_bounds
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.geometry import Axis, requested_axes, standard_shape
+from qpool._descriptions.geometry import Axis, requested_axes
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
 
@@ -94,7 +94,7 @@ def _placed_axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
             raise InputValueError(
                 f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
             )
-    axes = tuple(standard_shape(axis, config) for axis in axes)
+    axes = tuple(axis.with_standard_shape(config) for axis in axes)
     if any(axis.count < 1 for axis in axes):
         raise InputValueError(f"the window of {config} does not fit shape {x.shape}")
     return dict(zip(positions, axes, strict=True))

@@ -11,7 +11,6 @@ from qpool._converting.layouts import in_layout, layouts_to_try
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
 from qpool._descriptions.arguments import as_bool
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import last_start
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import spatial_axes
 from qpool.runtimes import Runtime
@@ -71,7 +70,7 @@ def _spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolConfig]:
         return
     symmetric = tuple(axis.before for axis in exact.axes)
     explicit = tuple((axis.before, axis.after) for axis in exact.axes)
-    as_far_as_read = tuple((a.before, max(last_start(a) + a.span - a.size, 0)) for a in exact.axes)
+    as_far_as_read = tuple((a.before, max(a.last_start + a.span - a.size, 0)) for a in exact.axes)
     for ceil_mode, counted, padding in itertools.product(
         (config.ceil_mode, not config.ceil_mode),
         dict.fromkeys((config.count_include_pad, False)),

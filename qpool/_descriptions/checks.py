@@ -8,7 +8,7 @@ from typing import Any
 
 from qpool._descriptions import limits
 from qpool._descriptions.config import PoolConfig, activation_bounds
-from qpool._descriptions.layer import Layer, output_shape
+from qpool._descriptions.layer import Layer
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import (
     DTYPES,
@@ -87,7 +87,7 @@ def size_faults(layer: Layer) -> Problems:
         ceil_mode_reach = axis.stride if layer.config.ceil_mode else 0
         if padding > limits.MAX_PADDING + ceil_mode_reach:
             yield too_large(f"the {axis.name} is padded by {padding:,}", limits.MAX_PADDING)
-    elements = math.prod(max(size, 1) for size in output_shape(layer))
+    elements = math.prod(max(size, 1) for size in layer.output_shape())
     if elements > limits.MAX_ELEMENTS:
         yield too_large(f"the output has {elements:,} elements", limits.MAX_ELEMENTS)
     most = limits.MAX_WIDE_WINDOW_CELLS if _adds_32_bit_terms(layer) else limits.MAX_WINDOW_CELLS

@@ -238,11 +238,3 @@ def requested_axes(config: PoolConfig, sizes: tuple[int, ...]) -> tuple[Axis, ..
         before, after = padding if isinstance(padding, tuple) else (padding, padding)
         axes.append(Axis(name, size, kernel, stride, dilation, before, after))
     return tuple(axes)
-
-
-def last_start(axis: Axis) -> int:
-    return axis.last_start
-
-
-def standard_shape(axis: Axis, config: PoolConfig) -> Axis:
-    return axis.with_standard_shape(config)

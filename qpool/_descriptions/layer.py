@@ -206,7 +206,3 @@ class Layer:
 def output_layout(src: TensorInfo, config: PoolConfig) -> str:
     """The input's layout, or NC where the spatial axes are dropped."""
     return src.layout if config.keep_dims else "NC"
-
-
-def output_shape(layer: Layer, layout: str | None = None) -> tuple[int, ...]:
-    return layer.output_shape(layout)

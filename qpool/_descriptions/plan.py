@@ -11,7 +11,6 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Cells, Exact, Formula, Windows
-from qpool._descriptions.arithmetic import OrderedSum as OrderedSum
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, Ints
 from qpool._descriptions.tensor import value_range
@@ -71,8 +70,6 @@ class Plan:
     def pixel_channels(self) -> int:
         """How many channels lie side by side in memory."""
         return self.channels if self.channels_last else 1
-
-    pixel = pixel_channels
 
     @property
     def keeps_values(self) -> bool:

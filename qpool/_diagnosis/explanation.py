@@ -286,6 +286,11 @@ class _Element:
                 added = function.ordered.sums(self.cells.reshape(1, -1).astype(np.int64))[0]
             if not function.ordered.is_true_sum(added, int(self.total)):
                 return "sum", f"it adds real values in float32, and reaches {float(added):.9g}"
+        elif function.depends_on_cells:
+            with np.errstate(all="ignore"):
+                low, high = function.bounds(np.array([int(self.total)]))
+            if low < high:
+                return "sum", "it adds the cells in a way of its own, which decides this output"
         if not is_near:
             return "scaling", "its arithmetic for the scales is not exact"
         direction = "up" if value > self.value else "down"

@@ -56,7 +56,9 @@ class CellKernel(_kernels.Kernel):
             return array.reshape(len(array), plane, plan.channels)
         return array.reshape(len(array), plan.channels, plane).swapaxes(1, 2)
 
-    def _pool_alike_windows(self, groups: tuple[_Group, ...], pixels: Array, outputs: Array) -> None:
+    def _pool_alike_windows(
+        self, groups: tuple[_Group, ...], pixels: Array, outputs: Array
+    ) -> None:
         plan = self._plan
         sizes, counts = [axis.size for axis in plan.axes], [axis.count for axis in plan.axes]
         shape = tuple(group.cells for group in groups)
@@ -90,7 +92,9 @@ def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
     cells, divisors = per_output(axis, axis.cells), per_output(axis, distinct_divisors)
     skipped = per_output(axis, taps_below(axis, 0))
     first_cells = np.arange(axis.count) * axis.stride - axis.before + skipped * axis.dilation
-    for size, divisor in sorted(set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))):
+    for size, divisor in sorted(
+        set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))
+    ):
         outputs = np.flatnonzero((cells == size) & (divisors == divisor))
         yield _Group(outputs, first_cells[outputs], size, divisor)
 

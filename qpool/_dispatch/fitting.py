@@ -13,8 +13,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Exact, OrderedSum
 from qpool._descriptions.geometry import Ints
-from qpool._descriptions.plan import Exact, OrderedSum, Plan
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._dispatch.stages import (
     DivideStage,
@@ -64,7 +65,7 @@ def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool) -> list[Stag
 
 def _band_of_each_channel(plan: Plan) -> Array:
     """The bands of a pixel's channels, repeated for as far as a vector can read past them."""
-    channels = np.arange(plan.pixel + WIDEST_VECTOR_BYTES) % plan.pixel
+    channels = np.arange(plan.pixel_channels + WIDEST_VECTOR_BYTES) % plan.pixel_channels
     return (np.searchsorted(plan.bands, channels, side="right") - 1).astype(np.uint8)
 
 

@@ -72,8 +72,8 @@ def geometry_of(plan: Plan, slowness: float = 1, reuses_taps: bool = False) -> G
         depth,
         rows,
         columns,
-        channels=plan.pixel,
-        planes=plan.channels // plan.pixel,
+        channels=plan.pixel_channels,
+        planes=plan.channels // plan.pixel_channels,
         dtype=plan.dtype,
         nanoseconds=nanoseconds,
         block_columns=min(max(columns_in_time, 1), _MOST_BLOCK_COLUMNS),
@@ -117,7 +117,7 @@ def _nanoseconds_per_image(plan: Plan, reuses_taps: bool) -> float:
     inputs = math.prod(axis.size for axis in plan.axes)
     outputs = math.prod(axis.count for axis in plan.axes)
     taps = outputs * (min(plan.max_cells, _TAPS_WITH_REUSE) if reuses_taps else plan.max_cells)
-    pixel_bytes = max(plan.pixel * plan.dtype.itemsize, _FEWEST_PIXEL_BYTES)
+    pixel_bytes = max(plan.pixel_channels * plan.dtype.itemsize, _FEWEST_PIXEL_BYTES)
     for_memory = (min(inputs, taps) + outputs) * pixel_bytes / _MEMORY_BYTES_PER_NANOSECOND
     for_taps = taps * pixel_bytes / _TAP_BYTES_PER_NANOSECOND
     return max(for_memory, for_taps)

@@ -67,11 +67,11 @@ def _is_global(plan: Plan) -> bool:
 
 
 def _window_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    return plan.pixel >= loop.lanes and _fits_lanes(plan, loop)
+    return plan.pixel_channels >= loop.lanes and _fits_lanes(plan, loop)
 
 
 def _packed_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    return plan.pixel < loop.lanes and _fits_lanes(plan, loop)
+    return plan.pixel_channels < loop.lanes and _fits_lanes(plan, loop)
 
 
 def _fixed_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -82,7 +82,7 @@ def _fixed_takes(plan: Plan, loop: CompiledLoop) -> bool:
 def _sliding_takes(plan: Plan, loop: CompiledLoop, *, kernel: int, stride: int) -> bool:
     is_square = _is_dense_2d(plan, stride) and all(axis.kernel == kernel for axis in plan.axes)
     # A 5x5 window saves enough reads to pay even without the prefetcher.
-    pays = kernel > 3 or plan.pixel * plan.dtype.itemsize <= _PAGE_BYTES
+    pays = kernel > 3 or plan.pixel_channels * plan.dtype.itemsize <= _PAGE_BYTES
     return is_square and pays and _window_takes(plan, loop)
 
 
@@ -101,15 +101,19 @@ def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
     most_vectors = min(_PLANES_MOST_VECTORS, loop.max_terms)
-    return plan.pixel == 1 and _is_global(plan) and plan.max_cells <= most_vectors * loop.lanes
+    return (
+        plan.pixel_channels == 1
+        and _is_global(plan)
+        and plan.max_cells <= most_vectors * loop.lanes
+    )
 
 
 def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    window_bytes = plan.max_cells * plan.pixel * plan.dtype.itemsize
+    window_bytes = plan.max_cells * plan.pixel_channels * plan.dtype.itemsize
     if _is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
         return False  # only in the loop "large" can threads share one window
     return (
-        plan.pixel >= _STREAMED_FEWEST_CHANNELS[plan.dtype.itemsize]
+        plan.pixel_channels >= _STREAMED_FEWEST_CHANNELS[plan.dtype.itemsize]
         and _STREAMED_FEWEST_CELLS <= plan.max_cells <= _STREAMED_MOST_CELLS
         and (plan.dtype.kind == "f" or _fits_lanes(plan, loop))
     )
@@ -124,8 +128,8 @@ def _large_takes(plan: Plan, loop: CompiledLoop) -> bool:
     if not _fits_lanes(plan, loop):
         return True
     row_cells = int(columns.cells.max())
-    is_narrow = plan.pixel < loop.lanes
-    has_many_vectors = row_cells * plan.pixel >= _LONG_ROW_VECTORS * loop.lanes
+    is_narrow = plan.pixel_channels < loop.lanes
+    has_many_vectors = row_cells * plan.pixel_channels >= _LONG_ROW_VECTORS * loop.lanes
     return row_cells > _LONG_ROW_CELLS and (is_narrow or has_many_vectors)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum, Windows
 from qpool._descriptions.geometry import per_output
-from qpool._descriptions.plan import Exact, Formula, OrderedSum, Plan, Windows
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._dispatch.geometry import geometry_of
 
@@ -67,7 +68,7 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
         parameters=table[1:],
         ordered=arithmetic if isinstance(arithmetic, OrderedSum) else None,
     )
-    geometry = geometry_of(plan, slowness=_SLOWNESS + _SLOWNESS_PER_WINDOW / plan.pixel)
+    geometry = geometry_of(plan, slowness=_SLOWNESS + _SLOWNESS_PER_WINDOW / plan.pixel_channels)
     kernel = _kernels.MemoryviewKernel(geometry, binding)
     return _FormulaKernel(plan, kernel) if isinstance(arithmetic, Formula) else kernel
 

@@ -11,8 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Exact, Windows
 from qpool._descriptions.geometry import Ints
-from qpool._descriptions.plan import Exact, Plan, Windows
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._kernels import CODES
 

@@ -11,9 +11,9 @@ from functools import partial
 
 from qpool import _kernels
 from qpool._descriptions.arguments import as_name
+from qpool._descriptions.arithmetic import CellFormula
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.plan import Plan
-from qpool._descriptions.arithmetic import CellFormula
 from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas

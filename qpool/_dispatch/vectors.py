@@ -57,7 +57,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     stages = stages_for(plan, reduction, loop.totals_in_doubles)
     if stages is None:
         return None
-    row_items = plan.axes[-1].size * plan.pixel if loop.reads_blank_row else 0
+    row_items = plan.axes[-1].size * plan.pixel_channels if loop.reads_blank_row else 0
     binding = VectorBinding(
         loop=compiled,
         out_dtype=plan.out_dtype.name,
@@ -98,7 +98,7 @@ def _is_regular(plan: Plan) -> bool:
     """Whether the plan's windows and activation are of the kind that vector loops know."""
     return (
         plan.outside == "skip"
-        and plan.pixel <= _MAX_PIXEL
+        and plan.pixel_channels <= _MAX_PIXEL
         and all(axis.stride > 0 and axis.size for axis in plan.axes)
         and math.prod(map(len, plan.window_sizes)) <= _MAX_WINDOW_SIZES
         and (plan.bounds is None or all(len(bound) == 1 for bound in plan.bounds))

@@ -14,8 +14,8 @@ from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
 from qpool._converting.windows import OutputWindow, WindowEdge
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.plan import Exact
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
 from qpool._proof.differences import mismatches

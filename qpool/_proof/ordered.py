@@ -9,7 +9,7 @@ import numpy as np
 
 from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.plan import OrderedSum
+from qpool._descriptions.arithmetic import OrderedSum
 
 _ONE = np.float32(1)
 _ROUNDOFF = 2.0**-24  # the relative error of one float32 operation

@@ -46,7 +46,7 @@ class Prover:
                 if len(apart):
                     middle = apart[[len(apart) // 2]]
                     return self._windows(a, middle).ravel()
-                if (a.ordered or b.ordered) and len(open_totals) < _CHUNK:
+                if (a.depends_on_cells or b.depends_on_cells) and len(open_totals) < _CHUNK:
                     is_open = (a_low < a_high) | (b_low < b_high)
                     open_totals = np.append(open_totals, totals[is_open])
             return self._settle(a, b, open_totals) if len(open_totals) else None
@@ -92,7 +92,9 @@ class Prover:
         ordered = [function.ordered for function in (a, b) if function.ordered]
         self._squared_cells_left -= len(ordered) * cells**2
         is_bounded = all(np.isfinite(each.bounds(totals[:1])).all() for each in ordered)
-        if a.plan.dtype.itemsize == 1 and self._squared_cells_left >= 0 and is_bounded and cells:
+        has_extremes = all(each.ordered or not each.depends_on_cells for each in (a, b))
+        is_affordable = a.plan.dtype.itemsize == 1 and self._squared_cells_left >= 0
+        if has_extremes and is_affordable and is_bounded and cells:
             windows = np.concatenate([w for each in ordered for w in each.extreme_windows(totals)])
             outputs = a.of_windows(windows)
             if len(found := windows[outputs != b.of_windows(windows)]):
@@ -100,5 +102,5 @@ class Prover:
             # Proved, if each total's least and greatest sums all give the same output.
             if (outputs.reshape(-1, len(totals)) == outputs[: len(totals)]).all():
                 return None
-        self.doubt = "near ties the order of a float sum may decide, and a search found no case"
+        self.doubt = "the order of the cells may decide some outputs, and a search found no case"
         return None

@@ -8,7 +8,8 @@ import numpy as np
 
 from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.plan import Exact, OrderedSum, Plan, Windows
+from qpool._descriptions.arithmetic import CellFormula, Cells, Exact, OrderedSum, Windows
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.ordered import OrderedWindow
 
@@ -42,8 +43,21 @@ class WindowFunction:
         elif isinstance(arithmetic, OrderedSum):
             self._rule = arithmetic, arithmetic.weigh_cells and window.is_whole
             self.ordered = OrderedWindow(arithmetic, window, value_range(plan.dtype))
+        elif isinstance(arithmetic, CellFormula):
+            self._rule = arithmetic.function, self._band, self._shape, window.is_whole
         else:
             self._rule = arithmetic.function, self._band
+
+    @property
+    def depends_on_cells(self) -> bool:
+        """Whether two windows with the same total can give different outputs."""
+        return isinstance(self.plan.arithmetic, OrderedSum | CellFormula)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """The window's cells along the plan's axes, of which converting may have added one."""
+        sizes = (1, *map(len, self.window.taps))
+        return sizes[-len(self.plan.axes) :]
 
     @property
     def key(self) -> object:
@@ -56,6 +70,10 @@ class WindowFunction:
             return np.asarray(
                 np.clip(self.ordered.finish(self.ordered.sums(windows)), *self.limits)
             )
+        if isinstance(self.plan.arithmetic, CellFormula):
+            window = self.window
+            cells = Cells(windows, self._shape, window.divisor, self._band, window.is_whole)
+            return np.clip(self.plan.apply_cell_formula(cells).astype(np.int64), *self.limits)
         if self.plan.reduction == "max":
             lowest, _ = value_range(self.plan.dtype)
             totals = windows.max(axis=1, initial=lowest)
@@ -65,10 +83,12 @@ class WindowFunction:
         return outputs
 
     def bounds(self, totals: Array) -> tuple[Array, Array]:
-        """The least and the greatest output for each total. Only an ordered sum leaves a gap."""
+        """The least and the greatest output for each total. They differ only if cells matter."""
         if self.ordered:
             low, high = self.ordered.bounds(totals)
             return np.clip(low, *self.limits), np.clip(high, *self.limits)
+        if isinstance(self.plan.arithmetic, CellFormula):
+            return self._stated_bounds(self.plan.arithmetic, totals)
         if self._reads_zero:
             totals = np.maximum(totals, 0)
         if isinstance(self.plan.arithmetic, Exact):
@@ -78,6 +98,15 @@ class WindowFunction:
             outputs = self.plan.apply_formula(Windows(totals, *size, self._band))
         outputs = np.clip(outputs, *self.limits).astype(np.int64)
         return outputs, outputs
+
+    def _stated_bounds(self, formula: CellFormula, totals: Array) -> tuple[Array, Array]:
+        """What the runtime vouches for. Without a word from it, or for a NaN, any output."""
+        low = high = np.full(totals.shape, np.nan)
+        if formula.bounds:
+            size = self.window.cells, self.window.divisor
+            low, high = formula.bounds(Windows(totals.copy(), *size, self._band))
+        least, most = np.array(self.limits, np.float64)
+        return np.minimum(np.fmax(low, least), most), np.maximum(np.fmin(high, most), least)
 
     def _rounded_once(self, totals: Array) -> Array:
         scale, zero_point, out_scale, out_zero_point = self._quants

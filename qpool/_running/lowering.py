@@ -135,7 +135,8 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     arithmetic = plan.arithmetic
     if not isinstance(arithmetic, Arithmetic):
         raise InputTypeError(
-f"{runtime.name}'s arithmetic must be Exact, Formula, OrderedSum or CellFormula")
+            f"{runtime.name}'s arithmetic must be Exact, Formula, OrderedSum or CellFormula"
+        )
     if isinstance(arithmetic, Exact):
         quants = (arithmetic.quant, arithmetic.out_quant)
         suits = all(len(scales_of(quant)) in (1, plan.channels) for quant in quants)

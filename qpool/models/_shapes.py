@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import requested_axes, standard_shape
+from qpool._descriptions.geometry import requested_axes
 from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, spatial_axes
 from qpool.models._problems import Unreadable
 
@@ -75,5 +75,5 @@ def _pooled_plane(sizes: Shape, config: PoolConfig) -> Shape:
         if size is None or min(axis.kernel, axis.stride, axis.dilation) < 1:
             plane.append(None)
         else:
-            plane.append(max(standard_shape(axis, config).count, 0))
+            plane.append(max(axis.with_standard_shape(config).count, 0))
     return tuple(plane)

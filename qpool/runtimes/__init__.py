@@ -3,7 +3,15 @@
 The built-in runtimes are written with these names and no others.
 """
 
-from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Cells, Exact, Formula, OrderedSum, Windows
+from qpool._descriptions.arithmetic import (
+    Arithmetic,
+    CellFormula,
+    Cells,
+    Exact,
+    Formula,
+    OrderedSum,
+    Windows,
+)
 from qpool._descriptions.geometry import Axis
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering

@@ -286,5 +286,5 @@ def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0)
     numerator, _ = scale.as_integer_ratio()
     odd_part = numerator // (numerator & -numerator)
     if not extra_roundings and odd_part * largest_sum <= _EXACT_INTEGERS:
-        error = 0  # every partial sum is a float32
+        return f32(real), f32(real)  # every partial sum is a float32
     return f32(real - error), f32(real + error)

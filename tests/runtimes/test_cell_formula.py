@@ -36,7 +36,11 @@ def test_the_function_gets_each_windows_cells_in_row_major_order(data):
     got = qpool.pool(x, config, layout=f"N{axes}C", runtime=npu)
     for image, *position, channel in np.ndindex(got.shape):
         taps = [
-            [at for tap in range(kernel) if 0 <= (at := i * stride - padding + tap * dilation) < size]
+            [
+                at
+                for tap in range(kernel)
+                if 0 <= (at := i * stride - padding + tap * dilation) < size
+            ]
             for i, size in zip(position, sizes, strict=True)
         ]
         cells = x[image, ..., channel][np.ix_(*taps)].ravel().tolist()
@@ -48,7 +52,9 @@ def test_the_function_gets_each_windows_cells_in_row_major_order(data):
     np.testing.assert_array_equal(np.moveaxis(first, 1, -1), got, strict=True)
 
 
-@pytest.mark.parametrize("config", [PoolConfig("avg", "global"), PoolConfig("avg", 3, activation="relu6")])
+@pytest.mark.parametrize(
+    "config", [PoolConfig("avg", "global"), PoolConfig("avg", 3, activation="relu6")]
+)
 def test_a_large_input_is_taken_in_parts_with_the_same_result(config):
     x = np.random.default_rng(0).integers(-128, 128, (2, 90, 90, 20), np.int8)
     by_cells = runtime(CellFormula(lambda c: c.values.sum(axis=1) // c.divisor))
