@@ -222,7 +222,8 @@ def identify(
     spec, x = given.with_input(path, key)
     y = read_dump(output, out_key, (None,), spec.result_dtype)
     # The layer says which dtype it gives, so that a file of another is noticed.
-    keywords = array_keywords(spec) | {"out_dtype": spec.result_dtype}
+    keywords = array_keywords(spec)
+    keywords["out_dtype"] = spec.result_dtype
     result = qpool.identify(
         x, y, spec.config, **keywords, runtimes=runtimes or None, convert=given.converts(convert)
     )

@@ -2,7 +2,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from cases import draw_case
+from cases import cases
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams, compare, explain, identify
@@ -18,7 +20,7 @@ def test_compare_measures_what_pool_gives():
         qpool.pool(X, AVERAGE, quant=QUANT, runtime=r).astype(int) for r in ("exact", "tflite")
     )
     real = (X + 128.0).reshape(2, 6, 2, 6, 2, 8).mean(axis=(2, 4))
-    assert list(result) == list(qpool.runtimes.names())
+    assert list(result) == list(qpool.runtimes.names("default"))
     assert result["tflite"].differing == np.mean(litert != exact) > 0
     assert (result["tflite"].max_steps, result["tflite"].bias) == (1, np.mean(litert - exact))
     assert result["tflite"].sqnr_db == pytest.approx(
@@ -47,25 +49,26 @@ def test_compare_takes_other_shapes_nan_and_no_data():
     assert compare(X[:0], AVERAGE)["exact"].differing == 0
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_converted_layer_means_the_same(seed):
-    rng = np.random.default_rng(seed)
+@pytest.mark.parametrize("layouts", [("NHWC", "NDHWC"), ("NCHW", "NCDHW")])
+@pytest.mark.parametrize(
+    "lacks",
+    [("explicit padding", "ceil_mode"), ("same padding", "asymmetric padding", "activation")],
+)
+def test_a_converted_layer_means_the_same(layouts, lacks):
+    narrow = type("Narrow", (Runtime,), {"layouts": layouts, "lacks": lacks})()
+    translated = []
 
-    class Narrow(Runtime):
-        layouts = [("NHWC", "NDHWC"), ("NCHW", "NCDHW")][seed % 2]
-        lacks = [
-            ("explicit padding", "ceil_mode"),
-            ("same padding", "asymmetric padding", "activation"),
-        ][seed // 2 % 2]
-
-    translated = 0
-    for _ in range(30):
-        case = draw_case(rng, dtypes=["uint8", "int16"], channels=[1, 3])
+    @settings(max_examples=60)
+    @given(cases(dtypes=["uint8", "int16"], channels=[1, 3]))
+    def check(case):
         options = {"layout": case.src.layout, "quant": case.src.quant, "convert": True}
-        result = compare(case.x, case.config, runtimes=[Narrow()], **options)["custom"]
-        assert result.refusal or result.differing == 0
-        translated += bool(result.translations and not result.refusal)
-    assert translated > 5
+        result = compare(case.x, case.config, runtimes=[narrow], **options)["custom"]
+        if not result.refusal:
+            assert result.differing == 0
+            translated.extend(result.translations)
+
+    check()
+    assert len(translated) > 10
 
 
 def test_explain_traces_a_tie():
@@ -110,16 +113,15 @@ def test_explain_names_the_step(config, out_quant, runtime, step):
     assert (outcome.value, outcome.step) == (theirs[index], step)
 
 
-def test_the_exact_value_rounds_to_exacts_result():
-    rng = np.random.default_rng(0)
-    for _ in range(60):
-        case = draw_case(rng, ops=["max", "avg", "sum"], dtypes=["int8", "int32"], channels=[1, 3])
-        options = {"layout": case.src.layout, "quant": case.src.quant}
-        config = PoolConfig(**{**vars(case.config), "activation": None})
-        y = qpool.pool(case.x, config, **options)
-        index = tuple(rng.integers(y.shape))
-        value, limits = explain(case.x, config, index, **options).exact_value, np.iinfo(y.dtype)
-        assert abs(min(max(value, limits.min), limits.max) - int(y[index])) <= Fraction(1, 2)
+@settings(max_examples=60)
+@given(cases(ops=["max", "avg", "sum"], dtypes=["int8", "int32"], channels=[1, 3]), st.data())
+def test_the_exact_value_rounds_to_exacts_result(case, data):
+    options = {"layout": case.src.layout, "quant": case.src.quant}
+    config = PoolConfig(**{**vars(case.config), "activation": None})
+    y = qpool.pool(case.x, config, **options)
+    index = tuple(data.draw(st.integers(0, size - 1)) for size in y.shape)
+    value, limits = explain(case.x, config, index, **options).exact_value, np.iinfo(y.dtype)
+    assert abs(min(max(value, limits.min), limits.max) - int(y[index])) <= Fraction(1, 2)
 
 
 @pytest.mark.parametrize("index", [(0, 0, 0), (0, 6, 0, 0), 3])

@@ -26,7 +26,7 @@ def test_a_portable_layer_is_no_finding():
 def test_every_other_runtime_is_a_target_by_default():
     write_tflite("m.tflite")
     _, targets = audited("m.tflite", 1)
-    assert set(qpool.runtimes.names()) - set(targets) == {"exact", "tflite-xnnpack"}
+    assert set(qpool.runtimes.names("default")) - set(targets) == {"exact", "tflite-xnnpack"}
     assert (targets["tflite"]["verdict"], targets["acl"]["verdict"]) == ("equal", "different")
     assert (
         0.05 < targets["acl"]["differing"] < 0.2
