@@ -35,7 +35,10 @@ cdef extern from "stages.h" namespace "qpool" nogil:
     struct OrderedStage:
         int32_t zero_point
         float scale, weight, divisor, out_scale, out_zero_point
-        bint reciprocals, ties_away
+        int32_t options
+
+    enum OrderedOption:
+        kReciprocals, kTiesAway
 
     enum StageKind:
         kMultiplyHigh, kMultiplyHighEven, kFloatLine, kLookup, kDoubleLine, kThreshold

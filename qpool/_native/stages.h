@@ -1,5 +1,5 @@
 // Output stages: how a vector loop turns a window's total into an output.
-// qpool/_dispatch/stages.py has a class for each struct here, with the same name and fields.
+// qpool/_dispatch/stages.py has a class for each struct here, with the same name.
 //
 // The 8-bit stages work on codes, which run from 0 to 255 whether the dtype is uint8 or int8.
 #pragma once
@@ -56,13 +56,17 @@ struct ThresholdStage {
     const uint8_t *bands;
 };
 
+enum OrderedOption : int32_t {
+    kReciprocals = 1,  // `divisor` and `out_scale` hold reciprocals, to multiply by
+    kTiesAway = 2,     // round by adding a half and truncating, and not to nearest even
+};
+
 // total = the sum of (x - zero_point) * scale * weight, in row-major order and in float32;
 // output = round(total / divisor / out_scale + out_zero_point), saturated.
 struct OrderedStage {
     int32_t zero_point;
     float scale, weight, divisor, out_scale, out_zero_point;
-    bool reciprocals;  // `divisor` and `out_scale` hold reciprocals, to multiply by
-    bool ties_away;    // round by adding a half and truncating, and not to nearest even
+    int32_t options;  // bits of OrderedOption, which take the loop one register and not two
 };
 
 enum StageKind : int32_t {

@@ -90,7 +90,11 @@ cdef void read_stage(Stage *stage, described) except *:
         stage.threshold.bands = <const uint8_t *> data_of(described.bands)
     elif kind == "ordered":
         stage.kind = kOrdered
-        stage.ordered = vars(described)
+        stage.ordered = dict(vars(described), options=0)
+        if described.reciprocals:
+            stage.ordered.options |= kReciprocals
+        if described.ties_away:
+            stage.ordered.options |= kTiesAway
     else:
         raise NotImplementedError(f"the vector loops have no output stage {kind!r}")
 

@@ -343,13 +343,12 @@ template <class T>
 struct SumInOrder : Storage<T, int32_t> {
     using Acc = F32;
     static constexpr int64_t kMaxTerms = kUnlimitedTerms;
-    bool reciprocals, ties_away;
+    int32_t options;
     I32 zero_point;
     F32 scale, weight, divisor, out_scale, out_zero_point;
 
     explicit SumInOrder(const Stage &stage)
-        : reciprocals(stage.ordered.reciprocals),
-          ties_away(stage.ordered.ties_away),
+        : options(stage.ordered.options),
           zero_point(splat(stage.ordered.zero_point)),
           scale(splat(stage.ordered.scale)),
           weight(splat(stage.ordered.weight)),
@@ -364,10 +363,11 @@ struct SumInOrder : Storage<T, int32_t> {
 
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
         constexpr float low = std::numeric_limits<T>::min(), high = std::numeric_limits<T>::max();
-        const F32 mean = reciprocals ? acc * divisor * out_scale : acc / divisor / out_scale;
+        const F32 mean =
+            (options & kReciprocals) ? acc * divisor * out_scale : acc / divisor / out_scale;
         F32 value = mean + out_zero_point;
         value = lesser(value > low ? value : splat(low), splat(high));
-        if (!ties_away) return round_to_int(value);
+        if (!(options & kTiesAway)) return round_to_int(value);
         return __builtin_convertvector(value + (value < 0 ? splat(-0.5f) : splat(0.5f)), I32);
     }
 };

@@ -117,33 +117,34 @@ struct Sliding {
         const int64_t pairs = (rows.count + 1) / 2;
         const int64_t in_row = layer.columns.size * layer.channels,
                       out_row = layer.columns.count * layer.channels;
-        in_parallel(call, call.images * pairs, call.images * layer.nanoseconds,
-                    [&](int64_t begin, int64_t end) {
-                        int64_t image = begin / pairs, output = begin % pairs * 2;
-                        for (int64_t unit = begin; unit < end; ++unit) {
-                            RowPair pair;
-                            for (int i = 0; i < kRows; ++i) {
-                                const int64_t row = output * S - rows.before + i;
-                                pair.in[i] = row >= 0 && row < rows.size
-                                                 ? static_cast<const Item *>(call.x) +
-                                                       (image * rows.size + row) * in_row
-                                                 : static_cast<const Item *>(layer.blank_row);
-                            }
-                            const bool has_lower = output + 1 < rows.count;
-                            pair.out[0] = static_cast<Item *>(call.y) +
-                                          (image * rows.count + output) * out_row;
-                            pair.out[1] = has_lower ? pair.out[0] + out_row : nullptr;
-                            pair.stages[0] = layer.stages + slot_at(rows, output).stage;
-                            pair.stages[1] =
-                                layer.stages + slot_at(rows, has_lower ? output + 1 : output).stage;
-                            pool_pair(layer.columns, layer.channels, pair);
-                            output += 2;
-                            if (output >= rows.count) {
-                                output = 0;
-                                ++image;
-                            }
-                        }
-                    });
+        in_parallel(
+            call, call.images * pairs, call.images * layer.nanoseconds,
+            [&](int64_t begin, int64_t end) {
+                int64_t image = begin / pairs, output = begin % pairs * 2;
+                for (int64_t unit = begin; unit < end; ++unit) {
+                    RowPair pair;
+                    for (int i = 0; i < kRows; ++i) {
+                        const int64_t row = output * S - rows.before + i;
+                        pair.in[i] = row >= 0 && row < rows.size
+                                         ? static_cast<const Item *>(call.x) +
+                                               (image * rows.size + row) * in_row
+                                         : static_cast<const Item *>(layer.blank_row);
+                    }
+                    const bool has_lower = output + 1 < rows.count;
+                    pair.out[0] =
+                        static_cast<Item *>(call.y) + (image * rows.count + output) * out_row;
+                    pair.out[1] = has_lower ? pair.out[0] + out_row : nullptr;
+                    pair.stages[0] = layer.stages + slot_at(rows, output).stage;
+                    pair.stages[1] =
+                        layer.stages + slot_at(rows, lesser(output + 1, rows.count - 1)).stage;
+                    pool_pair(layer.columns, layer.channels, pair);
+                    output += 2;
+                    if (output >= rows.count) {
+                        output = 0;
+                        ++image;
+                    }
+                }
+            });
     }
 };
 

@@ -111,7 +111,7 @@ private:
 struct Strides {
     int64_t plane, row, column, window, line;
 
-    explicit Strides(const Layer &layer)
+    QPOOL_INLINE explicit Strides(const Layer &layer)
         : plane(step(layer.depth, layer.rows.size * layer.columns.size * layer.channels)),
           row(step(layer.rows, layer.columns.size * layer.channels)),
           column(step(layer.columns, layer.channels)),
