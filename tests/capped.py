@@ -22,6 +22,6 @@ def _cap():
 
 
 def capped(function, *arguments):
-    """A crash or a hang raises BrokenProcessPool."""
+    """The function's result, from a capped child. A crash or a hang raises BrokenProcessPool."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _cap) as child:
         return child.submit(function, *arguments).result()

@@ -1,10 +1,16 @@
-"""Random layers that favour ties, odd zero points, the dtypes' limits and vector tails."""
+"""Random layers that favour ties, odd zero points, the dtypes' limits and vector tails.
+
+Each `draw_*` function makes its choices with a NumPy generator. The strategies at the end give
+them a `HypothesisChoices` in its place, so that a failure shrinks to a small, plain layer. For
+that, a list of options should start with the plainest.
+"""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import oracle
+from hypothesis import assume, reject
 from hypothesis import strategies as st
 
 import qpool
@@ -18,7 +24,9 @@ FLOAT_BOUNDS = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-15}
 
 @dataclass
 class Case:
-    x: np.ndarray = field(repr=False)
+    """A layer and an input for it. `options` are keywords of `PoolingLayer`."""
+
+    x: np.ndarray
     src: qpool.TensorInfo
     config: qpool.PoolConfig
     options: dict
@@ -36,7 +44,11 @@ class Case:
             out_dtype=self.options.get("out_dtype"),
         )
 
+    def configured(self, **changes):
+        return replace(self, config=replace(self.config, **changes))
+
     def check(self, result):
+        """Asserts that the result is the oracle's: exactly, or for floats within their bound."""
         want, want_indices = self.expected()
         if self.options.get("return_indices"):
             result, indices = result
@@ -52,10 +64,37 @@ class Case:
             return
         size = np.abs(want)
         if self.x.dtype.kind == "f":
-            plain = qpool.PoolConfig(**{**vars(self.config), "activation": None})
+            plain = replace(self.config, activation=None)
             size = np.maximum(size, self.expected(np.abs(self.x), plain)[0])
         allowed = FLOAT_BOUNDS[result.dtype.name] * size + np.finfo(result.dtype).smallest_subnormal
         assert ((result == rounded) | (np.abs(result - want) <= allowed)).all()
+
+
+class HypothesisChoices:
+    """The methods of a NumPy generator that are used here, with Hypothesis making each choice."""
+
+    def __init__(self, draw):
+        self.draw = draw
+
+    def integers(self, low, high=None, size=None):
+        if high is None:
+            low, high = 0, low
+        numbers = st.integers(int(low), int(high) - 1)
+        if size is None:
+            return self.draw(numbers)
+        return np.array([self.draw(numbers) for _ in range(size)])
+
+    def random(self):
+        """It shrinks toward 1, so that `random() < chance` shrinks to False."""
+        return (99 - self.draw(st.integers(0, 99))) / 100
+
+    def uniform(self, low, high):
+        return self.draw(st.floats(low, high))
+
+
+def generator_for_cells(rng):
+    """An input has too many cells for Hypothesis to choose each, so it chooses their seed."""
+    return rng.draw(generators()) if isinstance(rng, HypothesisChoices) else rng
 
 
 def pick(rng, options):
@@ -63,17 +102,18 @@ def pick(rng, options):
 
 
 def draw_values(rng, shape, dtype):
+    cells = generator_for_cells(rng)
     if np.dtype(dtype).kind == "f":
-        x = rng.normal(pick(rng, [0, -9, 3]), 4, shape)
+        x = cells.normal(pick(rng, [0, -9, 3]), 4, shape)
         return (np.round(x * 2) / 2 if rng.random() < 0.4 else x).astype(dtype)
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     style = pick(rng, ["any", "any", "ties", "ties", "limits"])
     if style == "limits":
-        return np.where(rng.random(shape) < pick(rng, [0.01, 0.5, 0.99]), low, high).astype(dtype)
+        return np.where(cells.random(shape) < pick(rng, [0.01, 0.5, 0.99]), low, high).astype(dtype)
     if style == "ties":
         low = pick(rng, [low, high - 1, max(low, -1), int(rng.integers(low, high))])
         high = low + 1
-    return rng.integers(low, high + 1, shape).astype(dtype)
+    return cells.integers(low, high + 1, shape).astype(dtype)
 
 
 def draw_quant(rng, dtype, channels=None, axis=None):
@@ -86,7 +126,9 @@ def draw_quant(rng, dtype, channels=None, axis=None):
 
     if channels is None:
         return qpool.QuantParams(*one())
-    return qpool.QuantParams(*zip(*(one() for _ in range(channels)), strict=True), axis=axis)
+    rng = generator_for_cells(rng)
+    scales, zero_points = zip(*(one() for _ in range(channels)), strict=True)
+    return qpool.QuantParams(scales, zero_points, axis=axis)
 
 
 def draw_window(rng, rank, kernel=None, stride=None):
@@ -144,62 +186,42 @@ def draw_case(rng, *, ops=None, dtypes=None, ranks=(1, 2, 2, 3), channels=CHANNE
     return Case(x, qpool.TensorInfo(shape, dtype, layout, quant), config, more)
 
 
-def generators():
-    return st.integers(0, 2**32).map(np.random.default_rng)
-
-
-def cases(**limits):
-    return generators().map(lambda rng: draw_case(rng, **limits))
-
-
+VECTOR_DTYPES = [*INTEGERS, "uint8", "int8", "float16", "float32"]
+FOUR_BYTES = ["int32", "float32"]
+NARROW = [count for count in CHANNELS if count <= 31]
+WIDE = [count for count in CHANNELS if count >= 7]
 UNROLLED = [
     *({"kernel": kernel, "ranks": [2]} for kernel in (2, 2, 3, 3, (1, 3), (2, 1))),
     {"kernel": 4, "ranks": [1]},
     {"kernel": (2, 1, 2), "ranks": [3]},
 ]
-# For each loop of the table, where to look for layers that it takes.
-HABITATS = {
-    "copy": {"kernel": 1, "stride": 1},
-    "sliding3x3": {"kernel": 3, "stride": 1, "ranks": [2]},
-    "sliding3x3s2": {"kernel": 3, "stride": 2, "ranks": [2]},
-    "sliding5x5": {"kernel": 5, "stride": 1, "ranks": [2]},
-    "fixed": UNROLLED,
-    "packed": [*UNROLLED, {}, {}, {}],
+# For each loop of the table: limits for `draw_case`, under which it often takes the layer.
+LAYERS_FOR_LOOP = {
+    "generic": [{}],
+    "copy": [{"kernel": 1, "stride": 1}],
+    "window": [{"channels": WIDE}],
+    "sliding3x3": [{"kernel": 3, "stride": 1, "ranks": [2], "channels": WIDE}],
+    "sliding3x3s2": [{"kernel": 3, "stride": 2, "ranks": [2], "channels": WIDE}],
+    "sliding5x5": [{"kernel": 5, "stride": 1, "ranks": [2], "channels": WIDE}],
+    "fixed": [{**limits, "channels": WIDE} for limits in UNROLLED],
+    "packed": [{**limits, "channels": NARROW} for limits in [{}, {}, {}, *UNROLLED]],
     "streamed": [
-        {"kernel": 33, "stride": 33, "ranks": [1], "channels": [1024, 1033]},
-        {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [1024, 1033]},
-        {"kernel": "global", "ranks": [1], "channels": [1033, 2048, 4109]},
+        {"kernel": 33, "stride": 33, "ranks": [1], "channels": [512, 521], "dtypes": FOUR_BYTES},
+        {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [512, 521], "dtypes": FOUR_BYTES},
+        {"kernel": "global", "ranks": [2], "channels": [1033, 2048], "dtypes": FOUR_BYTES},
+        {"kernel": 33, "stride": 40, "ranks": [1], "channels": [4096, 4109]},
     ],
-    "separable": [{"kernel": k, "stride": 1, "ranks": [2]} for k in (5, 7, (3, 8), (11, 2))],
-    "planes": {"kernel": "global", "channels": [1, 2, 3, 9]},
+    "separable": [
+        {"kernel": k, "stride": 1, "ranks": [2], "channels": WIDE} for k in (5, 7, (3, 8), (11, 2))
+    ],
+    "planes": [{"kernel": "global", "channels": [1, 1, 2, 3, 9]}],
     "large": [
         {"kernel": "global"},
         {"kernel": (16, 18), "stride": 12, "ranks": [2]},
         {"kernel": 1300, "stride": 700, "ranks": [1], "channels": CHANNELS[:17]},
     ],
-    "indexed": {"ops": ["max"]},
+    "indexed": [{"ops": ["max"]}],
 }
-
-
-def draw_case_for(rng, row, dtypes=None, **options):
-    """A case that the named implementation supports, and its layer."""
-    habitats = HABITATS.get(row.partition("_")[0], {})
-    likely = {"dtypes": dtypes}
-    if row != "generic":
-        likely["ops"] = ["max", "max", "avg", "avg", "avg", "sum"]
-    if row.startswith("packed"):
-        likely["channels"] = CHANNELS[:13]
-    for _ in range(2000):
-        habitat = pick(rng, habitats) if isinstance(habitats, list) else habitats
-        case = draw_case(rng, **{**likely, **habitat})
-        if row.startswith("indexed"):
-            case.options = {"return_indices": True}
-        try:
-            return case, case.layer(implementation=row, **options)
-        except ValueError as error:
-            if "does not support" not in str(error):
-                raise
-    raise AssertionError(f"found no layer for {row}")
 
 
 def is_valid(case, runtime):
@@ -210,13 +232,152 @@ def is_valid(case, runtime):
     return True
 
 
+def draw_max_or_average(rng, **limits):
+    case = without_indices(draw_case(rng, ops=["max", "avg", "avg"], **limits))
+    if case.config.op == "avg" and case.config.kernel == "global" and rng.random() < 0.5:
+        return case.configured(op="mean")
+    return case
+
+
 def draw_valid_case(rng, runtime, **limits):
-    """A max or an average, without indices, that the runtime takes."""
+    """A max or an average, without indices, that the runtime takes. For a seeded generator."""
     for _ in range(5000):
-        case = draw_case(rng, ops=["max", "avg", "avg"], **limits)
-        case.options.pop("return_indices")
-        if case.config.op == "avg" and case.config.kernel == "global" and rng.random() < 0.5:
-            case.config = qpool.PoolConfig(**{**vars(case.config), "op": "mean"})
+        case = draw_max_or_average(rng, **limits)
         if is_valid(case, runtime):
             return case
     raise AssertionError(f"found no layer for {runtime}")
+
+
+# Most layers use something that a given row or runtime lacks. The strategies take that away with
+# these functions, where throwing the layer away would leave them few.
+
+
+def without_options(case, *names):
+    kept = {name: value for name, value in case.options.items() if name not in names}
+    return replace(case, options=kept)
+
+
+def without_indices(case):
+    return without_options(case, "return_indices")
+
+
+def without_conversion(case):
+    return without_options(case, "out_dtype", "out_quant")
+
+
+def with_quant(case, quant):
+    return without_conversion(replace(case, src=replace(case.src, quant=quant)))
+
+
+def per_tensor(case):
+    quant = case.src.quant
+    if quant is None or quant.axis is None:
+        return case
+    return with_quant(case, qpool.QuantParams(quant.scale[0], quant.zero_point[0]))
+
+
+def with_channels_at(case, axis):
+    """The same layer with its channels first (axis 1) or last (axis -1)."""
+    case = per_tensor(case)
+    x = np.ascontiguousarray(np.moveaxis(case.x, case.src.layout.index("C"), axis))
+    letters = case.src.layout.strip("NC")
+    layout = f"NC{letters}" if axis == 1 else f"N{letters}C"
+    return replace(case, x=x, src=replace(case.src, shape=x.shape, layout=layout))
+
+
+def simplifications():
+    """Functions that each change one feature of a case to what more runtimes take."""
+    settings = [
+        {"activation": None},
+        {"dilation": 1},
+        {"ceil_mode": False},
+        {"count_include_pad": False},
+        {"count_include_pad": True},
+        {"keep_dims": True},
+        {"padding": "same"},
+        {"padding": 0},
+    ]
+    return [
+        per_tensor,
+        without_conversion,
+        lambda case: with_quant(case, None),
+        lambda case: with_quant(case, qpool.QuantParams(0.5) if case.x.dtype.kind != "f" else None),
+        lambda case: with_channels_at(case, -1),
+        lambda case: with_channels_at(case, 1),
+        *(lambda case, changes=changes: case.configured(**changes) for changes in settings),
+    ]
+
+
+def row_takes(row, case):
+    try:
+        case.layer(implementation=row)
+    except qpool.InputError as error:
+        if "does not support" not in str(error):
+            raise
+        return False
+    return True
+
+
+def count_problems(case, runtime, with_warnings):
+    try:
+        dst = qpool.output_info(case.src, case.config, **case.options, runtime=runtime)
+    except qpool.ValidationError as error:
+        status = error.status
+    else:
+        status = qpool.validate(case.src, case.config, dst=dst, runtime=runtime)
+    return sum(1 for problem in status.problems if with_warnings or problem.severity == "error")
+
+
+def generators():
+    """Seeded generators, for values that are too many to shrink. Not for drawing layers."""
+    return st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@st.composite
+def quants(draw, dtype):
+    return draw_quant(HypothesisChoices(draw), dtype)
+
+
+@st.composite
+def cases(draw, **limits):
+    """Layers that "exact" takes, within the limits of `draw_case`."""
+    return draw_case(HypothesisChoices(draw), **limits)
+
+
+@st.composite
+def cases_for_row(draw, row, dtypes=None, converts=True):
+    """Layers that the named implementation supports."""
+    loop = row.partition("_")[0]
+    limits = dict(draw(st.sampled_from(LAYERS_FOR_LOOP[loop])))
+    if loop != "generic":
+        limits = {"ops": ["max", "max", "avg", "avg", "avg", "sum"], **limits}
+    if loop not in ("generic", "copy"):
+        limits = {"dtypes": VECTOR_DTYPES, **limits}
+    if dtypes:
+        limits["dtypes"] = [dtype for dtype in limits.get("dtypes", dtypes) if dtype in dtypes]
+    case = draw(cases(**limits))
+    if loop == "indexed":
+        case = replace(case, options={"return_indices": True})
+    if not converts:
+        case = without_conversion(case)
+    for make_plainer in (lambda case: case, without_indices, per_tensor, without_conversion):
+        case = make_plainer(case)
+        if row_takes(row, case):
+            return case
+    reject()
+
+
+@st.composite
+def cases_for_runtime(draw, runtime, without_warnings=False, **limits):
+    """Maxima and averages, without indices, that the runtime takes."""
+    case = draw_max_or_average(HypothesisChoices(draw), **limits)
+    problems = count_problems(case, runtime, without_warnings)
+    for make_plainer in simplifications():
+        if problems == 0:
+            break
+        plainer = make_plainer(case)
+        left = count_problems(plainer, runtime, without_warnings)
+        if left < problems:
+            case, problems = plainer, left
+    assume(problems == 0)
+    return case

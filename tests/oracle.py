@@ -30,7 +30,7 @@ def axis_windows(size, kernel, stride, dilation, padding, ceil_mode):
         starts.pop()
     all_taps = [range(start, start + span, dilation) for start in starts]
     return [
-        ([tap for tap in taps if 0 <= tap < size], sum(tap < size + after for tap in taps))
+        ([tap for tap in taps if 0 <= tap < size], len([t for t in taps if t < size + after]))
         for taps in all_taps
     ]
 
@@ -51,7 +51,8 @@ def rounded_root(square):
     """The nearest integer to a root, ties to even, by comparing squares."""
     low = math.isqrt(math.floor(square))
     halfway = Fraction(2 * low + 1, 2) ** 2
-    return low + (square > halfway or (square == halfway and low % 2 == 1))
+    rounds_up = square > halfway or (square == halfway and low % 2 == 1)
+    return low + 1 if rounds_up else low
 
 
 def channel_parameters(quant, channel):
@@ -79,6 +80,7 @@ def pool(x, config, *, layout="NHWC", quant=None, out_quant=None, out_dtype=None
 
     @functools.cache
     def finish(total, divisor, channel):
+        """The output for a window's total, from which the zero points are already gone."""
         scale, _, out_scale, out_zero_point = parameters[channel]
         if config.op in ("l2", "rms"):
             square = Fraction(total) * scale**2 / divisor
@@ -126,7 +128,7 @@ def pool(x, config, *, layout="NHWC", quant=None, out_quant=None, out_dtype=None
                     total = (
                         sum(v * v for v in values) if config.op in ("l2", "rms") else sum(values)
                     )
-                y[image, channel, *place] = finish(total, divisor, channel * per_channel)
+                y[image, channel, *place] = finish(total, divisor, channel if per_channel else 0)
     if not config.keep_dims:
         return y.reshape(y.shape[:2]), indices.reshape(y.shape[:2])
     return tuple(np.moveaxis(array, 1, layout.index("C")) for array in (y, indices))

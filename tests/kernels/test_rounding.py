@@ -1,12 +1,14 @@
 """Output stages on every reachable sum, and on sums that defeat floating point."""
 
+import math
 from fractions import Fraction
 
 import cases
 import numpy as np
 import oracle
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams
@@ -32,12 +34,13 @@ def test_every_sum_of_a_window(cells, dtype):
         assert got.ravel().tolist() == want
 
 
-@given(rng=cases.generators())
-def test_wide_outputs_a_hair_from_a_tie(rng):
+ODD_24_BIT_NUMBERS = st.integers(2**22, 2**23 - 1).map(lambda half: 2 * half + 1)
+
+
+@given(up=ODD_24_BIT_NUMBERS, down=ODD_24_BIT_NUMBERS)
+def test_wide_outputs_a_hair_from_a_tie(up, down):
     # With sum * 2 * up == odd * down + miss, the quotient is within 2**-25 of a half near 2**30.
-    up, down = (int(n) | 1 for n in rng.integers(2**23, 2**24, 2))
-    if np.gcd(up, down) > 1:
-        return
+    assume(math.gcd(up, down) == 1)
     sums = [miss * pow(2 * up, -1, down) % down + 60 * down for miss in (1, -1, 3, -3)]
     x = np.array([sums + [-total for total in sums]], np.int32)[None]
     quants = {"quant": QuantParams(up), "out_quant": QuantParams(down), "layout": "NWC"}

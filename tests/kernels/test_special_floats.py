@@ -2,6 +2,7 @@ import cases
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig
@@ -9,14 +10,15 @@ from qpool import PoolConfig
 
 @pytest.mark.parametrize("row", qpool.implementations())
 @settings(max_examples=10)
-@given(rng=cases.generators())
-def test_nan_and_infinities_reach_only_their_windows(row, rng):
-    case, layer = cases.draw_case_for(rng, row, dtypes=cases.FLOATS)
-    if layer.dst.dtype != case.x.dtype:
-        return
+@given(data=st.data())
+def test_nan_and_infinities_reach_only_their_windows(row, data):
+    case = data.draw(cases.cases_for_row(row, dtypes=cases.FLOATS, converts=False))
+    layer = case.layer(implementation=row)
     x = case.x.copy()
-    x.flat[rng.integers(x.size, size=3)] = rng.choice([np.nan, np.nan, np.inf, -np.inf], 3)
-    got = layer(x)[0] if case.options["return_indices"] else layer(x)
+    places, specials = st.integers(0, x.size - 1), st.sampled_from([np.nan, np.inf, -np.inf])
+    for place, value in data.draw(st.lists(st.tuples(places, specials), min_size=1, max_size=4)):
+        x.flat[place] = value
+    got = layer(x)[0] if case.options.get("return_indices") else layer(x)
     want = qpool.reference.pool(x, case.config, layout=case.src.layout)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     np.testing.assert_array_equal(got[np.isinf(want)], want[np.isinf(want)])

@@ -5,26 +5,26 @@ import numpy as np
 import pytest
 from guarded import beside_a_hole
 from hypothesis import given
+from hypothesis import strategies as st
 
 import qpool
-from qpool._dispatch.isa import available_isas
 
 
 @pytest.mark.parametrize("row", qpool.implementations())
-@given(rng=cases.generators())
-def test_row_matches_the_oracle_within_its_arrays(row, rng):
-    case, layer = cases.draw_case_for(rng, row)
+@given(data=st.data(), at_end=st.booleans())
+def test_row_matches_the_oracle_within_its_arrays(row, data, at_end):
+    case = data.draw(cases.cases_for_row(row))
+    layer = case.layer(implementation=row)
     assert layer.implementation == row
-    at_end = rng.random() < 0.7
     out = beside_a_hole(np.ones(layer.dst.shape, layer.dst.dtype), at_end)
     case.check(layer(beside_a_hole(case.x, at_end), out))
 
 
-@pytest.mark.parametrize("isa", available_isas())
+@pytest.mark.parametrize("isa", qpool.build_info().available_isas)
 @pytest.mark.parametrize("dtype", cases.INTEGERS + cases.FLOATS)
-@given(rng=cases.generators())
-def test_the_chosen_row_matches_the_oracle_under_every_cap(isa, dtype, rng):
-    case = cases.draw_case(rng, dtypes=[dtype])
+@given(data=st.data())
+def test_the_chosen_row_matches_the_oracle_under_every_cap(isa, dtype, data):
+    case = data.draw(cases.cases(dtypes=[dtype]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QPOOL_MAX_ISA", isa)
         layer = case.layer()

@@ -9,6 +9,7 @@ import cases
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
@@ -46,13 +47,14 @@ def helpers_after(call):
 
 
 @pytest.mark.parametrize("row", qpool.implementations())
-@settings(max_examples=4)
-@given(rng=cases.generators())
-def test_the_count_changes_no_byte(row, rng):
-    case, alone = cases.draw_case_for(rng, row, threads=1)
+@settings(max_examples=6)
+@given(data=st.data(), threads=st.integers(2, 7))
+def test_the_count_changes_no_byte(row, data, threads):
+    case = data.draw(cases.cases_for_row(row))
+    alone = case.layer(implementation=row, threads=1)
     shape = (min(3_000_000 // case.x.nbytes, 20_000_000 // alone.operations) + 1, *case.x.shape)
     x = np.broadcast_to(case.x, shape).reshape(-1, *case.x.shape[1:])
-    shared = case.layer(implementation=row, threads=int(rng.integers(2, 8)))
+    shared = case.layer(implementation=row, threads=threads)
     np.testing.assert_equal(shared(x), alone(x))
 
 

@@ -3,7 +3,8 @@
 import cases
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
@@ -133,13 +134,13 @@ def test_validate_all_lists_every_fault_of_every_runtime():
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")
 @pytest.mark.parametrize("runtime", FOREIGN)
-@given(rng=cases.generators())
-def test_without_a_problem_the_result_is_within_rounding_of_exact(runtime, rng):
-    case = cases.draw_valid_case(rng, runtime, dtypes=["uint8", "int8"])
-    layer = case.layer(runtime=runtime)
-    if layer.status.problems or not cases.is_valid(case, "exact"):
-        return
-    got, want = layer(case.x), case.layer()(case.x)
+@given(data=st.data())
+def test_without_a_problem_the_result_is_within_rounding_of_exact(runtime, data):
+    case = data.draw(
+        cases.cases_for_runtime(runtime, without_warnings=True, dtypes=["uint8", "int8"])
+    )
+    assume(cases.is_valid(case, "exact"))
+    got, want = case.layer(runtime=runtime)(case.x), case.layer()(case.x)
     # Runtimes disagree on shapes without being wrong, and LiteRT's mean rounds twice.
-    if got.shape == want.shape and got.dtype.kind != "f":
-        assert np.abs(got.astype(np.int64) - want).max() <= 1
+    assume(got.shape == want.shape and got.dtype.kind != "f")
+    assert np.abs(got.astype(np.int64) - want).max() <= 1

@@ -5,17 +5,20 @@ import numpy as np
 import pytest
 from guarded import beside_a_hole
 from hypothesis import given
+from hypothesis import strategies as st
 
 import qpool
 
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")
 @pytest.mark.parametrize("runtime", qpool.runtimes.names()[1:])
-@given(rng=cases.generators())
-def test_every_row_gives_what_the_formula_gives(runtime, rng):
-    case = cases.draw_valid_case(rng, runtime, dtypes=["uint8", "int8", "uint8", "int8", "int32"])
+@given(data=st.data(), at_end=st.booleans())
+def test_every_row_gives_what_the_formula_gives(runtime, data, at_end):
+    case = data.draw(
+        cases.cases_for_runtime(runtime, dtypes=["uint8", "int8", "uint8", "int8", "int32"])
+    )
     want = case.layer(runtime=runtime, implementation="generic")(case.x)
-    x = beside_a_hole(case.x, rng.random() < 0.5)
+    x = beside_a_hole(case.x, at_end)
     for row in qpool.implementations():
         try:
             layer = case.layer(runtime=runtime, implementation=row)
