@@ -143,7 +143,7 @@ class PoolingLayer(_kernels.Caller):
             self.implementation, kernel = "generic", None
         else:
             self.implementation, kernel = select(plan_for(reviewed.layer, reviewed.runtime), forced)
-        is_direct = not (is_empty or return_indices)  # else each call is to `_call_carefully`
+        is_direct = not (is_empty or return_indices)  # else each call is to `_call_with_checks`
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
     def __repr__(self) -> str:
