@@ -239,19 +239,6 @@ def draw_max_or_average(rng, **limits):
     return case
 
 
-def draw_valid_case(rng, runtime, **limits):
-    """A max or an average, without indices, that the runtime takes. For a seeded generator."""
-    for _ in range(5000):
-        case = draw_max_or_average(rng, **limits)
-        if is_valid(case, runtime):
-            return case
-    raise AssertionError(f"found no layer for {runtime}")
-
-
-# Most layers use something that a given row or runtime lacks. The strategies take that away with
-# these functions, where throwing the layer away would leave them few.
-
-
 def without_options(case, *names):
     kept = {name: value for name, value in case.options.items() if name not in names}
     return replace(case, options=kept)

@@ -129,7 +129,7 @@ def pool(
     3
     """
     x = as_array(x)
-    request = (
+    request: tuple[Any, ...] = (
         runtime,
         x.shape,
         x.dtype,

@@ -2,7 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import draw_valid_case, draw_values, is_valid
+from cases import cases_for_runtime, draw_values, generators, is_valid
+from hypothesis import given
+from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo, equivalent
@@ -12,9 +14,9 @@ NAMES = qpool.runtimes.names()
 AVERAGE = PoolConfig("avg", 2)
 
 
-def outputs(x, src, config, names, out_quant=None):
+def outputs(x, src, config, names, out_quant=None, out_dtype=None):
     options = {"layout": src.layout, "quant": src.quant, "out_quant": out_quant}
-    return [qpool.pool(x, config, runtime=name, **options) for name in names]
+    return [qpool.pool(x, config, runtime=name, out_dtype=out_dtype, **options) for name in names]
 
 
 def image(scale=0.1, zero_point=-128, size=8, channels=4, dtype="int8"):
@@ -24,27 +26,28 @@ def image(scale=0.1, zero_point=-128, size=8, channels=4, dtype="int8"):
 @pytest.mark.filterwarnings("ignore:.*not modelled")
 @pytest.mark.parametrize("name", NAMES)
 def test_no_verdict_is_contradicted_by_running_both(name):
-    rng, verdicts = np.random.default_rng(NAMES.index(name)), set()
-    for _ in range(25):
-        case = draw_valid_case(rng, name, dtypes=["uint8", "int8"] * 4 + ["int32", "float32"])
-        if case.options.pop("out_dtype", case.x.dtype) != case.x.dtype:
-            continue
-        out_quant = case.options.get("out_quant")
-        for other in rng.permutation([n for n in NAMES if n != name and is_valid(case, n)])[:3]:
-            result = equivalent(case.src, case.config, name, other, out_quant=out_quant)
+    verdicts = set()
+
+    @given(cases_for_runtime(name, dtypes=["uint8", "int8"] * 4 + ["int32", "float32"]), st.data())
+    def hold_against_others(case, data):
+        out_quant, out_dtype = case.options.get("out_quant"), case.options.get("out_dtype")
+        layer = {"out_quant": out_quant, "out_dtype": out_dtype}
+        others = [other for other in NAMES if other != name and is_valid(case, other)]
+        rng = data.draw(generators())
+        for other in data.draw(st.permutations(others))[:3]:
+            result = equivalent(case.src, case.config, name, other, **layer)
             verdicts.add(result.verdict)
             if result.verdict == "different":
-                a, b = outputs(
-                    result.counterexample, case.src, case.config, (name, other), out_quant
-                )
+                a, b = outputs(result.counterexample, case.src, case.config, (name, other), **layer)
                 assert a.shape != b.shape or a[result.index] != b[result.index]
             elif result.verdict == "equal":
-                x = np.concatenate(
-                    [draw_values(rng, case.x.shape, case.x.dtype) for _ in range(12)]
+                inputs = [draw_values(rng, case.x.shape, case.x.dtype) for _ in range(12)]
+                a, b = outputs(
+                    np.concatenate(inputs), case.src, case.config, (name, other), **layer
                 )
-                np.testing.assert_array_equal(
-                    *outputs(x, case.src, case.config, (name, other), out_quant)
-                )
+                np.testing.assert_array_equal(a, b, strict=True)
+
+    hold_against_others()
     assert verdicts >= {"equal", "different"}
 
 
