@@ -17,7 +17,7 @@ from qpool.runtimes._runtime import Runtime
 RuntimeChoice = str | Runtime | Iterable[str | Runtime]
 
 _ENTRY_POINT_GROUP = "qpool.runtimes"
-_GROUPS = ("all", "default")
+_GROUPS = ("all", "default", "arm", "x86", "micro")
 # What `compare` and `audit` use unless told otherwise. It never grows, so that a job that passes
 # goes on passing.
 _DEFAULT_NAMES = (
@@ -47,17 +47,20 @@ def names(group: str = "all") -> tuple[str, ...]:
 
     Parameters
     ----------
-    group : {"all", "default"}, default "all"
-        "default" is those that `compare` and `audit` use unless told otherwise.
+    group : {"all", "default", "arm", "x86", "micro"}, default "all"
+        "default" is those that `compare` and `audit` use unless told otherwise. "arm" is for
+        phones and boards with 64-bit Arm cores, and "micro" for microcontrollers and their NPUs.
 
     Examples
     --------
     >>> qpool.runtimes.names()[:3]
     ('exact', 'acl', 'acl-20.08')
     """
-    if as_name(group, _GROUPS, "group") == "default":
+    group = as_name(group, _GROUPS, "group")
+    if group == "default":
         return _DEFAULT_NAMES
-    return tuple(runtime.name for runtime in _every_runtime().values())
+    every = _every_runtime().values()
+    return tuple(each.name for each in every if group == "all" or group in each.device_groups)
 
 
 def get(name: str | Runtime) -> Runtime:

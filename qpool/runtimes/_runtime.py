@@ -30,6 +30,10 @@ class Runtime:
     ----------
     name, version, processor : str
         What it stands for.
+    measured_on : str
+        Where the real library ran when it was modelled, such as "a real processor".
+    device_groups : collection of str
+        The groups that select it, out of "arm", "x86" and "micro".
     ops, dtypes, layouts : collection of str
         What it takes. A `mean` counts as `avg` here.
     lacks : collection of str
@@ -65,6 +69,8 @@ class Runtime:
     name: str = "custom"
     version: str = ""
     processor: str = "any"
+    measured_on: str = ""
+    device_groups: Collection[str] = ()
 
     ops: Collection[str] = OPS
     dtypes: Collection[str] = DTYPES

@@ -25,6 +25,8 @@ class MxNet(Runtime):
     name = "mxnet"
     version = "MXNet 1.9.1, with oneDNN 2.4.4"
     processor = "x86-64"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg", "sum", "l2")
     dtypes = ("uint8", "int8", "float16", "float32", "float64")
     lacks = (

@@ -34,6 +34,8 @@ class OneDnn(Runtime):
     name = "onednn"
     version = "oneDNN 3.13.4"
     processor = "x86-64 with AVX-512"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg")
     dtypes = ("uint8", "int8", "int32", "float32")
     lacks = ("activation", "indices", "requantization", "per-channel quantization")

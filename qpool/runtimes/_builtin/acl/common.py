@@ -32,6 +32,8 @@ _UNROLLED_KERNELS = ((2, 2), (3, 3))  # NCHW has code of its own for these
 
 class AclRuntime(Runtime):
     processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
     ops = ("max", "avg", "rms")
     layouts = ("NHWC", "NCHW")
     lacks = ("dilation", "activation", "per-channel quantization", "dtype conversion")

@@ -15,6 +15,8 @@ class LiteRt(Runtime):
     name = "tflite"
     version = "LiteRT 2.4.1, builtin kernels"
     processor = "x86-64"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg", "rms")
     layouts = ("NHWC",)
     lacks = (

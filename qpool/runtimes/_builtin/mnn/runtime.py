@@ -14,6 +14,8 @@ class Mnn(Runtime):
     name = "mnn"
     version = "MNN 3.6.1"
     processor = "x86-64"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg")
     dtypes = ("uint8", "int8", "int32", "float32")
     layouts = ("NHWC", "NCHW", "NWC", "NCW")

@@ -14,6 +14,8 @@ class OnnxRuntime(Runtime):
     name = "onnxruntime"
     version = "ONNX Runtime 1.32.0"
     processor = "x86-64"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg", "l2")
     dtypes = ("uint8", "int8", "float16", "float32", "float64")
     lacks = ("activation", "per-channel quantization", "dtype conversion")

@@ -13,6 +13,8 @@ class Torch(Runtime):
     name = "torch"
     version = "PyTorch 2.13.0, x86 engine"
     processor = "x86-64 with AVX-512"
+    measured_on = "a real processor"
+    device_groups = ("x86",)
     ops = ("max", "avg")
     lacks = (
         *("asymmetric padding", "same padding", "same_lower padding", "activation"),
