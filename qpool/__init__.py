@@ -16,6 +16,7 @@ from qpool._diagnosis.explanation import Explanation, Outcome, explain
 from qpool._diagnosis.identification import Identification, identify
 from qpool._dispatch.table import implementations
 from qpool._files.layers import load_layer, save_layer
+from qpool._files.saved_vectors import SavedVectors, load_vectors
 from qpool._proof.equivalence import Equivalence, equivalent
 from qpool._running.build import BuildInfo, ImplementationInfo, build_info
 from qpool._running.functions import pool
@@ -49,6 +50,7 @@ __all__ = [
     "PoolingLayer",
     "Problem",
     "QuantParams",
+    "SavedVectors",
     "Status",
     "TensorInfo",
     "ValidationError",
@@ -66,6 +68,7 @@ __all__ = [
     "implementations",
     "layer_of",
     "load_layer",
+    "load_vectors",
     "max_pool",
     "max_unpool",
     "models",

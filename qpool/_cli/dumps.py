@@ -21,6 +21,7 @@ from qpool._cli.layers import (
     GivenLayer,
     array_keywords,
     convert_option,
+    key_in_vectors,
     layer_options,
 )
 from qpool._cli.outputs import output_option
@@ -69,6 +70,7 @@ def run(
     Example:
       qpool run x.npy -o y.npy -r tflite --op avg -k 2 --scale 0.1 --zero-point -128
     """
+    given = given.completed_by(path)
     spec, x = given.with_input(path, key)
     deployed = given.deployed(spec, runtime, convert)
     has_bytes = bool(deployed.status) and not deployed.unknown
@@ -118,6 +120,7 @@ def compare(
     Example:
       qpool compare x.npy --op avg -k 2 --scale 0.1 --zero-point -128
     """
+    given = given.completed_by(path)
     spec, x = given.with_input(path, key)
     result = qpool.compare(
         x,
@@ -177,6 +180,7 @@ def explain(
     Example:
       qpool explain x.npy --index 0,3,2,15 --layer layer.json
     """
+    given = given.completed_by(path)
     spec, x = given.with_input(path, key)
     result = qpool.explain(
         x,
@@ -213,13 +217,17 @@ def identify(
 ) -> None:
     """Name the runtimes that turn a device's input dump into its output.
 
-    It is a finding if none does.
+    INPUT may be the .npz file of `qpool vectors`, which holds its layer. It is a finding if no
+    runtime gives the output.
 
     \b
-    Example:
+    Examples:
+      qpool identify vectors.npz device.txt
       qpool identify in.bin out.bin --model model.tflite --node 9
     """
+    given = given.completed_by(path)
     spec, x = given.with_input(path, key)
+    out_key = out_key or key_in_vectors(output, "output")
     y = read_dump(output, out_key, (None,), spec.result_dtype)
     # The layer says which dtype it gives, so that a file of another is noticed.
     keywords = array_keywords(spec)

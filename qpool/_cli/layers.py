@@ -17,6 +17,7 @@ from qpool._cli.failures import Mistake
 from qpool._cli.flags import dtype_named
 from qpool._files.dumps import read_dump
 from qpool._files.layers import FIELDS, Fields, fields_of, read_fields, spec_from
+from qpool._files.saved_vectors import holds_vectors
 from qpool.calibration import load_calibration
 from qpool.runtimes import Runtime
 
@@ -87,7 +88,14 @@ class GivenLayer:
     """What the user said of a layer. It may lack the shape and the dtype, which an input gives."""
 
     fields: Fields
-    is_from_model: bool
+    converts_by_default: bool
+
+    def completed_by(self, path: Path) -> GivenLayer:
+        """If the user gave no whole layer, the one in a file of vectors, under the user's flags."""
+        if {"op", "kernel"} <= self.fields.keys() or not holds_vectors(path):
+            return self
+        saved = qpool.load_vectors(path)
+        return GivenLayer(fields_of(saved.spec) | self.fields, saved.convert)
 
     def spec(self, **more: Any) -> qpool.LayerSpec:
         fields = self.fields | more
@@ -97,7 +105,7 @@ class GivenLayer:
 
     def converts(self, flag: bool | None) -> bool:
         """Whether to convert, given the value of `--convert`."""
-        return self.is_from_model if flag is None else flag
+        return self.converts_by_default if flag is None else flag
 
     def deployed(
         self, spec: qpool.LayerSpec, runtime: Runtime, convert: bool | None
@@ -110,7 +118,7 @@ class GivenLayer:
     def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
         """The layer and its input, which must agree in all but the batch size."""
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
-        x = read_dump(path, key, shape, dtype)
+        x = read_dump(path, key or key_in_vectors(path, "input"), shape, dtype)
         if dtype and dtype_named(dtype) != dtype_named(x.dtype):
             raise Mistake(f"{path} holds {dtype_named(x.dtype)}, and the layer takes {dtype}")
         if shape and not _fits(x.shape, shape):
@@ -119,6 +127,11 @@ class GivenLayer:
                 f"{path} has shape {x.shape}, and the layer takes {tuple(shape)} in {layout}"
             )
         return self.spec(shape=x.shape, dtype=x.dtype), x
+
+
+def key_in_vectors(path: Path, role: str) -> str | None:
+    """The array to read if none is named: in a file of golden vectors, the one for that role."""
+    return role if holds_vectors(path) else None
 
 
 def output_keywords(spec: qpool.LayerSpec) -> dict[str, Any]:

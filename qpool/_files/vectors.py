@@ -13,8 +13,8 @@ from qpool._files.documents import to_json
 from qpool._files.dumps import write_dump
 from qpool._files.layers import layer_document
 
-_FORMAT, _VERSION = "qpool-vectors", 1
-FORMAT_AND_VERSION = f"{_FORMAT} {_VERSION}"
+FORMAT, VERSION = "qpool-vectors", 1
+FORMAT_AND_VERSION = f"{FORMAT} {VERSION}"
 
 
 def write_vectors(
@@ -31,7 +31,7 @@ def write_vectors(
         "layer": to_json(layer_document(spec)),
         "runtime": runtime,
         "translations": ", ".join(translations),
-        "format": _FORMAT,
-        "version": _VERSION,
+        "format": FORMAT,
+        "version": VERSION,
     }
     write_dump(path, arrays | {name: np.array(value) for name, value in about.items()})
