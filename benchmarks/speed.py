@@ -52,7 +52,7 @@ def measure(layer: suite.Layer, kind: str, args: argparse.Namespace) -> Row:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", help="a Python file that defines LAYERS (default: the suite)")
-    parser.add_argument("--only", default="", help="keep the rows whose name contains this")
+    parser.add_argument("--only", default="", help="keep the layers whose name has this in it")
     parser.add_argument("--implementation", help="force one, such as 'generic'")
     parser.add_argument("--threads", type=int, default=1, help="for qpool and the peers")
     parser.add_argument("--runs", type=int, default=5, help="a row is the median of this many")

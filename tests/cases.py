@@ -335,6 +335,7 @@ def cases(draw, **limits):
 def cases_for_row(draw, row, dtypes=None, converts=True):
     """Layers that the named implementation supports."""
     loop = row.partition("_")[0]
+    assert loop in LAYERS_FOR_LOOP, f"add the loop {loop!r} to LAYERS_FOR_LOOP in tests/cases.py"
     limits = dict(draw(st.sampled_from(LAYERS_FOR_LOOP[loop])))
     if loop != "generic":
         limits = {"ops": ["max", "max", "avg", "avg", "avg", "sum"], **limits}

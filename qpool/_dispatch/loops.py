@@ -42,7 +42,7 @@ class Loop:
     """A loop in `_native/vector/`. The table has a row for it in each build."""
 
     name: str
-    takes: str
+    takes: str  # in words, to follow "it takes" in a message
     supports: Callable[[Plan, CompiledLoop], bool]
     totals_in_doubles: bool = False  # it finishes totals as doubles, and not in vector lanes
     reads_blank_row: bool = False  # it reads a row of blanks in place of a row of padding
@@ -67,6 +67,7 @@ def _is_global(plan: Plan) -> bool:
 
 
 def _window_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    """Whether a pixel fills a vector, and an accumulator holds a whole window."""
     return plan.pixel_channels >= loop.lanes and _fits_lanes(plan, loop)
 
 

@@ -115,6 +115,9 @@ class Runtime:
     def refusals(self, layer: Layer) -> Problems:
         """List what its own check rejects, beyond what the attributes above declare.
 
+        The default makes the checks of `exact`, and asks the kernel path. An override keeps both
+        by starting with `yield from super().refusals(layer)`.
+
         Parameters
         ----------
         layer : Layer

@@ -180,6 +180,7 @@ def test_the_overview_lists_every_runtime():
     expected = []
     for name in qpool.runtimes.names():
         runtime = qpool.runtimes.get(name)
+        assert name == "exact" or name in PAGE_OF, f"add {name!r} to PAGES in this file"
         page = "semantics.md" if name == "exact" else f"runtimes/{PAGE_OF[name]}"
         expected.append([f"[`{name}`]({page})", runtime.version, runtime.processor])
     assert rows(section("runtimes.md", "The runtimes")) == expected

@@ -1,4 +1,5 @@
 // The loop "streamed": each window of many taps goes through a Stream.
+// `Op` is a reduction of reductions.h. Blocks and runs are those of tiles.h.
 #include "direct.h"
 #include "family.h"
 #include "stream.h"
@@ -18,6 +19,7 @@ struct Streamed {
         for_each_run(layer, begin, end, [&](const Run &run) {
             const Item *in = static_cast<const Item *>(call.x) + run.input;
             Item *out = static_cast<Item *>(call.y) + run.output;
+            // A window that one pass would cover gains nothing from a Stream.
             if (run.taps() <= Stream<Op>::kTapsPerPass)
                 return pool_run(Direct<Op>(layer, call, end), run, taps, in, out);
             const Op op(*run.stage);

@@ -73,6 +73,7 @@ QPOOL_INLINE void for_each_span(int64_t channels, Visit visit, int64_t first = 0
     if constexpr (Widest > 1) for_each_span<Lanes, Widest / 2, false>(channels, visit, first);
 }
 
+// Calls body(begin, end) on ranges that cover [0, units), as `parallel` in threads.h does.
 template <class Body>
 void in_parallel(Call &call, int64_t units, double nanoseconds, Body body) {
     const Task task = [](void *context, int64_t begin, int64_t end) {
@@ -128,13 +129,16 @@ struct Strides {
 struct Run {
     int64_t image, position;  // of the first window's first tap
     int64_t input, output;    // offsets in items
+    // The outputs in each line, and the lines of outputs.
     int64_t pixels, lines;
+    // The taps of one window that fall on cells, along each axis.
     int64_t planes, rows, columns;
     const Stage *stage;
 
     int64_t taps() const { return planes * rows * columns; }
 };
 
+// A block is a row of outputs, or `block_columns` of a long one. They are numbered across images.
 inline int64_t blocks_per_row(const Layer &layer) {
     return (layer.columns.count - 1) / layer.block_columns + 1;
 }
@@ -149,7 +153,8 @@ inline int64_t block_output(const Layer &layer, int64_t block) {
            layer.channels;
 }
 
-// A run has one line, unless the caller takes several.
+// Calls visit(run) for the runs in the blocks [begin, end). A run has one line, which is a row of
+// outputs, unless the caller takes several.
 template <bool TakesLines = false, class Visit>
 QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
     const Axis &depth = layer.depth, &rows = layer.rows, &columns = layer.columns;
