@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -137,7 +137,8 @@ class Layer:
     @property
     def requested_axes(self) -> tuple[Axis, ...]:
         """The axes as the configuration spells them, before any shape rule."""
-        return requested_axes(self.config, tuple(axis.size for axis in self.axes))
+        sizes = (self.src.shape[axis] for axis in spatial_axes(self.src.layout))
+        return requested_axes(self.config, cast("tuple[int, ...]", tuple(sizes)))
 
     @property
     def activation_bounds(self) -> tuple[float, float]:

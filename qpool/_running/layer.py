@@ -13,6 +13,7 @@ from qpool import _kernels
 from qpool._descriptions.arguments import Array, as_array, as_bool
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
@@ -143,7 +144,12 @@ class PoolingLayer(_kernels.Caller):
             self.implementation, kernel = "generic", None
         else:
             self.implementation, kernel = select(plan_for(reviewed.layer, reviewed.runtime), forced)
-        is_direct = not (is_empty or return_indices)  # else each call is to `_call_with_checks`
+        self._planned_batch = reviewed.layer.batch
+        self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
+        self._other_batch: PoolingLayer | None = None
+        self._cells_read = _cells_read(reviewed.layer)
+        # Unless it is direct, each call is to `_call_with_checks`.
+        is_direct = not (is_empty or return_indices or self._depends_on_batch or self._cells_read)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
     def __repr__(self) -> str:
@@ -157,6 +163,10 @@ class PoolingLayer(_kernels.Caller):
     def _call_with_checks(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
         """The path for arrays that need a check, a copy or an error, and for indices."""
         x = self._checked_input(as_array(x))
+        if self._depends_on_batch and len(x) not in (0, self._planned_batch):
+            return self._for_batch(len(x))._call_with_checks(x, out)
+        if self._cells_read:
+            x = np.ascontiguousarray(x[self._cells_read])
         if out is not None:
             self._check_out(out, len(x))
         if out is not None and out.flags.carray and not np.may_share_memory(x, out):
@@ -173,6 +183,15 @@ class PoolingLayer(_kernels.Caller):
         if indices is None or self._numbering is None:
             return y
         return y, _renumbered(indices, self._numbering, self.dst.layout)
+
+    def _for_batch(self, batch: int) -> PoolingLayer:
+        """The same layer, planned for another batch size. The latest one is kept."""
+        layer = self._other_batch
+        if layer is None or layer._planned_batch != batch:
+            src = self.src
+            resized = TensorInfo((batch, *src.shape[1:]), src.dtype, src.layout, src.quant)
+            layer = self._other_batch = PoolingLayer(resized, self.config, **self._options)
+        return layer
 
     def _checked_input(self, x: Array) -> Array:
         """`x` as the kernels read it: contiguous, aligned and in native byte order."""
@@ -197,6 +216,15 @@ class PoolingLayer(_kernels.Caller):
         axes = zip(out.shape, out.strides, strict=True)
         if out.size > 0 and any(size > 1 and stride == 0 for size, stride in axes):
             raise InputValueError("out is broadcast: its elements share memory")
+
+
+def _cells_read(layer: Layer) -> tuple[slice, ...] | None:
+    """The part of the input that is left, if the runtime's shape rule cut some axis short."""
+    sizes = [axis.size for axis in layer.axes]
+    if sizes == [axis.size for axis in layer.requested_axes]:
+        return None
+    spatial = iter(sizes)
+    return tuple(slice(None if letter in "NC" else next(spatial)) for letter in layer.src.layout)
 
 
 def _renumbered(positions: Array, numbering: Numbering, layout: str) -> Array:

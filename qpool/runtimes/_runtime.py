@@ -99,6 +99,7 @@ class Runtime:
             With its axes as the configuration spells them.
         axis : Axis
             One of `layer.axes`. Set its `before`, `after` and `count` with `dataclasses.replace`.
+            For an average, a smaller `size` leaves the end of the input unread.
         """
         return axis.with_standard_shape(layer.config)
 
@@ -111,6 +112,18 @@ class Runtime:
             With its windows placed. It may yet be refused.
         """
         return KernelPath(self, layer)
+
+    def depends_on_batch(self, layer: Layer) -> bool:
+        """Say whether another batch size could give the layer other bytes for the same image.
+
+        If so, qpool plans the layer for each batch size that it meets.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid one.
+        """
+        return False
 
     def refusals(self, layer: Layer) -> Problems:
         """List what its own check rejects, beyond what the attributes above declare.

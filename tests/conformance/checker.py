@@ -48,6 +48,8 @@ FITTING_CODES = {
     "garbage: not the mean of the window": {"garbage"},
     "garbage: the output changes from run to run": {"garbage"},
     "garbage: NaN from a finite input": {"float16-sum"},
+    "garbage: the float16 sum overflows or stops growing": {"float16-sum"},
+    "garbage: the indices output is never made": {"indices-missing"},
     "returns uninitialised memory": {"garbage", "stride-not-positive"},
 }
 

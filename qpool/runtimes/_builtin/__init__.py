@@ -10,7 +10,8 @@ from .litert import LiteRt, LiteRtXnnpack
 from .mnn import Mnn
 from .mxnet import MxNet
 from .onednn import OneDnn
-from .onnxruntime import OnnxRuntime
+from .onnxruntime import OnnxRuntime, OnnxRuntimeArm, OnnxRuntimeQdq
+from .openvino import OpenVino
 from .pytorch import Torch, TorchAvx2, TorchQnnpack
 
 
@@ -35,4 +36,7 @@ RUNTIMES: tuple[Runtime, ...] = (
     Torch(),
     TorchAvx2(),
     TorchQnnpack(),
+    OnnxRuntimeArm(),
+    OnnxRuntimeQdq(),
+    OpenVino(),
 )

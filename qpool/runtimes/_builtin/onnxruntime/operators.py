@@ -10,9 +10,12 @@ import numpy as np
 from qpool.runtimes import (
     Arithmetic,
     Axis,
+    CellFormula,
+    Cells,
     Exact,
     Formula,
     KernelPath,
+    Layer,
     OrderedSum,
     Problem,
     Problems,
@@ -20,27 +23,51 @@ from qpool.runtimes import (
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, ties_even, wrap
+from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order, ties_even, wrap
+
+from ..float_average import dequantized
 
 _EIGHT_BITS = ("uint8", "int8")
 _FLOATS = ("float16", "float32")
+_BEYOND_INT32 = 2.0**31
+_ROUNDING_MARGIN = 1.001  # for the rounding errors of a float32 sum
 
 
-class UnquantizedOperator(KernelPath):
+def cropping_refusals(layer: Layer) -> Problems:
+    """A plain max of floats goes to the vector library, which checks the padding once more."""
+    is_dense = all(axis.dilation == 1 for axis in layer.axes)
+    is_plain_max = layer.op == "max" and is_dense and not layer.indices
+    if not is_plain_max or not isinstance(layer.config.padding, str):
+        return
+    hint = "Use 'valid': with this stride, 'same' needs no padding."
+    for axis in layer.axes:
+        if axis.is_well_formed and min(axis.before, axis.after) < 0:
+            yield replace(checks.negative_padding(axis), hint=hint)
+
+
+class OnnxOperator(KernelPath):
+    """What holds for ONNX's own pools, whatever they are given."""
+
+    def refusals(self) -> Problems:
+        if self.layer.is_global:
+            yield from checks.feature_unused(self.runtime, self.layer, "indices", "a global max")
+        yield from checks.input_not_empty(self.layer)
+
+
+class UnquantizedOperator(OnnxOperator):
     """ONNX's own pools, which see no scales, and com.microsoft's NhwcMaxPool."""
+
+    checks_padding_again = True
 
     def refusals(self) -> Problems:
         runtime, layer = self.runtime, self.layer
         yield from checks.feature_unused(runtime, layer, "requantization", f"a {layer.op}")
+        if "dtype conversion" not in runtime.lacks:
+            yield from checks.feature_unused(runtime, layer, "dtype conversion")
         yield from self._layout_and_dtype_refusals()
-        if layer.is_global:
-            yield from checks.feature_unused(runtime, layer, "indices", "a global max")
-        yield from checks.input_not_empty(layer)
-        if isinstance(layer.config.padding, str) and self._is_plain_float_max():
-            hint = "Use 'valid': with this stride, 'same' needs no padding."
-            for axis in layer.axes:
-                if axis.is_well_formed and min(axis.before, axis.after) < 0:
-                    yield replace(checks.negative_padding(axis), hint=hint)
+        yield from super().refusals()
+        if layer.dtype in _FLOATS and self.checks_padding_again:
+            yield from cropping_refusals(layer)
 
     def _layout_and_dtype_refusals(self) -> Problems:
         runtime, layer = self.runtime, self.layer
@@ -57,12 +84,8 @@ class UnquantizedOperator(KernelPath):
         elif not is_windowed_max:
             kind = "a global max" if layer.op == "max" else f"an unquantized {layer.op}"
             yield from checks.dtype_among(layer, _FLOATS, f"in {runtime.name}, {kind}")
-
-    def _is_plain_float_max(self) -> bool:
-        """Whether it goes to the vector library, which checks the padding once more."""
-        layer = self.layer
-        is_dense = all(axis.dilation == 1 for axis in layer.axes)
-        return layer.op == "max" and layer.dtype in _FLOATS and is_dense and not layer.indices
+        elif layer.dtype == "int16" and "int16" in runtime.dtypes:
+            yield from checks.dtype_among(layer, (*_EIGHT_BITS, *_FLOATS, "float64"), "MaxPool")
 
     def arithmetic(self) -> Arithmetic:
         return Exact()
@@ -78,16 +101,56 @@ class QLinearAverage(KernelPath):
         yield from checks.feature_unused(self.runtime, layer, "dilation", "a quantized average")
         yield from checks.input_not_empty(layer, channels=not layer.is_global)
 
-    def defects(self) -> Problems:
-        if self.layer.channels_last and any(axis.count == 0 for axis in self.layer.axes):
-            yield defects.crash(self.runtime, "an output size of 0", "Use a smaller kernel.")
-
     def divisors(self, axis: Axis) -> Any:
         return axis.taps if self.layer.config.count_include_pad else axis.cells
 
     def arithmetic(self) -> Arithmetic:
         layer = self.layer
         return OrderedSum(layer.scale, layer.zero_point, layer.out_scale, layer.out_zero_point)
+
+
+class X86QLinearAverage(QLinearAverage):
+    """The same source on x86, where a division by 0 traps and a conversion does not saturate."""
+
+    def defects(self) -> Problems:
+        layer = self.layer
+        if layer.channels_last and any(axis.count == 0 for axis in layer.axes):
+            yield defects.crash(self.runtime, "an output size of 0", "Use a smaller kernel.")
+        if self._can_overflow():
+            yield defects.warning(
+                "result-overflows",
+                f"with scales of {layer.scale:.3g} and {layer.out_scale:.3g}, an average can be "
+                f"beyond int32, and {self.runtime.name} then writes the lowest value",
+                "Choose scales that are nearer to each other, and to 1.",
+            )
+
+    def arithmetic(self) -> Arithmetic:
+        if not self._can_overflow():
+            return super().arithmetic()
+        return CellFormula(self._output, bounds=self._bounds)
+
+    def _can_overflow(self) -> bool:
+        """Whether a window of the highest value can overflow, as a sum or as a result."""
+        layer = self.layer
+        highest = (np.iinfo(layer.dtype).max - layer.zero_point) * layer.scale * _ROUNDING_MARGIN
+        is_sum_finite = highest * layer.largest_window < float(np.finfo(np.float32).max)
+        return not is_sum_finite or highest / layer.out_scale >= _BEYOND_INT32
+
+    def _output(self, cells: Cells) -> Any:
+        result = self._rounded(sum_in_order(dequantized(self.layer, cells.values)), cells.divisor)
+        return np.where(result < _BEYOND_INT32, result, -_BEYOND_INT32)
+
+    def _bounds(self, windows: Windows) -> tuple[Any, Any]:
+        sums = float_sum_range(self.layer, windows)
+        low, high = (self._rounded(each, windows.divisor) for each in sums)
+        return (
+            np.where(high < _BEYOND_INT32, low, -_BEYOND_INT32),
+            np.where(low < _BEYOND_INT32, high, -_BEYOND_INT32),
+        )
+
+    def _rounded(self, sums: Any, divisor: int) -> Any:
+        layer = self.layer
+        return ties_even(sums / f32(divisor) / f32(layer.out_scale) + f32(layer.out_zero_point))
 
 
 class QLinearWholeImage(QLinearAverage):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from qpool.runtimes import Axis, KernelPath, Layer, Numbering, Problems, Runtime, checks, defects
 from qpool.runtimes.rounding import ceil_div, trunc_div
 
-from .operators import QLinearAverage, QLinearWholeImage, UnquantizedOperator
+from .operators import QLinearAverage, QLinearWholeImage, UnquantizedOperator, X86QLinearAverage
 
 
 class OnnxRuntime(Runtime):
@@ -15,28 +16,34 @@ class OnnxRuntime(Runtime):
     version = "ONNX Runtime 1.32.0"
     processor = "x86-64"
     measured_on = "a real processor"
-    device_groups = ("x86",)
+    device_groups: Collection[str] = ("x86",)
     ops = ("max", "avg", "l2")
-    dtypes = ("uint8", "int8", "float16", "float32", "float64")
-    lacks = ("activation", "per-channel quantization", "dtype conversion")
+    dtypes: Collection[str] = ("uint8", "int8", "float16", "float32", "float64")
+    lacks: Collection[str] = ("activation", "per-channel quantization", "dtype conversion")
     mean_kernel = "average"
     checks_quantization = False
     prefers_channels_last = False
+    windowed_average: type[QLinearAverage] = X86QLinearAverage
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         if layer.config.padding in ("same", "same_lower"):
             axis = _auto_padded(axis, is_lower=layer.config.padding == "same_lower")
-        if not layer.config.ceil_mode:
-            return replace(axis, count=trunc_div(axis.room, axis.stride) + 1)
-        axis = replace(axis, count=ceil_div(axis.room, axis.stride) + 1)
-        return replace(axis, count=axis.count - 1) if axis.last_start >= axis.size else axis
+        axis = _counted(axis, layer.config.ceil_mode)
+        if axis.after < 0 and axis.overhangs and self.averages_floats(layer):
+            # AveragePool stops where the padding ends, even if that is within the input.
+            return replace(axis, size=axis.size + axis.after, after=0)
+        return axis
+
+    def averages_floats(self, layer: Layer) -> bool:
+        """Whether ONNX's own AveragePool runs the layer."""
+        return layer.op == "avg" and layer.src.quant is None
 
     def choose_path(self, layer: Layer) -> KernelPath:
         if layer.op != "avg" or layer.src.quant is None:
             return UnquantizedOperator(self, layer)
         if not layer.is_padded and all(axis.kernel == axis.size for axis in layer.axes):
             return QLinearWholeImage(self, layer)
-        return QLinearAverage(self, layer)
+        return self.windowed_average(self, layer)
 
     def refusals(self, layer: Layer) -> Problems:
         yield from self.choose_path(layer).refusals()
@@ -53,14 +60,18 @@ class OnnxRuntime(Runtime):
         yield from defects.empty_output(layer)
         yield from defects.empty_windows(layer, f"{self.name} returns garbage")
         yield from defects.counted_overhang(self, layer)
-        for axis in layer.axes:
-            usual = axis.padded_as(layer.config.padding)
-            if axis.before != usual.before or axis.after < usual.after:
+        if layer.config.padding in ("same", "same_lower"):
+            yield from self._same_padding_defects(layer)
+
+    def _same_padding_defects(self, layer: Layer) -> Problems:
+        padding = layer.config.padding
+        for asked in layer.requested_axes:
+            own, usual = _auto_padded(asked, padding == "same_lower"), asked.padded_as(padding)
+            if own.before != usual.before or own.after < usual.after:
                 yield defects.warning(
                     "same-differs",
-                    f"{self.name} pads the {axis.name} by {(axis.before, axis.after)} for "
-                    f"{layer.config.padding!r}, and other runtimes by "
-                    f"{(usual.before, usual.after)}",
+                    f"{self.name} pads the {asked.name} by {(own.before, own.after)} for "
+                    f"{padding!r}, and other runtimes by {(usual.before, usual.after)}",
                     "Spell the padding out.",
                 )
 
@@ -76,3 +87,10 @@ def _auto_padded(axis: Axis, is_lower: bool) -> Axis:
     total = (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.kernel - axis.size
     before = trunc_div(total + 1 if is_lower else total, 2)
     return replace(axis, before=before, after=total - before)
+
+
+def _counted(axis: Axis, ceil_mode: bool) -> Axis:
+    if not ceil_mode:
+        return replace(axis, count=trunc_div(axis.room, axis.stride) + 1)
+    axis = replace(axis, count=ceil_div(axis.room, axis.stride) + 1)
+    return replace(axis, count=axis.count - 1) if axis.last_start >= axis.size else axis

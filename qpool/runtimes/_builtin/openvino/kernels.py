@@ -1,0 +1,118 @@
+"""The kernels that OpenVINO's CPU plugin pools with."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Formula,
+    KernelPath,
+    Layer,
+    Problems,
+    Runtime,
+    Windows,
+    defects,
+)
+from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
+
+from ..float_average import FloatAverage, dequantized
+from .requantizer import Requantizer
+
+
+class Pool(KernelPath):
+    """What every kernel shares. By itself, it is a pool of floats."""
+
+    def divisors(self, axis: Axis) -> Any:
+        counts_padding = self.layer.config.count_include_pad and self.layer.is_padded
+        return axis.taps if counts_padding else axis.cells
+
+
+class UnmodelledPool(Pool):
+    """A layer that runs, and whose rounding has not been worked out."""
+
+    def __init__(self, runtime: Runtime, layer: Layer, kind: str) -> None:
+        super().__init__(runtime, layer)
+        self._kind = kind
+
+    def defects(self) -> Problems:
+        yield defects.not_modelled(self.runtime, self._kind)
+
+
+class DequantizedPool(Pool):
+    """A pool of real values, with the quantization left as steps before and after it."""
+
+    def arithmetic(self) -> Arithmetic:
+        layer = self.layer
+        quantize = Requantizer(layer, unit=1).apart
+        if layer.op == "max":
+            return Formula(lambda windows: quantize(dequantized(layer, windows.total)))
+        average = FloatAverage(self, quantize)
+        return average.of_totals() or average.of_cells()
+
+
+class IntegerPool(Pool):
+    """A pool of the stored integers, with the input's scale moved behind it."""
+
+    @cached_property
+    def requantizer(self) -> Requantizer:
+        return Requantizer(self.layer, unit=self.layer.scale)
+
+    def defects(self) -> Problems:
+        return defects.raw_zero_padding(self.runtime, self.layer)
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self.output)
+
+    def output(self, windows: Windows) -> Any:
+        raise NotImplementedError
+
+
+class IntegerMax(IntegerPool):
+    def output(self, windows: Windows) -> Any:
+        return self.requantizer.apart(f32(windows.total - self.layer.zero_point))
+
+
+class GlobalAverage(IntegerPool):
+    def output(self, windows: Windows) -> Any:
+        mean = f32(windows.total) / f32(windows.divisor)
+        return ties_even(self.requantizer.steps_with_fma(mean)) + self.requantizer.lowest
+
+
+class VectorAverage(IntegerPool):
+    """oneDNN's AVX2 kernel."""
+
+    def output(self, windows: Windows) -> Any:
+        mean = f32(windows.total) * reciprocal(windows.divisor)
+        return ties_even(self.requantizer.steps_with_fma(mean)) + self.requantizer.lowest
+
+
+class NarrowVectorAverage(IntegerPool):
+    """The kernel for tensors too small for that one, which has no fused multiply-add."""
+
+    def output(self, windows: Windows) -> Any:
+        mean = f32(windows.total) * reciprocal(windows.divisor)
+        return ties_even(self.requantizer.steps(mean)) + self.requantizer.lowest
+
+
+class ReferenceAverage(IntegerPool):
+    """oneDNN's plain loop, for the smallest tensors. It requantizes its result once more."""
+
+    def defects(self) -> Problems:
+        yield from super().defects()
+        if self.layer.requantizes:
+            yield defects.warning(
+                "requantized-twice",
+                f"with a batch of {self.layer.batch}, {self.runtime.name} gives so small an "
+                "average to a kernel that applies the change of quantization twice",
+                "Use a global average, turn ceil_mode on, or pool more channels or images at once.",
+            )
+
+    def output(self, windows: Windows) -> Any:
+        requantizer = self.requantizer
+        mean = f32(windows.total) / f32(windows.divisor)
+        once = ties_away(requantizer.steps(mean)) + requantizer.lowest
+        round_again = ties_away if self.layer.dst.dtype == "int8" else ties_even
+        return round_again(requantizer.steps(f32(once))) + requantizer.lowest
