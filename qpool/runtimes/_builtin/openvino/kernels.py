@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from qpool.runtimes import (
     Arithmetic,
@@ -14,6 +17,7 @@ from qpool.runtimes import (
     Problems,
     Runtime,
     Windows,
+    checks,
     defects,
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
@@ -38,19 +42,27 @@ class UnmodelledPool(Pool):
         self._kind = kind
 
     def defects(self) -> Problems:
-        yield defects.not_modelled(self.runtime, self._kind)
+        hint = "Check its outputs on the real runtime: they can be many steps from these."
+        yield replace(defects.not_modelled(self.runtime, self._kind), hint=hint)
 
 
 class DequantizedPool(Pool):
     """A pool of real values, with the quantization left as steps before and after it."""
 
     def arithmetic(self) -> Arithmetic:
-        layer = self.layer
-        quantize = Requantizer(layer, unit=1).apart
-        if layer.op == "max":
-            return Formula(lambda windows: quantize(dequantized(layer, windows.total)))
-        average = FloatAverage(self, quantize)
+        if self.layer.op == "max":
+            return Formula(self._maximum)
+        average = FloatAverage(self, self._requantizer.apart)
         return average.of_totals() or average.of_cells()
+
+    @cached_property
+    def _requantizer(self) -> Requantizer:
+        return Requantizer(self.layer, unit=1)
+
+    def _maximum(self, windows: Windows) -> Any:
+        if windows.cells == 0:  # the lowest float
+            return np.full_like(windows.total, self._requantizer.lowest)
+        return self._requantizer.apart(dequantized(self.layer, windows.total))
 
 
 class IntegerPool(Pool):
@@ -98,16 +110,21 @@ class NarrowVectorAverage(IntegerPool):
 
 
 class ReferenceAverage(IntegerPool):
-    """oneDNN's plain loop, for the smallest tensors. It requantizes its result once more."""
+    """oneDNN's plain loop, for what no vector kernel takes. It requantizes its result once more."""
+
+    def refusals(self) -> Problems:
+        kind = "an average of so few outputs, or with so much padding"
+        return checks.feature_unused(self.runtime, self.layer, "dtype conversion", kind)
 
     def defects(self) -> Problems:
         yield from super().defects()
         if self.layer.requantizes:
             yield defects.warning(
                 "requantized-twice",
-                f"with a batch of {self.layer.batch}, {self.runtime.name} gives so small an "
-                "average to a kernel that applies the change of quantization twice",
-                "Use a global average, turn ceil_mode on, or pool more channels or images at once.",
+                f"with a batch of {self.layer.batch}, {self.runtime.name} gives this average to "
+                "its reference kernel, which applies the change of quantization twice",
+                "Keep the input's quantization, or have 16 outputs or more and less padding than "
+                "the kernel.",
             )
 
     def output(self, windows: Windows) -> Any:

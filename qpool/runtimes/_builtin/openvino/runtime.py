@@ -54,6 +54,8 @@ class OpenVino(Runtime):
             return kernels.IntegerMax(self, layer)
         if layer.is_global:
             return kernels.GlobalAverage(self, layer)
+        if _has_wide_padding(layer):
+            return kernels.ReferenceAverage(self, layer)
         size = layer.batch * _image_size(layer)
         if size >= _VECTOR_BYTES:
             return kernels.VectorAverage(self, layer)
@@ -62,10 +64,13 @@ class OpenVino(Runtime):
         return kernels.ReferenceAverage(self, layer)
 
     def depends_on_batch(self, layer: Layer) -> bool:
+        if _has_wide_padding(layer):
+            return False
         one_image = self.choose_path(replace(layer, batch=1))
         return isinstance(one_image, kernels.NarrowVectorAverage | kernels.ReferenceAverage)
 
     def refusals(self, layer: Layer) -> Problems:
+        yield from self.choose_path(layer).refusals()
         if layer.src.quant:
             yield from checks.dtype_among(layer, _QUANTIZED_DTYPES, "QuantizeLinear")
         else:
@@ -94,9 +99,18 @@ class OpenVino(Runtime):
     def defects(self, layer: Layer) -> Problems:
         yield from super().defects(layer)
         yield from defects.counted_overhang(self, layer)
+        if layer.dtype in ("int32", "float64"):
+            yield defects.warning(
+                "float32-precision",
+                f"{self.name} takes {layer.dtype} through float32, which keeps only 24 bits",
+                "Use values that float32 holds.",
+                imitated=False,
+            )
         if layer.op == "max":
             outcome = f"{self.name} writes the lowest value there"
-            yield from defects.as_warnings(defects.empty_windows(layer, outcome))
+            empty = defects.empty_windows(layer, outcome)
+            # For floats that is the lowest finite value, and qpool writes -inf.
+            yield from defects.as_warnings(empty, imitated=not layer.is_float)
         elif not (layer.config.count_include_pad and layer.is_padded):
             yield from defects.empty_windows(layer, f"{self.name} divides by 0")
 
@@ -122,9 +136,14 @@ def _unmodelled_kind(layer: Layer) -> str | None:
 
 def _is_dequantized(layer: Layer) -> bool:
     """Whether the transformations that move a pool onto integers pass it over."""
-    if any(axis.dilation > 1 for axis in layer.axes):
+    if layer.indices or any(axis.dilation > 1 for axis in layer.axes):
         return True
     return layer.op == "avg" and layer.config.ceil_mode and not layer.is_global
+
+
+def _has_wide_padding(layer: Layer) -> bool:
+    """Whether some padding could hold a whole window, which no vector kernel takes."""
+    return any(max(axis.before, axis.after) >= axis.kernel for axis in layer.axes)
 
 
 def _image_size(layer: Layer) -> int:
