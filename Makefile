@@ -5,7 +5,7 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick test-threads sanitize release-check lint bench clean
+.PHONY: demo test test-arm test-arm-quick record-arm test-threads sanitize release-check lint bench clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -18,6 +18,10 @@ test-arm: .venv/with-test
 
 test-arm-quick: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
+
+# make record-arm SEED=7 FOLDER=build/arm NAMES="mnn-arm torch-arm"
+record-arm: | $(BIN)/python
+	tools/record_arm.sh "$(or $(FOLDER),build/arm)" "$(SEED)" $(NAMES)
 
 test-threads:
 	tools/test_threads.sh

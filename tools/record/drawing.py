@@ -97,6 +97,23 @@ def draw_base(rng: Rng, op: str, dtype: str, rank: int, last: bool, large: bool 
     return case
 
 
+def draw_torch_padding(rng: Rng, case: Case) -> None:
+    """Sets the padding, the same on both sides as PyTorch needs it, and ceil mode."""
+    if chance(rng, 0.6):
+        pads = [between(rng, min(size // 2, 1), size // 2) for size in case["kernel"]]
+        case["padding"] = [[pad, pad] for pad in pads]
+    case["ceil_mode"] = chance(rng, 0.3)
+
+
+def draw_onnx_padding(rng: Rng, case: Case, even_weight: int = 1) -> None:
+    """Sets the padding, in any of ONNX's forms, and ceil mode."""
+    explicit = [[between(rng, 0, k - 1) for _ in range(2)] for k in case["kernel"]]
+    even = [[between(rng, 0, k // 2)] * 2 for k in case["kernel"]]
+    named = ["valid", "same", "same_lower", "valid"]
+    case["padding"] = pick(rng, named + [explicit] * 2 + [even] * even_weight)
+    case["ceil_mode"] = chance(rng, 0.35)
+
+
 def overhang(rng: Rng, case: Case) -> None:
     """Makes ceil mode propose a last window that starts in the trailing padding."""
     case.update(ceil_mode=True, dilation=None, kernel=[], stride=[], padding=[])

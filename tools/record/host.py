@@ -1,5 +1,6 @@
 """The processor that a recorder runs on, as Linux describes it."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -26,7 +27,10 @@ def has_avx512() -> bool:
 
 
 def architecture() -> str:
-    return "aarch64" if is_arm() else "x86-64"
+    """For a corpus's header. A guest cannot see its emulator, so CORPUS_EMULATOR names it."""
+    name = "aarch64" if is_arm() else "x86-64"
+    emulator = os.environ.get("CORPUS_EMULATOR")
+    return f"{name} under {emulator}" if emulator else name
 
 
 def processor() -> str:

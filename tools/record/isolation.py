@@ -33,14 +33,20 @@ def fill_fresh_memory(byte: int) -> None:
     ctypes.CDLL(None).mallopt(M_PERTURB, byte)
 
 
-def in_child(call: Callable[[], Any]) -> Outcome:
+def printed_so_far() -> str:
+    """Within `in_child`: the log, for a library that prints its reason and does not return it."""
+    ctypes.CDLL(None).fflush(None)
+    return os.pread(STDERR, os.fstat(STDERR).st_size, 0).decode(errors="replace")
+
+
+def in_child(call: Callable[[], Any], seconds: int = SECONDS_ALLOWED) -> Outcome:
     """Runs `call`. Any exception but `Rejected` is the recorder's fault, and is raised here."""
     with tempfile.TemporaryFile() as log_file, tempfile.TemporaryFile() as answer_file:
         pid = os.fork()
         if pid == 0:
             os.dup2(log_file.fileno(), STDOUT)
             os.dup2(log_file.fileno(), STDERR)
-            signal.alarm(SECONDS_ALLOWED)
+            signal.alarm(seconds)
             pickle.dump(_attempt(call), answer_file)
             answer_file.flush()
             ctypes.CDLL(None).fflush(None)  # `_exit` would drop what the library printed

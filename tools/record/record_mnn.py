@@ -20,8 +20,8 @@ import numpy as np
 from corpus import Case, Corpus, destinations
 from drawing import Rng, chance, coin, pick
 from drawing_by_mode import draw_case, draw_ties, draw_values
-from geometry import spatial
-from host import architecture, corpus_name
+from geometry import has_empty_window, spatial, spatial_axes, window
+from host import architecture, corpus_name, is_arm
 from isolation import Rejected, fill_fresh_memory, in_child
 from recording import kind_of
 
@@ -198,6 +198,36 @@ def run(case: Case, x: np.ndarray, fill: int) -> list[np.ndarray]:
     return [np.ascontiguousarray(np.moveaxis(y, 1, channel)) for y in results]
 
 
+def has_unwritten_window(case: Case) -> bool:
+    """Whether the 8-bit kernel runs, and one of its windows misses the input."""
+    is_requantized = case["out_quant"] not in (None, case["quant"])
+    if case["dtype"] not in ("int8", "uint8") or is_requantized or case["kernel"] == "global":
+        return False
+    sizes = spatial(case)
+    kernel, stride, _ = window(case)
+    kernel = [min(length, size) for length, size in zip(kernel, sizes, strict=True)]
+    if case["padding"] == "valid":
+        before = [0] * len(sizes)
+    elif case["padding"] == "same":
+        counts = [case["result_shape"][axis] for axis in spatial_axes(case)]
+        axes = zip(counts, stride, kernel, sizes, strict=True)
+        before = [max((count - 1) * s + k - size, 0) // 2 for count, s, k, size in axes]
+    else:
+        before = [pair[0] for pair in case["padding"]]
+    clamped = {**case, "kernel": kernel, "stride": stride}
+    return has_empty_window(clamped, case["result_shape"], before)
+
+
+def undefined_on_arm(case: Case) -> str | None:
+    """What crashes on x86. Arm does not trap a division by zero, and its garbage may not vary."""
+    _, stride, _ = window(case)
+    if 0 in stride:
+        return "divides by zero: a stride of 0 gives one output along its axis"
+    if has_unwritten_window(case):
+        return "garbage: an 8-bit window that misses the input is never written"
+    return None
+
+
 def observe_case(case: Case, x: np.ndarray) -> tuple[Case, dict[str, np.ndarray]]:
     runs = [in_child(lambda fill=fill: run(case, x, fill)) for fill in HEAP_FILLS]
     if runs[0].state == "rejected":
@@ -211,6 +241,8 @@ def observe_case(case: Case, x: np.ndarray) -> tuple[Case, dict[str, np.ndarray]
         return {**case, **shape, "undefined": f"crashes ({crashes[0]})"}, {}
     first, second = runs[0].value, runs[1].value
     case["result_shape"] = list(first[0].shape)
+    if is_arm() and (why := undefined_on_arm(case)):
+        return {**case, "undefined": why}, {}
     if any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True)):
         return {**case, "undefined": "returns uninitialised memory"}, {}
     if case["dtype"] == "int32":

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import onnxruntime
 from corpus import Arrays, Case
@@ -14,6 +12,7 @@ from drawing import (
     between,
     chance,
     draw_base,
+    draw_onnx_padding,
     draw_out_quant,
     draw_quant,
     f32,
@@ -24,59 +23,18 @@ from drawing import (
 from geometry import ceil_div, channels_last, has_empty_window, is_integer, spatial, window
 from host import corpus_name, processor
 from isolation import Rejected
-from onnx import TensorProto, helper, numpy_helper
+from models_onnx import attributes, operator_name, quant_constants, serialize
+from onnx import helper
 from recording import Library, record
 
 onnxruntime.disable_telemetry_events()
 
 OPSET = 22
 GLOBAL_L2_OPSET = 21  # GlobalLpPool has no kernel at opset 22
-OPERATORS = {"avg": "AveragePool", "max": "MaxPool", "l2": "LpPool"}
-AUTO_PAD = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
-
-
-def attributes(case: Case) -> dict[str, Any]:
-    result: dict[str, Any] = {"p": 2} if case["op"] == "l2" else {}
-    if case["kernel"] == "global":
-        return result
-    kernel, stride, _ = window(case)
-    result.update(kernel_shape=kernel, strides=stride, ceil_mode=int(case["ceil_mode"]))
-    if isinstance(case["padding"], str):
-        result["auto_pad"] = AUTO_PAD[case["padding"]]
-    else:
-        before, after = zip(*case["padding"], strict=True)
-        result["pads"] = [*before, *after]
-    if case["dilation"]:
-        result["dilations"] = case["dilation"]
-    if case["op"] == "avg":
-        result["count_include_pad"] = int(case["count_include_pad"])
-    return result
-
-
-def quant_constants(case: Case) -> list[TensorProto]:
-    constants = []
-    for tensor, quant in (("x", case["quant"]), ("y", case["out_quant"] or case["quant"])):
-        scale, zero_point = np.array(quant[0], np.float32), np.array(quant[1], case["dtype"])
-        constants.append(numpy_helper.from_array(scale, f"{tensor}s"))
-        constants.append(numpy_helper.from_array(zero_point, f"{tensor}z"))
-    return constants
-
-
-def serialize(case: Case, nodes: list[Any], constants: list[Any], opset: int = OPSET) -> bytes:
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(case["dtype"]))
-    outputs = [helper.make_tensor_value_info("y", element, None)]
-    if case.get("indices"):
-        outputs.append(helper.make_tensor_value_info("indices", TensorProto.INT64, None))
-    inputs = [helper.make_tensor_value_info("x", element, case["shape"])]
-    graph = helper.make_graph(nodes, "pool", inputs, outputs, constants)
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString()
 
 
 def build(case: Case, opset: int = OPSET) -> bytes:
-    name = OPERATORS[case["op"]]
-    if case["kernel"] == "global":
-        name = "Global" + name
+    name = operator_name(case)
     options, constants = attributes(case), []
     if case["op"] == "avg" and case["quant"]:
         name, constants = "QLinear" + name, quant_constants(case)
@@ -100,9 +58,11 @@ def invoke(model: bytes, x: np.ndarray, optimize: bool = False) -> Arrays:
         session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
-        return dict(zip(["y", "indices"], session.run(None, {"x": x}), strict=False))
+        outputs = zip(["y", "indices"], session.run(None, {"x": x}), strict=False)
     except Exception as error:  # its exception classes share no narrower base
         raise Rejected(shorten(str(error))) from error
+    # Arm's float16 max gives None for its indices.
+    return {name: array for name, array in outputs if array is not None}
 
 
 def shorten(message: str) -> str:
@@ -133,10 +93,7 @@ def draw(rng: Rng, large: bool) -> Case:
         if op == "max" and last:
             case["kernel"] = spatial(case)
         return case
-    explicit = [[between(rng, 0, k - 1) for _ in range(2)] for k in case["kernel"]]
-    even = [[between(rng, 0, k // 2)] * 2 for k in case["kernel"]]
-    case["padding"] = pick(rng, [*AUTO_PAD, "valid", explicit, explicit, even])
-    case["ceil_mode"] = chance(rng, 0.35)
+    draw_onnx_padding(rng, case)
     if not (op == "avg" and quantized) and chance(rng, 0.25):
         case["dilation"] = [between(rng, 1, 3) for _ in range(rank)]
     if chance(rng, 0.08):

@@ -9,14 +9,12 @@ import argparse
 import itertools
 import json
 import sys
+from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from corpus import Arrays, Case, Corpus, destinations
 from drawing import (
@@ -36,89 +34,26 @@ from drawing_means import MEAN_DTYPES, draw_mean, draw_mean_input, spoiled_means
 from geometry import is_integer, spatial, window
 from host import corpus_name, processor
 from isolation import Rejected
-from recording import SEED, Library, kind_of, observe, random_stream, record
+from models_tflite import build, is_reduction, output_shape, with_pooled_axes
+from recording import SEED, Library, add_ordinary, observe, random_stream, record
 
-OPERATORS = {"avg": "AVERAGE_POOL_2D", "max": "MAX_POOL_2D", "l2": "L2_POOL_2D"}
 RESOLVERS = {
     "tflite": (OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, "builtin kernels, no delegate"),
     "tflite-xnnpack": (OpResolverType.AUTO, "default interpreter (XNNPACK delegate, else builtin)"),
 }
 
 
-def tensor(shape: list[int], dtype: str, quant: list[Any] | None, buffer: int = 0) -> Any:
-    result = schema.TensorT()
-    result.shape, result.buffer, result.name = shape, buffer, "tensor"
-    result.type = getattr(schema.TensorType, dtype.upper())
-    if quant:
-        result.quantization = schema.QuantizationParametersT()
-        scale, zero_point = quant
-        result.quantization.scale, result.quantization.zeroPoint = [scale], [zero_point]
-    return result
-
-
-def one_operator_model(name: str, options: Any, tensors: list[Any], constant: bytes = b"") -> bytes:
-    """The first tensor is the input and the last the output; buffer 1 holds `constant`."""
-    code = schema.OperatorCodeT()
-    code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
-    operator = schema.OperatorT()
-    operator.inputs, operator.outputs = list(range(len(tensors) - 1)), [len(tensors) - 1]
-    operator.builtinOptions = options
-    operator.builtinOptionsType = getattr(
-        schema.BuiltinOptions, type(options).__name__.removesuffix("T")
-    )
-    graph = schema.SubGraphT()
-    graph.tensors, graph.operators = tensors, [operator]
-    graph.inputs, graph.outputs = [0], operator.outputs
-    model = schema.ModelT()
-    model.version, model.operatorCodes, model.subgraphs = 3, [code], [graph]
-    model.buffers = [schema.BufferT(), schema.BufferT()]
-    model.buffers[1].data = np.frombuffer(constant, np.uint8)
-    builder = flatbuffers.Builder(512)
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
-def build_mean(case: Case) -> bytes:
-    options = schema.ReducerOptionsT()
-    options.keepDims = case.get("keep_dims", True)
-    batch, _, _, channels = case["shape"]
-    tensors = [
-        tensor(case["shape"], case["dtype"], case["quant"]),
-        tensor([2], "int32", None, buffer=1),
-        tensor(
-            [batch, 1, 1, channels] if options.keepDims else [batch, channels],
-            case.get("out_dtype", case["dtype"]),
-            case["out_quant"] or case["quant"],
-        ),
-    ]
-    return one_operator_model("MEAN", options, tensors, np.array([1, 2], "<i4").tobytes())
-
-
-def build(case: Case) -> bytes:
-    if case["op"] == "mean":
-        return build_mean(case)
+def shape_hint(case: Case) -> list[int]:
+    """The output shape to store. The interpreter works it out again, so it need only be sane."""
+    if is_reduction(case):
+        return output_shape(case)
     kernel, stride, _ = window(case)
-    options = schema.Pool2DOptionsT()
-    options.filterHeight, options.filterWidth = kernel
-    options.strideH, options.strideW = stride
-    options.padding = getattr(schema.Padding, case["padding"].upper())
-    activation = case.get("activation", "none").upper()
-    options.fusedActivationFunction = getattr(schema.ActivationFunctionType, activation)
-    # Only a hint: the interpreter resizes the output.
-    hint = []
+    sizes = []
     for size, length, step in zip(spatial(case), kernel, stride, strict=True):
         room = size - 1 if case["padding"] == "same" else size - length
-        hint.append(max(room // max(step, 1) + 1, 1))
-    shape = case["shape"]
-    tensors = [
-        tensor(shape, case["dtype"], case["quant"]),
-        tensor(
-            [shape[0], *hint, shape[3]],
-            case.get("out_dtype", case["dtype"]),
-            case["out_quant"] or case["quant"],
-        ),
-    ]
-    return one_operator_model(OPERATORS[case["op"]], options, tensors)
+        sizes.append(max(room // max(step, 1) + 1, 1))
+    batch, _, _, channels = case["shape"]
+    return [batch, *sizes, channels]
 
 
 def invoke(model: bytes, x: np.ndarray, resolver: OpResolverType) -> tuple[np.ndarray, bool]:
@@ -141,8 +76,8 @@ def invoke(model: bytes, x: np.ndarray, resolver: OpResolverType) -> tuple[np.nd
 
 
 def run(case: Case, x: np.ndarray, resolver: OpResolverType) -> Arrays:
-    y, _ = invoke(build(case), x, resolver)
-    return {"y": y if case.get("keep_dims", True) else y[:, None, None, :]}
+    y, _ = invoke(build(case, shape_hint(case)), x, resolver)
+    return {"y": y.reshape(with_pooled_axes(y.shape))}
 
 
 def draw(rng: Rng, large: bool) -> Case:
@@ -170,9 +105,7 @@ def spoil(rng: Rng, case: Case, resolver: OpResolverType) -> None:
         if resolver == OpResolverType.AUTO:  # its verdict on an empty batch varies between runs
             case["shape"][0] = max(case["shape"][0], 1)
     elif kind == "dtype":
-        case.update(dtype=pick(rng, DTYPES), quant=None, out_quant=None)
-        if is_integer(case) and chance(rng, 0.7):
-            case["quant"] = draw_quant(rng, case["dtype"])
+        spoil_dtype(rng, case)
     elif kind == "out_dtype":
         case["out_dtype"] = pick(rng, ["uint8", "int8", "int16", "float32"])
         if case["quant"]:
@@ -180,11 +113,21 @@ def spoil(rng: Rng, case: Case, resolver: OpResolverType) -> None:
     elif kind == "l2":
         case["op"] = "l2"
     elif case["quant"]:
-        scale, zero_point = case["quant"]
-        other = zero_point - 1 if zero_point > 0 else zero_point + 1
-        # Scales that all but agree, in case they are compared with a tolerance.
-        nearly = [[f32(scale + step), zero_point] for step in (5e-7, 3e-6)]
-        case["out_quant"] = pick(rng, [*nearly, [scale, other], draw_out_quant(rng, case)])
+        spoil_out_quant(rng, case, scale_steps=(5e-7, 3e-6))
+
+
+def spoil_dtype(rng: Rng, case: Case) -> None:
+    case.update(dtype=pick(rng, DTYPES), quant=None, out_quant=None)
+    if is_integer(case) and chance(rng, 0.7):
+        case["quant"] = draw_quant(rng, case["dtype"])
+
+
+def spoil_out_quant(rng: Rng, case: Case, scale_steps: Sequence[float]) -> None:
+    """Often by a tiny step of the scale, in case scales are compared with a tolerance."""
+    scale, zero_point = case["quant"]
+    other = zero_point - 1 if zero_point > 0 else zero_point + 1
+    nearly = [[f32(scale + step), zero_point] for step in scale_steps]
+    case["out_quant"] = pick(rng, [*nearly, [scale, other], draw_out_quant(rng, case)])
 
 
 def undefined(case: Case, result_shape: list[int], resolver: OpResolverType) -> str | None:
@@ -222,11 +165,7 @@ def record_means(library: Library) -> None:
         both = (True, False)
         for dtype, keep_dims, converts in itertools.product(MEAN_DTYPES, both, both):
             case = draw_mean(rng, dtype, keep_dims, converts)
-            x = draw_mean_input(rng, case)
-            case, arrays = observe(library, case, x)
-            if kind_of(case) != "accepted":
-                raise RuntimeError(f"an ordinary mean failed: {case}")
-            corpus.add(case, x=x, **arrays)
+            add_ordinary(corpus, library.run, case, draw_mean_input(rng, case))
         for case in spoiled_means(rng):
             observed, _ = observe(library, case, draw_input(rng, case))
             corpus.add(observed)

@@ -20,12 +20,13 @@ from drawing import (
     chance,
     draw_base,
     draw_quant,
+    draw_torch_padding,
     overhang,
     pick,
     spoil_geometry,
 )
 from geometry import channels_last, has_empty_window, is_integer, spatial, window
-from host import architecture, corpus_name
+from host import architecture, is_arm
 from isolation import Rejected
 from recording import Library, record
 from torch.nn import functional
@@ -56,22 +57,32 @@ def padding(case: Case) -> list[int]:
     return [before for before, _ in case["padding"]]
 
 
+def channels_second(case: Case, tensor: torch.Tensor) -> torch.Tensor:
+    """The input with PyTorch's order of axes. It is a view, so its memory keeps the layout."""
+    if channels_last(case):
+        return tensor.permute(0, tensor.dim() - 1, *range(1, tensor.dim() - 1))
+    return tensor
+
+
+def as_array(case: Case, tensor: torch.Tensor) -> np.ndarray:
+    """An output's stored values, in the case's layout."""
+    array = (tensor.int_repr() if tensor.is_quantized else tensor).numpy()
+    return np.ascontiguousarray(np.moveaxis(array, 1, -1) if channels_last(case) else array)
+
+
+def pool_or_reject(case: Case, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    try:
+        return pool(case, tensor)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise Rejected(str(error).split(". This could be because")[0]) from error
+
+
 def run(case: Case, x: np.ndarray) -> Arrays:
     tensor = torch.from_numpy(x).clone()
     if case["quant"]:
         tensor = torch._make_per_tensor_quantized_tensor(tensor, *case["quant"])
-    if channels_last(case):  # a view, so the memory stays channels-last
-        tensor = tensor.permute(0, x.ndim - 1, *range(1, x.ndim - 1))
-    try:
-        outputs = pool(case, tensor)
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise Rejected(str(error).split(". This could be because")[0]) from error
-    arrays = [(t.int_repr() if t.is_quantized else t).numpy() for t in outputs]
-    if channels_last(case):
-        arrays = [np.moveaxis(a, 1, -1) for a in arrays]
-    return {
-        name: np.ascontiguousarray(a) for name, a in zip(["y", "indices"], arrays, strict=False)
-    }
+    outputs = pool_or_reject(case, channels_second(case, tensor))
+    return {name: as_array(case, t) for name, t in zip(["y", "indices"], outputs, strict=False)}
 
 
 def draw(rng: Rng, large: bool, engine: str) -> Case:
@@ -93,10 +104,7 @@ def draw(rng: Rng, large: bool, engine: str) -> Case:
         if op == "avg" and rank == 3 and case["quant"]:  # would run the generic mean, not a pool
             case["kernel"] = spatial(case)
         return case
-    if chance(rng, 0.6):
-        pads = [between(rng, min(size // 2, 1), size // 2) for size in case["kernel"]]
-        case["padding"] = [[pad, pad] for pad in pads]
-    case["ceil_mode"] = chance(rng, 0.3)
+    draw_torch_padding(rng, case)
     if op == "max" and chance(rng, 0.3):
         case["dilation"] = [between(rng, 1, 3) for _ in range(rank)]
     if chance(rng, 0.08):
@@ -145,7 +153,8 @@ def library(name: str) -> Library:
     engine = ENGINES[name]
     torch.backends.quantized.engine = engine
     how = f"torch {torch.__version__}, {architecture()} {capability}, quantized engine {engine}"
-    return Library(corpus_name(name), how, run, partial(draw, engine=engine), spoil, undefined)
+    corpus = "torch-arm" if is_arm() else name  # Arm has one name, for the qnnpack engine
+    return Library(corpus, how, run, partial(draw, engine=engine), spoil, undefined)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The recording loop for PyTorch, ONNX Runtime and LiteRT, which the live tests also use."""
+"""The recording loops, and the call that turns a case into a verdict. Live tests share it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from corpus import Arrays, Case, Corpus, destinations
 from drawing import INPUT_BYTES, Rng, chance, draw_input
+from host import is_arm
 from isolation import fill_fresh_memory, in_child
 
 SEED = 20261
@@ -18,6 +19,11 @@ QUOTAS = {"arrays": 350, "accepted": 110, "undefined": 15, "rejected": 125}
 OUTPUT_BYTES = 2 * INPUT_BYTES
 HEAP_FILLS = (0x5A, 0xC3)
 MESSAGE_LENGTH = 220
+UNSPOILED_CASES = 400
+WARM_UP_CASES = 30
+
+Run = Callable[[Case, np.ndarray], Arrays]
+Undefined = Callable[[Case, list[int]], str | None]
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,13 @@ class Library:
     #: The version and how it ran, for the corpus's header.
     recorded_with: str
     #: Pools an input as the case says, or raises `Rejected`.
-    run: Callable[[Case, np.ndarray], Arrays]
+    run: Run
     #: An ordinary case. The flag asks for one that is too large to store.
     draw: Callable[[Rng, bool], Case]
     #: Pushes a case to the edge of what the library allows, in place.
     spoil: Callable[[Rng, Case], None]
     #: Why an accepted case with this result shape has no defined output, or None.
-    undefined: Callable[[Case, list[int]], str | None]
+    undefined: Undefined
 
 
 def random_stream(seed: int, name: str) -> Rng:
@@ -45,12 +51,19 @@ def random_stream(seed: int, name: str) -> Rng:
 
 def observe(library: Library, case: Case, x: np.ndarray) -> tuple[Case, Arrays]:
     """The case with the library's verdict added, and the library's outputs."""
+    return observe_run(library.run, case, x, library.undefined)
+
+
+def observe_run(
+    run: Run, case: Case, x: np.ndarray, undefined: Undefined | None = None
+) -> tuple[Case, Arrays]:
+    """As `observe`, for a recorder that draws its cases in a way of its own."""
 
     def run_over_each_fill() -> list[Arrays]:
         results = []
         for fill in HEAP_FILLS:
             fill_fresh_memory(fill)
-            results.append(library.run(case, x.copy()))
+            results.append(run(case, x.copy()))
         return results
 
     outcome = in_child(run_over_each_fill)
@@ -62,7 +75,9 @@ def observe(library: Library, case: Case, x: np.ndarray) -> tuple[Case, Arrays]:
 
     first, second = outcome.value
     observed = {**case, "accepted": True, "result_shape": list(first["y"].shape)}
-    if why := library.undefined(case, observed["result_shape"]):
+    if case.get("indices") and "indices" not in first:
+        observed["undefined"] = "garbage: the indices output is never made"
+    elif undefined and (why := undefined(case, observed["result_shape"])):
         observed["undefined"] = why
     elif any(first[name].tobytes() != second[name].tobytes() for name in first):
         observed["undefined"] = "garbage: the output changes from run to run"
@@ -81,15 +96,64 @@ def kind_of(case: Case) -> str:
     return "undefined" if "undefined" in case else "accepted"
 
 
+def write_corpus(name: str, recorded_with: str, fill: Callable[[Corpus, Rng], None]) -> None:
+    """Has `fill` add the cases, and saves them, for each folder and seed that was asked for."""
+    for folder, seed in destinations(SEED):
+        corpus = Corpus(name, recorded_with, folder)
+        fill(corpus, random_stream(seed, name))
+        corpus.save()
+        print(f"{name}: {len(corpus.cases)} cases in {folder}", flush=True)
+
+
+def add_ordinary(corpus: Corpus, run: Run, case: Case, x: np.ndarray) -> None:
+    """Adds a case with its arrays. The library must accept it, and give a defined output."""
+    case, arrays = observe_run(run, case, x)
+    if kind_of(case) != "accepted":
+        raise RuntimeError(f"an ordinary case failed: {case}")
+    corpus.add(case, x=x, **arrays)
+
+
 def record(library: Library) -> None:
     """Writes the library's corpus: first the cases with arrays, then those with a verdict alone."""
-    for folder, seed in destinations(SEED):
-        rng = random_stream(seed, library.name)
-        corpus = Corpus(library.name, library.recorded_with, folder)
+
+    def fill(corpus: Corpus, rng: Rng) -> None:
         add_outputs(library, corpus, rng)
         add_verdicts(library, corpus, rng)
-        corpus.save()
-        print(f"{library.name}: {len(corpus.cases)} cases in {folder}", flush=True)
+
+    if is_arm():
+        warm_up(library)
+    write_corpus(library.name, library.recorded_with, fill)
+
+
+def record_unspoiled(name: str, recorded_with: str, run: Run, draw: Callable[[Rng], Case]) -> None:
+    """Writes a corpus that seeks no refusals. Every case that has a defined output stores it."""
+
+    def fill(corpus: Corpus, rng: Rng) -> None:
+        for _ in range(UNSPOILED_CASES):
+            case = draw(rng)
+            x = draw_input(rng, case)
+            case, arrays = observe_run(run, case, x)
+            if kind_of(case) == "accepted":
+                corpus.add(case, x=x, **arrays)
+            else:
+                corpus.add(case)
+
+    write_corpus(name, recorded_with, fill)
+
+
+def warm_up(library: Library) -> None:
+    """Runs some cases in this process, once a child has survived them.
+
+    An emulator translates code when it first runs, and a child's translations end with the child.
+    Those made here are inherited by every child.
+    """
+    rng = random_stream(SEED, "warm-up")
+    for _ in range(WARM_UP_CASES):
+        case = library.draw(rng, False)
+        x = draw_input(rng, case)
+        observed, _ = observe(library, case, x)
+        if kind_of(observed) == "accepted":
+            library.run(case, x)
 
 
 def add_outputs(library: Library, corpus: Corpus, rng: Rng) -> None:
