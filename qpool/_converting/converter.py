@@ -33,7 +33,7 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
     if not as_bool(convert, "convert") or runtime is runtimes.get("exact"):
         return RuntimeLayer(spec, runtime)
     exact = RuntimeLayer(spec, "exact")
-    if not exact.status:  # it has no meaning to keep
+    if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)
     config = _without_what_it_lacks(spec.config, runtime)
     tried = []

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,10 +21,13 @@ from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import spatial_axes
+from qpool._dispatch.table import find_row, select
 from qpool._running.layer import PoolingLayer
 from qpool._running.lowering import divisors_along, plan_for, stored_bounds
 from qpool._running.planning import review
 from qpool.runtimes import Runtime
+
+MAX_DISTINCT_WINDOWS = 2**12  # along one axis, which takes a padding of thousands
 
 
 class RuntimeLayer:
@@ -115,7 +119,7 @@ class RuntimeLayer:
         row = first_outputs.searchsorted(output, "right") - 1
         first = output * axis.stride - axis.before + int(skipped_taps[row]) * axis.dilation
         taps = range(first, first + int(axis.cells[row]) * axis.dilation, axis.dilation or 1)
-        return WindowEdge(taps, int(divisors[row]), len(taps) == axis.kernel)
+        return WindowEdge(output, taps, int(divisors[row]), len(taps) == axis.kernel)
 
     def window(self, position: Iterable[int]) -> OutputWindow:
         """The window of the output at a spatial position."""
@@ -129,6 +133,25 @@ class RuntimeLayer:
         if self.spec.config.keep_dims:
             y = to_layout(y, runtimes_layout, layout)
         return np.ascontiguousarray(self._after_pooling(y))
+
+    def run_at(self, x: Array, position: Sequence[int]) -> Array:
+        """Each channel's output at one spatial position of the first image, and no other."""
+        plan = self.plan
+        if math.prod(axis.count for axis in plan.axes) > 1:
+            plan = plan.of_one_output(
+                (0, *position)[-len(plan.axes) :]
+            )  # converting may add an axis
+        image = to_layout(x[:1], self.spec.src.layout, self.converted.src.layout)
+        y = np.empty((1, plan.channels), self.dst.dtype)
+        # This row needs no fitting, which would take longer than one window does.
+        _, kernel = select(replace(plan, numbering=None), find_row("generic"))
+        kernel.run(np.ascontiguousarray(image), y, None, 1)
+        return y[0]
+
+    @property
+    def has_few_windows(self) -> bool:
+        """Whether each axis has few enough distinct windows to go through them one by one."""
+        return all(len(axis.cells) <= MAX_DISTINCT_WINDOWS for axis in self.axes)
 
     def outputs(self, x: Array) -> dict[str, Array]:
         """The "output" for `x`, and the "indices" if the layer has them."""

@@ -13,6 +13,7 @@ from qpool._descriptions.arguments import Array
 class WindowEdge(NamedTuple):
     """One output's window along one axis."""
 
+    output: int
     taps: range  # the input positions that it reads
     divisor: int
     is_whole: bool  # no tap falls outside the input
@@ -28,7 +29,7 @@ class OutputWindow(NamedTuple):
 
     @classmethod
     def from_edges(cls, edges: Iterable[WindowEdge]) -> OutputWindow:
-        taps, divisors, wholes = zip(*edges, strict=True)
+        _, taps, divisors, wholes = zip(*edges, strict=True)
         return cls(taps, math.prod(map(len, taps)), math.prod(divisors), all(wholes))
 
     def view(self, x: Array, layout: str) -> Array:

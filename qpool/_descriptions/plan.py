@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -12,7 +13,7 @@ import numpy as np
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Cells, Exact, Formula, Windows
 from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.geometry import Axis, Ints
+from qpool._descriptions.geometry import Axis, Ints, distinct_outputs
 from qpool._descriptions.tensor import value_range
 
 Reduction = Literal["max", "sum", "squares"]
@@ -99,6 +100,15 @@ class Plan:
         """The first channel of each run of channels that a formula treats alike."""
         splits = self.arithmetic.bands if isinstance(self.arithmetic, Formula | CellFormula) else ()
         return (0, *sorted({split for split in splits if 0 < split < self.channels}))
+
+    def of_one_output(self, position: Sequence[int]) -> Plan:
+        """The plan that reads the same input, and gives only the output at a spatial position."""
+        axes, divisors = [], []
+        for axis, distinct_divisors, output in zip(self.axes, self.divisors, position, strict=True):
+            axes.append(replace(axis, before=axis.before - output * axis.stride, stride=1, count=1))
+            row = distinct_outputs(axis).searchsorted(output, "right") - 1
+            divisors.append(distinct_divisors[row : row + 1])
+        return replace(self, axes=tuple(axes), divisors=tuple(divisors))
 
     def total_range(self, cells: int) -> tuple[int, int]:
         """The least and the greatest total of a window of integers."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from qpool._converting.runtime_layer import RuntimeLayer
@@ -25,8 +27,17 @@ def steps_between(y: Array, wanted: Array) -> Array:
     return np.where(unequal(y, wanted), np.where(np.isnan(steps), np.inf, steps), 0)
 
 
-def mismatches(target: RuntimeLayer, x: Array, own: Array, other: Array) -> Array:
-    """Where `other` is not `own`, the target's output for `x`. Floats may differ by rounding."""
+def mismatches(
+    target: RuntimeLayer,
+    x: Array,
+    own: Array,
+    other: Array,
+    run: Callable[[Array], Array] | None = None,
+) -> Array:
+    """Where `other` is not `own`, the target's output for `x`. Floats may differ by rounding.
+
+    `run` is what gave `own`, if that is a part of the output only.
+    """
     differs = unequal(own, other)
     only_picks_a_cell = target.layer.op == "max" and x.dtype == own.dtype
     if own.dtype.kind != "f" or only_picks_a_cell:
@@ -34,7 +45,7 @@ def mismatches(target: RuntimeLayer, x: Array, own: Array, other: Array) -> Arra
     with np.errstate(all="ignore"):
         magnitude = np.abs(own)
         if x.dtype.kind == "f":  # cells that cancel leave an error as large as they are
-            magnitude = np.maximum(magnitude, target.run(np.abs(x)))
+            magnitude = np.maximum(magnitude, (run or target.run)(np.abs(x)))
         allowed = _FLOAT_TOLERANCES[own.dtype.name] * magnitude.astype(np.float64)
         allowed = np.where(np.isfinite(allowed), allowed, 0) + np.finfo(own.dtype).tiny
         is_close = np.abs(np.subtract(own, other, dtype=np.float64)) <= allowed

@@ -11,20 +11,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._converting.converter import on_runtime
-from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
+from qpool._converting.runtime_layer import MAX_DISTINCT_WINDOWS, RuntimeLayer, paired_edges
 from qpool._converting.windows import OutputWindow, WindowEdge
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
-from qpool._proof.differences import mismatches
-from qpool._proof.probes import TooLargeError, blank_input, probes
+from qpool._proof.probes import TooLargeError, blank_input
 from qpool._proof.prover import Prover
 from qpool._proof.window_function import WindowFunction
+from qpool._proof.witnesses import Witness, search, witness_in_window
 from qpool.runtimes import Runtime
 
-_PROBES = 12  # inputs to try where no proof applies
+_MOST_KINDS = 2**14  # sizes of window, times channels with a rule of their own
+_ALL_AGREE = "they agree on every reachable total, divisor and channel"
 _EdgePair = tuple[WindowEdge, WindowEdge]  # one output's window along an axis, on each runtime
 
 
@@ -160,6 +162,9 @@ def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
         return Equivalence("different", reason, blank_input(a.spec))
     if 0 in a.counts or not a.layer.channels:
         return Equivalence("equal", "the output is empty")
+    if not (a.has_few_windows and b.has_few_windows):
+        reason = f"an axis has over {MAX_DISTINCT_WINDOWS:,} distinct windows, too many to try"
+        return Equivalence("unknown", reason)
     pairs_by_axis = paired_edges(a, b)
     pairs = list(itertools.chain.from_iterable(pairs_by_axis))
     if any(one.taps != other.taps for one, other in pairs):
@@ -168,9 +173,24 @@ def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     edges = {target.axes if target.plan.outside == "edge" else None for target in (a, b)}
     if a.plan.dtype != b.plan.dtype or len(edges) > 1:
         return _search(a, b, "they take the maximum over different values")
+    divide_alike = all(one.divisor == other.divisor for one, other in pairs)
     if not a.spec.is_integer or a.plan.reduction == "squares":
-        return _decide_by_rule(a, b, all(one.divisor == other.divisor for one, other in pairs))
+        return _decide_by_rule(a, b, divide_alike)
+    if divide_alike and a.axes == b.axes and _have_one_rule(a.plan, b.plan):
+        return Equivalence("equal", _ALL_AGREE)
     return _decide_by_totals(a, b, pairs_by_axis)
+
+
+def _have_one_rule(a: Plan, b: Plan) -> bool:
+    """Whether the two treat any window alike, with no need to try it."""
+    is_one_function = a.arithmetic == b.arithmetic and len(a.axes) == len(b.axes)
+    return is_one_function and a.outside == b.outside and _clamp_alike(a, b)
+
+
+def _clamp_alike(a: Plan, b: Plan) -> bool:
+    if a.bounds is None or b.bounds is None:
+        return a.bounds is b.bounds
+    return all(map(np.array_equal, a.bounds, b.bounds))
 
 
 def _one_of_each_size(pairs: list[_EdgePair]) -> list[_EdgePair]:
@@ -186,22 +206,29 @@ def _decide_by_totals(
 ) -> Equivalence:
     """Holds the two integer outputs against each other, for each size of window and channel."""
     prover = Prover()
-    for pairs in itertools.product(*map(_one_of_each_size, pairs_by_axis)):
+    sizes = itertools.product(*map(_one_of_each_size, pairs_by_axis))
+    kinds = ((pairs, channel) for pairs in sizes for channel in _distinct_channels(a, b))
+    for pairs, channel in itertools.islice(kinds, _MOST_KINDS):
         a_window, b_window = map(OutputWindow.from_edges, zip(*pairs, strict=True))
-        for channel in _distinct_channels(a, b):
-            cells = prover.differing_window(
-                WindowFunction(a.plan, a_window, channel), WindowFunction(b.plan, b_window, channel)
-            )
-            if cells is not None:
-                x = blank_input(a.spec)
-                view = a_window.view(x, a.spec.src.layout)[..., channel]
-                view[...] = cells.astype(x.dtype).reshape(view.shape)
-                if (found := _difference_on(a, b, x)) is not None:
-                    return found
-                prover.doubt = "they differ on a total that no input was found to reach"
+        cells = prover.differing_window(
+            WindowFunction(a.plan, a_window, channel), WindowFunction(b.plan, b_window, channel)
+        )
+        if cells is not None:
+            x = blank_input(a.spec)
+            view = a_window.view(x, a.spec.src.layout)[..., channel]
+            view[...] = cells.astype(x.dtype).reshape(view.shape)
+            if witness := witness_in_window(a, b, x, [edge.output for edge, _ in pairs]):
+                return _different(a, b, witness)
+            return Equivalence("unknown", "they differ on a total that no input was found to reach")
+        if prover.is_spent:
+            break
     if prover.doubt:
         return Equivalence("unknown", prover.doubt)
-    return Equivalence("equal", "they agree on every reachable total, divisor and channel")
+    if next(kinds, None):
+        return Equivalence(
+            "unknown", "it has too many sizes of window and channels to try them all"
+        )
+    return Equivalence("equal", _ALL_AGREE)
 
 
 def _decide_by_rule(a: RuntimeLayer, b: RuntimeLayer, divide_alike: bool) -> Equivalence:
@@ -210,7 +237,7 @@ def _decide_by_rule(a: RuntimeLayer, b: RuntimeLayer, divide_alike: bool) -> Equ
         return _search(a, b, "their divisors differ")
     if (a.plan.arithmetic, a.plan.outside) != (b.plan.arithmetic, b.plan.outside):
         return _search(a, b, "they treat the scales or the borders differently")
-    if not np.array_equal(a.plan.bounds or (), b.plan.bounds or ()):
+    if not _clamp_alike(a.plan, b.plan):
         return _search(a, b, "they clamp to different bounds")
     if a.spec.is_integer:
         return Equivalence("equal", "they follow the same rule")
@@ -231,21 +258,26 @@ def _distinct_channels(a: RuntimeLayer, b: RuntimeLayer) -> Iterator[int]:
 
 def _search(a: RuntimeLayer, b: RuntimeLayer, why: str) -> Equivalence:
     """Looks for an input that shows a difference, which is expected for the reason `why`."""
-    for _, x in itertools.islice(probes(a, np.random.default_rng(0)), _PROBES):
-        if (found := _difference_on(a, b, x, f"{why}: ")) is not None:
-            return found
+    if witness := search(a, b, _suspect_positions(a, b)):
+        return _different(a, b, witness, f"{why}: ")
     return Equivalence("unknown", f"{why}, yet no input was found that shows it")
 
 
-def _difference_on(a: RuntimeLayer, b: RuntimeLayer, x: Array, why: str = "") -> Equivalence | None:
-    """The verdict, if `x` really gives different outputs."""
-    ours, theirs = a.run(x), b.run(x)
-    differs = mismatches(a, x, ours, theirs)
-    if not differs.any():
-        return None
-    at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
-    reason = f"{why}{a.name} gives {ours[at]} where {b.name} gives {theirs[at]}"
-    return Equivalence("different", reason, x, at)
+def _suspect_positions(a: RuntimeLayer, b: RuntimeLayer) -> list[tuple[int, ...]]:
+    """Where a difference is likeliest: at unlike windows, in both corners, and in the middle."""
+    unlike = []
+    for pairs in paired_edges(a, b):
+        outputs = (one.output for one, other in pairs if one != other)
+        unlike.append(next(outputs, pairs[0][0].output))
+    first, last = (0,) * len(a.counts), tuple(count - 1 for count in a.counts)
+    middle = tuple(count // 2 for count in a.counts)
+    return list(dict.fromkeys([tuple(unlike), first, last, middle]))
+
+
+def _different(a: RuntimeLayer, b: RuntimeLayer, witness: Witness, why: str = "") -> Equivalence:
+    ours, theirs = witness.values
+    reason = f"{why}{a.name} gives {ours} where {b.name} gives {theirs}"
+    return Equivalence("different", reason, witness.x, witness.position)
 
 
 def _sizes(target: RuntimeLayer) -> str:

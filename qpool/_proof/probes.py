@@ -43,7 +43,7 @@ def blank_input(spec: LayerSpec) -> Array:
 
 def probes(target: RuntimeLayer, rng: Generator) -> Iterator[tuple[str, Array]]:
     """Single images, each with what it aims at. It never ends."""
-    low, high = _input_limits(target)
+    low, high = input_limits(target)
     layout, blank = target.spec.src.layout, blank_input(target.spec)
     yield "ties", _ties(target, rng)
     yield "lowest", np.full_like(blank, low)
@@ -63,7 +63,7 @@ def probes(target: RuntimeLayer, rng: Generator) -> Iterator[tuple[str, Array]]:
 
 def typical_input(target: RuntimeLayer, rng: Generator) -> Array:
     """Noise about a level for each channel, with the levels spread over the output's range."""
-    low, high = _input_limits(target)
+    low, high = input_limits(target)
     x = blank_input(target.spec)
     pixels = channels_last(x, target.spec.src.layout)
     least, most = low, high
@@ -95,7 +95,8 @@ def windows_with_sums(rng: Generator, sums: Array, cells: int, low: int, high: i
     return np.asarray(windows)
 
 
-def _input_limits(target: RuntimeLayer) -> tuple[int, int]:
+def input_limits(target: RuntimeLayer) -> tuple[int, int]:
+    """The least and the greatest value that a made input holds."""
     return _FLOAT_LIMITS if target.layer.is_float else value_range(target.layer.dtype)
 
 
@@ -114,7 +115,7 @@ def _stored_input(target: RuntimeLayer, outputs: Array) -> Array:
 
 def _ties(target: RuntimeLayer, rng: Generator) -> Array:
     """Sums on and beside the halves between outputs. For other ops, cells that tie."""
-    low, high = _input_limits(target)
+    low, high = input_limits(target)
     x, layer = typical_input(target, rng), target.layer
     if not target.spec.is_integer or layer.op not in ("avg", "sum"):
         pixels = channels_last(x, target.spec.src.layout)

@@ -16,10 +16,16 @@ _MAX_EXAMPLE_CELLS = 2**24
 # What one search among near ties may try.
 _SEARCHED_CELLS = 2**18
 _SEARCHED_WINDOWS = 8192
-# The budgets of one layer, which keep it to seconds.
+# The budgets of one layer, which keep it to seconds. They count work and not time, so that a
+# verdict is the same on every machine.
 _TOTALS = 2**27  # tried one by one
-_SAMPLES = 256  # windows whose totals are too many, and are sampled instead
-_SQUARED_CELLS = 2**14  # finding the extremes of an ordered sum takes time in cells squared
+_SAMPLES = 32  # windows whose totals are too many, and are sampled instead
+_SEARCHES = 24  # among near ties, that end in doubt
+_EXTREME_STEPS = 2**30  # for finding the extremes of ordered sums
+# Work, as a number of a formula's totals: to start on a window, and for a total with error bounds.
+_COST_OF_A_WINDOW = 2**13
+_COST_OF_BOUNDS = 3
+_CODES = 256  # of an 8-bit cell
 
 
 class Prover:
@@ -31,7 +37,13 @@ class Prover:
         self._seen: set[object] = set()
         self._totals_left = _TOTALS
         self._samples_left = _SAMPLES
-        self._squared_cells_left = _SQUARED_CELLS
+        self._searches_left = _SEARCHES
+        self._extreme_steps_left = _EXTREME_STEPS
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has failed to prove, and has no budget left to look for a difference."""
+        return self._samples_left <= 0 or self._searches_left <= 0
 
     def differing_window(self, a: WindowFunction, b: WindowFunction) -> Array | None:
         """Cells on which the two differ, if it finds any."""
@@ -40,7 +52,7 @@ class Prover:
         self._seen.add((a.key, b.key))
         open_totals = np.empty(0, np.int64)
         with np.errstate(all="ignore"):
-            for totals in self._totals(a):
+            for totals in self._totals(a, a.depends_on_cells or b.depends_on_cells):
                 (a_low, a_high), (b_low, b_high) = a.bounds(totals), b.bounds(totals)
                 apart = totals[(a_high < b_low) | (b_high < a_low)]
                 if len(apart):
@@ -51,23 +63,24 @@ class Prover:
                     open_totals = np.append(open_totals, totals[is_open])
             return self._settle(a, b, open_totals) if len(open_totals) else None
 
-    def _totals(self, function: WindowFunction) -> Iterator[Array]:
+    def _totals(self, function: WindowFunction, has_bounds: bool) -> Iterator[Array]:
         """Every total in chunks, from the middle outwards; or past the budget, a sample."""
         cells = function.window.cells
         low, high = function.plan.total_range(cells)
         high = high if cells else low
-        if high - low < self._totals_left:
-            self._totals_left -= high - low + 1
+        count = high - low + 1
+        cost = max(count * _COST_OF_BOUNDS if has_bounds else count, _COST_OF_A_WINDOW)
+        if cost <= self._totals_left:
+            self._totals_left -= cost
             starts = sorted(range(low, high + 1, _CHUNK), key=lambda at: abs(2 * at - low - high))
             yield from (np.arange(at, min(at + _CHUNK, high + 1)) for at in starts)
             return
-        self.doubt = f"a window has {high - low + 1:,} totals, too many to try; a sample agrees"
-        if self._samples_left:
-            self._samples_left -= 1
-            drawn = self._rng.integers(low, high, _CHUNK, endpoint=True)
-            # Shifted at random, so that small totals are tried as often as large ones.
-            yield drawn >> self._rng.integers(0, int(high - low).bit_length(), _CHUNK)
-            yield np.append(drawn, (low, high))
+        self.doubt = f"its windows have too many totals to try (one has {count:,}); a sample agrees"
+        self._samples_left -= 1
+        drawn = self._rng.integers(low, high, _CHUNK, endpoint=True)
+        # Shifted at random, so that small totals are tried as often as large ones.
+        yield drawn >> self._rng.integers(0, count.bit_length(), _CHUNK)
+        yield np.append(drawn, (low, high))
 
     def _windows(self, function: WindowFunction, totals: Array) -> Array:
         """A row of cells for each total."""
@@ -76,6 +89,8 @@ class Prover:
             raise TooLargeError(f"qpool makes no window of over {_MAX_EXAMPLE_CELLS:,} cells")
         if function.plan.reduction == "max":
             return np.repeat(totals[:, None], cells, axis=1)
+        if cells > _SEARCHED_CELLS:  # shuffling so many takes seconds
+            return level_windows(totals, cells)
         return windows_with_sums(self._rng, totals, cells, *value_range(function.plan.dtype))
 
     def _settle(self, a: WindowFunction, b: WindowFunction, totals: Array) -> Array | None:
@@ -84,17 +99,14 @@ class Prover:
         affordable = max(_SEARCHED_CELLS // max(cells, 1), 1)
         tried = self._rng.choice(totals, min(affordable, _SEARCHED_WINDOWS))
         windows = self._windows(a, tried)
-        # Rounding errors pile up most where like cells follow each other.
-        level, rising = np.sort(level_windows(tried, cells)), np.sort(windows)
-        windows = np.concatenate([windows, level, rising, rising[:, ::-1]])
+        if cells <= _SEARCHED_CELLS:
+            # Rounding errors pile up most where like cells follow each other.
+            level, rising = np.sort(level_windows(tried, cells)), np.sort(windows)
+            windows = np.concatenate([windows, level, rising, rising[:, ::-1]])
         if len(found := windows[a.of_windows(windows) != b.of_windows(windows)]):
             return np.asarray(found[0])
-        ordered = [function.ordered for function in (a, b) if function.ordered]
-        self._squared_cells_left -= len(ordered) * cells**2
-        is_bounded = all(np.isfinite(each.bounds(totals[:1])).all() for each in ordered)
-        has_extremes = all(each.ordered or not each.depends_on_cells for each in (a, b))
-        is_affordable = a.plan.dtype.itemsize == 1 and self._squared_cells_left >= 0
-        if has_extremes and is_affordable and is_bounded and cells:
+        if self._can_find_extremes(a, b, totals):
+            ordered = [function.ordered for function in (a, b) if function.ordered]
             windows = np.concatenate([w for each in ordered for w in each.extreme_windows(totals)])
             outputs = a.of_windows(windows)
             if len(found := windows[outputs != b.of_windows(windows)]):
@@ -102,5 +114,24 @@ class Prover:
             # Proved, if each total's least and greatest sums all give the same output.
             if (outputs.reshape(-1, len(totals)) == outputs[: len(totals)]).all():
                 return None
+        self._searches_left -= 1 + cells // _SEARCHED_CELLS
         self.doubt = "the order of the cells may decide some outputs, and a search found no case"
         return None
+
+    def _can_find_extremes(self, a: WindowFunction, b: WindowFunction, totals: Array) -> bool:
+        """Whether the least and the greatest sums decide, and the budget pays for finding them."""
+        cells = a.window.cells
+        ordered = [function.ordered for function in (a, b) if function.ordered]
+        if any(each.depends_on_cells and not each.ordered for each in (a, b)):
+            return False
+        if a.plan.dtype.itemsize > 1 or cells == 0:
+            return False
+        if not all(np.isfinite(each.bounds(totals[:1])).all() for each in ordered):
+            return False
+        # A table of every partial total, a walk back for each total, and the search before them.
+        table, walks = cells**2 * _CODES**2 // 2, 16 * len(totals) * cells * _CODES
+        steps = len(ordered) * (table + walks) + 32 * _SEARCHED_CELLS
+        if steps > self._extreme_steps_left:
+            return False
+        self._extreme_steps_left -= steps
+        return True

@@ -2,12 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import cases_for_runtime, draw_values, generators, is_valid
-from hypothesis import given
+from cases import cases, cases_for_runtime, draw_values, generators, is_valid
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo, equivalent
+from qpool._converting.converter import on_runtime
 from qpool.runtimes import Formula, Runtime
 
 NAMES = qpool.runtimes.names()
@@ -116,3 +117,43 @@ def test_a_refusal_is_the_reason_unless_a_converter_mends_it():
     config = PoolConfig("max", 3, stride=1, padding=1)
     assert "explicit padding" in equivalent(image(), config, "exact", "tflite").reason
     assert equivalent(image(), config, "exact", "tflite", convert=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "config", "names"),
+    [
+        ("int8", PoolConfig("avg", 101, stride=1), ("exact", "mnn")),
+        ("int8", PoolConfig("max", 101, stride=1), ("exact", "mnn")),
+        (
+            "float32",
+            PoolConfig("avg", 9, padding=((0, 4), 0), count_include_pad=True),
+            ("exact", "mnn"),
+        ),
+    ],
+)
+def test_a_large_layer_is_told_apart_without_pooling_its_image(dtype, config, names, monkeypatch):
+    quant = QuantParams(0.1, 3) if dtype == "int8" else None
+    src = TensorInfo((1, 509, 512, 20 if config.kernel == 9 else 3), dtype, quant=quant)
+    with monkeypatch.context() as patched:
+        patched.setattr(qpool.PoolingLayer, "__init__", None)
+        found = equivalent(src, config, *names)
+    assert found.verdict == "different"
+    a, b = outputs(found.counterexample, src, config, names)
+    assert found.reason.endswith(f"gives {a[found.index]} where {names[1]} gives {b[found.index]}")
+
+
+@given(cases(ops=["max", "avg", "sum"], dtypes=["uint8", "int8", "int16", "int32"]), st.data())
+def test_one_output_alone_is_that_of_the_whole_image(case, data):
+    options = {key: case.options.get(key) for key in ("out_quant", "out_dtype")}
+    target = on_runtime(qpool.LayerSpec(case.src, case.config, **options), "exact", convert=False)
+    assume(len(case.x) and target.layer.has_outputs and target.spec.is_integer)
+    position = [data.draw(st.integers(0, count - 1)) for count in target.counts]
+    whole = np.moveaxis(target.run(case.x), target.out_layout.index("C"), -1)[0]
+    wanted = whole.reshape(*target.counts, -1)[*position]
+    np.testing.assert_array_equal(target.run_at(case.x, position), wanted, strict=True)
+
+
+def test_past_its_budget_it_says_unknown():
+    src = TensorInfo((1, 20_000, 1), "int8", "NWC", QuantParams(0.1))
+    found = equivalent(src, PoolConfig("avg", 9001, stride=1, padding=4500), "exact", "torch")
+    assert str(found) == "unknown: an axis has over 4,096 distinct windows, too many to try"

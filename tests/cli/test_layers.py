@@ -115,7 +115,7 @@ def test_a_calibration_file_gives_the_parameters():
         ("validate --op avg", "--kernel, --shape, --dtype"),
         (f"validate {DESCRIBED} -k two", "global"),
         (f"validate {DESCRIBED} --scale big", "--scale"),
-        (f"validate {DESCRIBED} -r arm", "acl"),
+        (f"validate {DESCRIBED} -r alc", "Did you mean 'acl'"),
         (f"run x.bin {AVERAGE} -o y.npy", "shape and a dtype"),
         (f"run x.bin {DESCRIBED} --shape 1x8x8x15 -o y.npy", "2,048 bytes"),
         (f"run x.npy {DESCRIBED} --shape 1x8x8x15 -o y.npy", "(2, 8, 8, 16)"),
