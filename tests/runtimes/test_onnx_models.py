@@ -101,6 +101,19 @@ def test_openvino_keeps_a_max_window_past_the_input(dilation, last):
     assert warnings_of(layer) == {"window-empty": True}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "size", "config", "warned"),
+    [
+        ("float32", 5, PoolConfig("l2", 2, ceil_mode=True), {"l2-inflated": False}),
+        ("float32", 4, PoolConfig("l2", 2, ceil_mode=True), {}),
+        ("float64", 4, AVG, {"float32-precision": False}),
+        ("float32", 4, PoolConfig("max", 2, stride=4, ceil_mode=True), {"window-empty": False}),
+    ],
+)
+def test_openvinos_float_defects_are_not_imitated(dtype, size, config, warned):
+    assert warnings_of(prepared(row(range(size), dtype), config, "openvino")) == warned
+
+
 def test_openvino_requantizes_twice_with_padding_as_wide_as_the_kernel():
     x = row([20] * 4, channels=32)
     config = PoolConfig("avg", 2, padding=2, count_include_pad=True)

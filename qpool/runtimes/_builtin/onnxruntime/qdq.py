@@ -86,7 +86,6 @@ def _sum_in_lanes(terms: Any) -> Any:
 class OnnxRuntimeQdq(OnnxRuntime):
     name = "onnxruntime-qdq"
     version = "ONNX Runtime 1.32.0, graph optimisation off"
-    measured_on = "an x86-64 processor with AVX2"
     dtypes = ("uint8", "int8", "int16", "float16", "float32", "float64")
     layouts = ("NCW", "NCHW", "NCDHW")
     lacks = ("activation",)

@@ -28,7 +28,7 @@ class OpenVino(Runtime):
     name = "openvino"
     version = "OpenVINO 2026.5.1, CPU plugin"
     processor = "x86-64 with AVX2"
-    measured_on = "an x86-64 processor with AVX2"
+    measured_on = "a real processor"
     device_groups = ("x86",)
     ops = ("max", "avg", "l2")
     layouts = ("NCW", "NCHW", "NCDHW")
@@ -99,6 +99,14 @@ class OpenVino(Runtime):
     def defects(self, layer: Layer) -> Problems:
         yield from super().defects(layer)
         yield from defects.counted_overhang(self, layer)
+        if layer.op == "l2" and not layer.is_padded and any(a.overhangs for a in layer.axes):
+            yield defects.warning(
+                "l2-inflated",
+                f"{self.name} scales up the l2 of a last window that hangs past the input, as if "
+                "it were full",
+                "Turn ceil_mode off, and pad at the end instead.",
+                imitated=False,
+            )
         if layer.dtype in ("int32", "float64"):
             yield defects.warning(
                 "float32-precision",
