@@ -114,6 +114,13 @@ def test_openvinos_float_defects_are_not_imitated(dtype, size, config, warned):
     assert warnings_of(prepared(row(range(size), dtype), config, "openvino")) == warned
 
 
+def test_openvino_clips_a_global_max_that_changes_dtype():
+    x, options = row([3, 250]), {"out_quant": QuantParams(0.5, -128), "out_dtype": "int8"}
+    layer = prepared(x, PoolConfig("max", "global"), "openvino", Q, **options)
+    assert layer(x).item() == -1
+    assert warnings_of(layer) == {"max-saturated": True}
+
+
 def test_openvino_requantizes_twice_with_padding_as_wide_as_the_kernel():
     x = row([20] * 4, channels=32)
     config = PoolConfig("avg", 2, padding=2, count_include_pad=True)

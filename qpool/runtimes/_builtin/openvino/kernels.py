@@ -87,6 +87,22 @@ class IntegerMax(IntegerPool):
         return self.requantizer.apart(f32(windows.total - self.layer.zero_point))
 
 
+class ConvertingGlobalMax(IntegerMax):
+    """It stores the maximum in the output's dtype, and only then requantizes."""
+
+    def defects(self) -> Problems:
+        yield defects.warning(
+            "max-saturated",
+            f"{self.runtime.name} clips a global max to the range of {self.layer.dst.dtype} "
+            "before it requantizes",
+            "Give the output the input's dtype, and convert in a step of its own.",
+        )
+
+    def output(self, windows: Windows) -> Any:
+        limits = np.iinfo(self.layer.dst.dtype)
+        return super().output(replace(windows, total=windows.total.clip(limits.min, limits.max)))
+
+
 class GlobalAverage(IntegerPool):
     def output(self, windows: Windows) -> Any:
         mean = f32(windows.total) / f32(windows.divisor)

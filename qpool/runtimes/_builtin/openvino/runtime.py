@@ -50,6 +50,8 @@ class OpenVino(Runtime):
             return kernels.UnmodelledPool(self, layer, kind)
         if _is_dequantized(layer):
             return kernels.DequantizedPool(self, layer)
+        if layer.op == "max" and layer.is_global and layer.dst.dtype != layer.dtype:
+            return kernels.ConvertingGlobalMax(self, layer)
         if layer.op == "max":
             return kernels.IntegerMax(self, layer)
         if layer.is_global:
