@@ -53,7 +53,7 @@ class Numbering:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A valid layer, reduced to data. It serves any batch size."""
+    """A valid layer, reduced to data. It serves any batch size, unless `depends_on_batch`."""
 
     reduction: Reduction
     dtype: np.dtype[Any]  # as the kernel reads and compares the input

@@ -20,7 +20,8 @@ PAGES = {
     "mnn.md": ["mnn"],
     "mxnet.md": ["mxnet"],
     "tflite.md": ["tflite", "tflite-xnnpack"],
-    "onnxruntime.md": ["onnxruntime"],
+    "onnxruntime.md": ["onnxruntime", "onnxruntime-arm", "onnxruntime-qdq"],
+    "openvino.md": ["openvino"],
     "torch.md": ["torch", "torch-avx2", "torch-qnnpack"],
 }
 PAGE_OF = {name: page for page, names in PAGES.items() for name in names}
@@ -46,6 +47,12 @@ TORCH_DEFECTS = [
     layer("int8", PoolConfig("avg", 4, stride=-1), quant=UNIT),
     (TensorInfo((1, 2, 2, 2, 2), "int8", "NDHWC", UNIT), PoolConfig("avg", "global"), None),
 ]
+NCHW = {"shape": (1, 2, 5, 5), "layout": "NCHW"}
+CEIL_L2 = PoolConfig("l2", 2, ceil_mode=True)
+QDQ_DEFECTS = [
+    layer("int8", CEIL_L2, quant=UNIT, **NCHW),
+    layer("int8", PoolConfig("max", 2, padding=1, dilation=6), quant=UNIT, **NCHW),
+]
 # Layers with the defects that no recorded case has.
 UNRECORDED = {
     "acl": [layer("float32", PoolConfig("max", 2, stride=0))],
@@ -66,6 +73,22 @@ UNRECORDED = {
             quant=QuantParams(1, 3),
             layout="NCHW",
         )
+    ],
+    "onnxruntime": [layer("int8", PoolConfig("avg", 2), quant=UNIT, out_quant=QuantParams(1e-9))],
+    "onnxruntime-arm": [
+        layer("float32", PoolConfig("max", 2, padding=1, dilation=6), **NCHW),
+        layer(
+            "int8", PoolConfig("avg", 2, ceil_mode=True, count_include_pad=True), quant=UNIT, **NCHW
+        ),
+    ],
+    "onnxruntime-qdq": [
+        *QDQ_DEFECTS,
+        layer("int8", PoolConfig("max", 6, stride=1), quant=UNIT, **NCHW),
+    ],
+    "openvino": [
+        *QDQ_DEFECTS,
+        layer("float64", PoolConfig("max", 2), **NCHW),
+        layer("uint8", PoolConfig("max", "global"), quant=UNIT, out_dtype="int8", **NCHW),
     ],
     "tflite": MEAN_DEFECTS,
     "tflite-xnnpack": MEAN_DEFECTS,

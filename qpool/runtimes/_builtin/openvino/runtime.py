@@ -50,7 +50,8 @@ class OpenVino(Runtime):
             return kernels.UnmodelledPool(self, layer, kind)
         if _is_dequantized(layer):
             return kernels.DequantizedPool(self, layer)
-        if layer.op == "max" and layer.is_global and layer.dst.dtype != layer.dtype:
+        converts_at_once = layer.dst.dtype != layer.dtype and layer.zero_point == 0
+        if layer.op == "max" and layer.is_global and converts_at_once:
             return kernels.ConvertingGlobalMax(self, layer)
         if layer.op == "max":
             return kernels.IntegerMax(self, layer)
