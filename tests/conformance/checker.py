@@ -20,7 +20,7 @@ import qpool
 CORPUS = Path(__file__).with_name("corpus")
 
 # These libraries call the root of the mean square "L2".
-RMS_LIBRARIES = ("acl", "tflite")
+RMS_LIBRARIES = ("acl", "tflite", "ethos")
 # The recorders ask for int64 indices, except of these.
 INDEX_DTYPES = {"acl": "uint32", "acl-20.08": "uint32", "mnn": "int32"}
 DESTINATION_KEYS = ("out_shape", "out_dtype", "out_layout", "out_quant")
@@ -36,6 +36,11 @@ FITTING_CODES = {
     "divides by zero or less: a window counts no cell": {"window-empty"},
     "garbage: a window holds no input cell": {"window-empty"},
     "garbage: a window outside the input returns other cells' values": {"window-empty"},
+    "garbage: the mean of no cells": {"window-empty"},
+    "garbage: the maximum of no cells": {"window-empty"},
+    "garbage: some outputs are never written": {"window-empty"},
+    "garbage: the output holds values of the input's dtype": {"garbage"},
+    "garbage: a mean with no scale": {"garbage"},
     "garbage: a negative stride goes unchecked": {"stride-not-positive"},
     "garbage: a clamp with no scale to convert it": {"quant-missing"},
     "garbage: the kernel has no cell": {"kernel-not-positive"},
@@ -93,7 +98,7 @@ def fault(case, arrays, runtime=None):
 def _fault(case, arrays, runtime):
     status = status_of(case, runtime)
     if not case["accepted"]:
-        return "accepted, and recorded as refused" if status.accepted else None
+        return refusal_fault(case, status)
     if not status.accepted:
         return f"refused, and recorded as accepted: {status.problems[0].message}"
     if "undefined" in case:
@@ -105,6 +110,16 @@ def _fault(case, arrays, runtime):
     if "out_shape" in case:
         return None  # the case supplied the shape, so the verdict has checked it
     return shape_fault(case, runtime)
+
+
+def refusal_fault(case, status):
+    """A refusal is `cpu-fallback` exactly where a compiler left the operator on the CPU."""
+    if status.accepted:
+        return "accepted, and recorded as refused"
+    falls_back = any(problem.code == "cpu-fallback" for problem in status.problems)
+    if falls_back != case.get("error", "").startswith("CPU:"):
+        return f"cpu-fallback is {falls_back}, and recorded was: {case['error']}"
+    return None
 
 
 def undefined_fault(recorded, status):

@@ -6,13 +6,16 @@ They import the public names of `qpool.runtimes` and nothing else of qpool's, as
 from qpool.runtimes import Runtime
 
 from .acl import Acl, Acl2008
-from .litert import LiteRt, LiteRtXnnpack
+from .cmsis_nn import CmsisNn
+from .ethos_u import EthosU55, EthosU85
+from .litert import LiteRt, LiteRtArm, LiteRtMicro, LiteRtXnnpack, LiteRtXnnpackArm
 from .mnn import Mnn
 from .mxnet import MxNet
 from .onednn import OneDnn
 from .onnxruntime import OnnxRuntime, OnnxRuntimeArm, OnnxRuntimeQdq
 from .openvino import OpenVino
 from .pytorch import Torch, TorchAvx2, TorchQnnpack
+from .tosa import Tosa
 
 
 class ExactRuntime(Runtime):
@@ -36,7 +39,14 @@ RUNTIMES: tuple[Runtime, ...] = (
     Torch(),
     TorchAvx2(),
     TorchQnnpack(),
+    LiteRtArm(),
+    LiteRtXnnpackArm(),
     OnnxRuntimeArm(),
+    LiteRtMicro(),
+    CmsisNn(),
+    Tosa(),
+    EthosU55(),
+    EthosU85(),
     OnnxRuntimeQdq(),
     OpenVino(),
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,12 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, fixed_point, shift_ties_away, shift_ties_up, wrap
 
+from .pool import fits
+
 _VECTOR_CHANNELS = 16
-_LARGEST_RATIO = 2.0**30  # keeps the left shift within 32 bits
+_LARGEST_RATIO = 2.0**126  # float32 has no ratio far beyond; keeps the exponent within a byte
+_WORD_BITS = 32
+_OVERFLOW_HINT = "Pool in two steps, or choose an output scale nearer the input's."
 
 
 class Rescaler(NamedTuple):
@@ -43,10 +47,19 @@ class Rescaler(NamedTuple):
     def left_shift(self) -> int:
         return max(self.exponent, 0)
 
-    def apply(self, values: Any, shift: Callable[[Any, int], Any] = shift_ties_away) -> Any:
+    def apply(self, values: Any) -> Any:
         """Rounds twice: the high half of the product, and then the right shift."""
-        high = shift_ties_up(wrap(values << self.left_shift) * self.multiplier, 31)
-        return shift(high, max(-self.exponent, 0))
+        # x86 takes a scalar shift's count modulo the word's size.
+        high = self._high_half(values << (self.left_shift % _WORD_BITS))
+        return shift_ties_away(high, max(-self.exponent, 0))
+
+    def apply_to_vector(self, values: Any) -> Any:
+        """As `apply`, but the second rounding sends ties up, and a long shift leaves 0."""
+        high = self._high_half(wrap(values) << min(self.left_shift, _WORD_BITS))
+        return shift_ties_up(high, max(-self.exponent, 0))
+
+    def _high_half(self, values: Any) -> Any:
+        return shift_ties_up(wrap(values) * self.multiplier, 31)
 
 
 class Mean(KernelPath):
@@ -59,6 +72,10 @@ class Mean(KernelPath):
         runtime, layer = self.runtime, self.layer
         yield from checks.dtype_among(layer, self.dtypes(), f"{runtime.name}'s mean")
         yield from checks.feature_unused(runtime, layer, "activation", "a mean")
+        yield from self.zero_point_refusals()
+
+    def zero_point_refusals(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
         if layer.dtype == "int16" and (layer.zero_point or layer.out_zero_point):
             yield Problem(
                 "zero-point-range",
@@ -84,12 +101,40 @@ class Mean(KernelPath):
             yield from self.rescaling_defects()
 
     def rescaling_defects(self) -> Problems:
-        layer, limits = self.layer, np.iinfo(self.layer.dtype)
-        largest_cell = max(-limits.min, limits.max) + abs(layer.zero_point)
-        largest_total = largest_cell * layer.kernel_cells
-        if (largest_total << self.rescaler().left_shift) >= 2**31:
-            hint = "Pool in two steps, or choose an output scale nearer the input's."
-            yield defects.wrapping_sum(self.runtime, layer, hint)
+        if self.can_overflow():
+            problem = defects.wrapping_sum(self.runtime, self.layer, _OVERFLOW_HINT)
+            yield replace(problem, imitated=self.is_overflow_known())
+
+    def can_overflow(self) -> bool:
+        """Whether some total leaves int32, once it is shifted left or the bias is added."""
+        rescaler = self.rescaler()
+        shifted = [total << rescaler.left_shift for total in self.extreme_totals()]
+        if not fits(*shifted):
+            return True
+        outputs = rescaler.apply(np.array(self.extreme_totals())) + self.bias()
+        return not fits(*outputs.tolist())
+
+    def is_overflow_known(self) -> bool:
+        """C leaves a shift by a whole word to the processor, and only x86's was worked out."""
+        if self.layer.scale / self.layer.out_scale >= _LARGEST_RATIO:
+            return False
+        return self.runtime.processor == "x86-64" or self.is_defined_in_c()
+
+    def is_defined_in_c(self) -> bool:
+        return self.rescaler().left_shift < _WORD_BITS
+
+    def extreme_totals(self) -> list[int]:
+        """The least and the greatest value that is rescaled."""
+        limits, cells = np.iinfo(self.layer.dtype), self.layer.kernel_cells
+        return [(cell - self.centre()) * cells for cell in (limits.min, limits.max)]
+
+    def centre(self) -> int:
+        """What is taken off each cell before the rescaling."""
+        return self.layer.zero_point
+
+    def bias(self) -> int:
+        """What is added after the rescaling."""
+        return self.layer.out_zero_point
 
     def rescaler(self) -> Rescaler:
         """For `scale / (cells * out_scale)`."""
@@ -100,8 +145,8 @@ class Mean(KernelPath):
         return Formula(self._output)
 
     def _output(self, windows: Windows) -> Any:
-        centred = windows.total - windows.cells * self.layer.zero_point
-        return self.rescaler().apply(centred) + self.layer.out_zero_point
+        centred = windows.total - windows.cells * self.centre()
+        return wrap(self.rescaler().apply(centred) + self.bias())
 
 
 class EightBitMean(Mean):
@@ -110,6 +155,18 @@ class EightBitMean(Mean):
     def rescaling_defects(self) -> Problems:
         yield from defects.rounded_offset(self.runtime, self.layer, self._offset())
         yield from super().rescaling_defects()
+
+    def can_overflow(self) -> bool:
+        return not fits(self._zero_point_in_steps()) or super().can_overflow()
+
+    def is_defined_in_c(self) -> bool:
+        return fits(self._zero_point_in_steps()) and super().is_defined_in_c()
+
+    def centre(self) -> int:
+        return 0
+
+    def bias(self) -> int:
+        return self.layer.out_zero_point - self._offset()
 
     def rescaler(self) -> Rescaler:
         layer, cells = self.layer, max(self.layer.kernel_cells, 1)
@@ -120,22 +177,24 @@ class EightBitMean(Mean):
         return Formula(self._output, bands=(self._end_of_vectors(),))
 
     def _output(self, windows: Windows) -> Any:
-        is_in_vector = windows.channel < self._end_of_vectors()
-        shift = shift_ties_up if is_in_vector else shift_ties_away
-        scaled = self.rescaler().apply(windows.total, shift)
-        return wrap(scaled + (self.layer.out_zero_point - self._offset()))
+        if windows.channel < self._end_of_vectors():
+            return wrap(self.rescaler().apply_to_vector(windows.total) + self.bias())
+        return super()._output(windows)
 
     def _end_of_vectors(self) -> int:
         return self.layer.channels - self.layer.channels % _VECTOR_CHANNELS
 
-    def _offset(self) -> int:
-        """The input's zero point, in whole output steps."""
+    def _zero_point_in_steps(self) -> float:
         layer = self.layer
         with np.errstate(all="ignore"):
-            steps = f32(layer.zero_point) * f32(layer.scale) / f32(layer.out_scale)
-        if not abs(steps) < 2**31:
+            return float(f32(layer.zero_point) * f32(layer.scale) / f32(layer.out_scale))
+
+    def _offset(self) -> int:
+        """The input's zero point, in whole output steps."""
+        steps = self._zero_point_in_steps()
+        if not fits(steps):
             return -(2**31)  # what x86 makes of a float that no int32 holds
-        return int(steps + f32(0.5 if steps > 0 else -0.5))
+        return int(f32(steps) + f32(0.5 if steps > 0 else -0.5))
 
 
 class Int32Mean(Mean):

@@ -13,19 +13,56 @@ from qpool.runtimes import (
     Exact,
     Formula,
     KernelPath,
+    Layer,
     Problem,
     Problems,
+    Runtime,
     Windows,
     checks,
     defects,
 )
-from qpool.runtimes.rounding import divide_ties_away, f32, ties_away
+from qpool.runtimes.rounding import f32, ties_away, wrap
 
 _FUSED_BOUNDS = ((0, math.inf), (0, 6), (-1, 1))  # RELU, RELU6 and RELU_N1_TO_1
+_TINY_SCALE_HINT = "Use a larger scale, or relu: the upper bound is never reached at this one."
 
 
-class Pool(KernelPath):
-    """Pools the integers as they are stored, whatever the scales are."""
+class StoredPool(KernelPath):
+    """Pools the integers as they are stored, whatever the scales are. Padding never counts."""
+
+    def divisors(self, axis: Axis) -> Any:
+        return axis.cells
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._average) if self.layer.op == "avg" else Exact()
+
+    def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
+        return zero_point + _steps(bound, scale)
+
+    def overflow_defects(self) -> Problems:
+        """Warn of an average whose total, with half the divisor added to round it, can wrap."""
+        layer = self.layer
+        if layer.op != "avg" or layer.is_float or not layer.has_outputs:
+            return
+        cells, limits = layer.largest_window, np.iinfo(layer.dtype)
+        highest = limits.max * cells + cells // 2
+        lowest = limits.min * cells - cells // 2 if limits.min < 0 else 0
+        if not fits(lowest, highest, dtype=self._accumulator()):
+            yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
+
+    def _accumulator(self) -> str:
+        return "uint32" if self.layer.dtype == "uint8" else "int32"
+
+    def _average(self, windows: Windows) -> Any:
+        """The nearest integer, with ties away from a stored 0, whatever the zero point."""
+        divisor, accumulator = max(windows.divisor, 1), self._accumulator()
+        total = wrap(windows.total, accumulator)
+        nudged = wrap(total + np.sign(total) * (divisor // 2), accumulator)
+        return np.sign(nudged) * (np.abs(nudged) // divisor)
+
+
+class Pool(StoredPool):
+    """LiteRT's operators: that arithmetic, behind their checks."""
 
     def dtypes(self) -> tuple[str, ...]:
         return ("float32",) if self.layer.op == "rms" else ("uint8", "int8", "int16", "float32")
@@ -37,20 +74,31 @@ class Pool(KernelPath):
         yield from checks.at_least_one(layer, "stride")
         if layer.is_global and 0 in layer.kernel:  # its stride is the plane's size
             yield from checks.input_not_empty(layer)
-        if layer.config.activation and layer.activation_bounds not in _FUSED_BOUNDS:
-            hint = "Use relu, relu6 or relu_n1_to_1, or clamp in a step of its own."
-            yield checks.cannot_express(runtime, f"the activation {layer.config.activation}", hint)
-        if layer.dtype == "uint8" and layer.op == "avg":  # the others find out too late
+        yield from activation_is_fusable(runtime, layer)
+        if layer.dtype == "uint8" and layer.op == "avg":  # the others ignore that these fail
             yield from self._clamp_has_scale()
+            yield from self._bounds_are_in_range()
 
     def defects(self) -> Problems:
-        layer = self.layer
-        yield from defects.as_warnings(checks.at_least_one(layer, "kernel"))
-        yield from defects.empty_output(layer)
-        if layer.has_outputs:
+        yield from defects.as_warnings(checks.at_least_one(self.layer, "kernel"))
+        yield from defects.empty_output(self.layer)
+        yield from self.value_defects()
+
+    def value_defects(self) -> Problems:
+        if self.layer.has_outputs:
             yield from self._clamp_has_scale()
-        if layer.requantizes:
+            yield from self.bound_defects()
+        yield from self.overflow_defects()
+        if self.layer.requantizes:
             yield from self.requantization_defects()
+
+    def bound_defects(self) -> Problems:
+        """A bound beyond int32 is left unset, or wraps."""
+        layer = self.layer
+        stored = [layer.out_zero_point + steps for steps in self._bounds_in_steps()]
+        if not fits(*stored):
+            what = f"{layer.config.activation} at a scale of {layer.out_scale:g}"
+            yield defects.garbage(self.runtime, what, _TINY_SCALE_HINT)
 
     def requantization_defects(self) -> Problems:
         layer = self.layer
@@ -64,15 +112,24 @@ class Pool(KernelPath):
             hint,
         )
 
-    def divisors(self, axis: Axis) -> Any:
-        return axis.cells
+    def _bounds_in_steps(self) -> list[float]:
+        """How far each finite bound of the activation lies from the output's zero point."""
+        layer = self.layer
+        if layer.is_float or not 0 < layer.out_scale < math.inf:
+            return []
+        finite = filter(math.isfinite, layer.activation_bounds)
+        return [_steps(bound, layer.out_scale) for bound in finite]
 
-    def arithmetic(self) -> Arithmetic:
-        return Formula(stored_average) if self.layer.op == "avg" else Exact()
-
-    def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
-        with np.errstate(over="ignore"):
-            return float(zero_point + ties_away(f32(bound) / f32(scale)))
+    def _bounds_are_in_range(self) -> Problems:
+        layer = self.layer
+        # LiteRT compares in float32, where int32's limit rounds up to 2**31.
+        if any(abs(steps) > 2**31 for steps in self._bounds_in_steps()):
+            yield Problem(
+                "bound-range",
+                f"at a scale of {layer.out_scale:g}, {layer.config.activation} has a bound beyond "
+                "int32",
+                _TINY_SCALE_HINT,
+            )
 
     def _clamp_has_scale(self) -> Problems:
         layer = self.layer
@@ -85,6 +142,19 @@ class Pool(KernelPath):
             )
 
 
-def stored_average(windows: Windows) -> Any:
-    """The nearest integer, with ties away from a stored 0, whatever the zero point."""
-    return divide_ties_away(windows.total, max(windows.divisor, 1))
+def activation_is_fusable(runtime: Runtime, layer: Layer) -> Problems:
+    """Check that the activation is one of the three that a .tflite pool can name."""
+    if layer.config.activation and layer.activation_bounds not in _FUSED_BOUNDS:
+        hint = "Use relu, relu6 or relu_n1_to_1, or clamp in a step of its own."
+        yield checks.cannot_express(runtime, f"the activation {layer.config.activation}", hint)
+
+
+def fits(*values: float, dtype: str = "int32") -> bool:
+    """Whether an accumulator holds each of the values."""
+    limits = np.iinfo(dtype)
+    return all(limits.min <= value <= limits.max for value in values)
+
+
+def _steps(bound: float, scale: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(ties_away(f32(bound) / f32(scale)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,20 +15,27 @@ from qpool.runtimes import (
     KernelPath,
     Layer,
     Problems,
+    Runtime,
     Windows,
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, reciprocal, ties_even
+from qpool.runtimes.rounding import f32, reciprocal, ties_even, wrap
 
 from .builtin import LiteRt
 from .mean import Mean
-from .pool import Pool
+from .pool import Pool, fits
+
+MultiplyAdd = Callable[[Any, Any, Any], Any]
 
 
 class LiteRtXnnpack(LiteRt):
     name = "tflite-xnnpack"
     version = "LiteRT 2.4.1, default XNNPACK delegate"
+
+    def multiply_add(self, factor: Any, other_factor: Any, addend: Any) -> Any:
+        """The step that some builds fuse. This one rounds the product, and then the sum."""
+        return f32(factor) * f32(other_factor) + f32(addend)
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """A delegated 'valid' window that does not fit still gives one output."""
@@ -39,9 +47,9 @@ class LiteRtXnnpack(LiteRt):
         if not _is_delegated(layer):
             return super().choose_path(layer)
         if layer.config.op == "mean":
-            return _DelegatedMean(self, layer)
+            return _DelegatedMean(self, layer, self.multiply_add)
         if layer.kernel == (1, 1) and layer.config.activation is not None:
-            return _Clamp(self, layer)
+            return _Clamp(self, layer, self.multiply_add)
         return _DelegatedPool(self, layer)
 
 
@@ -63,6 +71,9 @@ class _Delegated(Pool):
 
     def dtypes(self) -> tuple[str, ...]:
         return (*super().dtypes(), "float16") if self.layer.op == "avg" else super().dtypes()
+
+    def bound_defects(self) -> Problems:
+        return ()
 
     def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
         with np.errstate(over="ignore"):
@@ -104,6 +115,10 @@ class _DelegatedPool(_Delegated):
 class _Clamp(_Delegated):
     """A window of one cell is handed over as its activation alone, which does requantize."""
 
+    def __init__(self, runtime: Runtime, layer: Layer, multiply_add: MultiplyAdd) -> None:
+        super().__init__(runtime, layer)
+        self._multiply_add = multiply_add
+
     def requantization_defects(self) -> Problems:
         return ()
 
@@ -113,20 +128,32 @@ class _Clamp(_Delegated):
     def _requantized(self, windows: Windows) -> Any:
         layer = self.layer
         real = f32(windows.total - layer.zero_point) * f32(layer.scale)
-        return ties_even(real * reciprocal(layer.out_scale) + f32(layer.out_zero_point))
+        steps = self._multiply_add(real, reciprocal(layer.out_scale), layer.out_zero_point)
+        return ties_even(steps)
 
 
 class _DelegatedMean(Mean):
     """Adds integers, and rescales the total in float32."""
 
+    def __init__(self, runtime: Runtime, layer: Layer, multiply_add: MultiplyAdd) -> None:
+        super().__init__(runtime, layer)
+        self._multiply_add = multiply_add
+
     def dtypes(self) -> tuple[str, ...]:
         return (*super().dtypes(), "float16")
 
-    def rescaling_defects(self) -> Problems:
-        return ()
+    def can_overflow(self) -> bool:
+        return not fits(*self.extreme_totals())
+
+    def is_overflow_known(self) -> bool:
+        return True
+
+    def centre(self) -> int:
+        return 0
 
     def _output(self, windows: Windows) -> Any:
         layer = self.layer
         ratio = f32(layer.scale) / f32(layer.out_scale) * reciprocal(windows.divisor)
-        offset = f32(layer.out_zero_point) - f32(windows.cells * layer.zero_point) * ratio
-        return ties_even(f32(windows.total) * ratio + offset)
+        zero_total = windows.cells * layer.zero_point
+        offset = self._multiply_add(-zero_total, ratio, layer.out_zero_point)
+        return ties_even(self._multiply_add(wrap(windows.total), ratio, offset))

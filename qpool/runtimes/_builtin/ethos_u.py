@@ -1,0 +1,230 @@
+"""Arm's Ethos-U55 and Ethos-U85: whether Vela 5.2 places a .tflite operator on the NPU.
+
+Vela emits commands and cannot run them, so the NPU's bytes are not known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from qpool.runtimes import Axis, KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+
+from .litert import LiteRt
+from .litert.micro import is_reduce_max
+from .litert.pool import activation_is_fusable
+from .litert.stored_shape import natural_shape
+
+_NARROW_DTYPES = ("uint8", "int8", "int16")
+_MOST_CHANNELS = 2**16
+_PADDED_AVERAGE_KERNEL = 8
+_KERNEL_HEIGHT = 256
+_KERNEL_CELLS = 2**16
+_READ_WIDTH = 2**16  # the most columns that one block of outputs can read
+_MEAN_AXIS = 4096
+_MEAN_CELLS = {"int16": 2**16, "uint8": 2**23}  # int8's limit is the axes'
+_UNPAD = "use 'valid', with a size that the windows fit or a pad in a step of its own"
+
+
+class EthosU55(Runtime):
+    name = "ethos-u55"
+    version = "Vela 5.2.0"
+    processor = "Arm Ethos-U55, 128 MACs"
+    measured_on = "the compiler alone, with no NPU"
+    device_groups = ("micro",)
+    ops = LiteRt.ops
+    layouts = LiteRt.layouts
+    lacks = LiteRt.lacks
+    checks_quantization = False
+    verdicts_only = True
+    likely_bytes = "tflite-micro"
+
+    npu_dtypes: Collection[str] = _NARROW_DTYPES
+    longest_padded_stride: int | None = 3
+    block_width = 4  # the most outputs in a row that it may have to compute at once
+    limits_zero_points = False
+    reduce_max_converts = False
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        return natural_shape(layer, axis)
+
+    def choose_path(self, layer: Layer) -> _Operator:
+        if layer.config.op == "mean":
+            return _Mean(self, layer)
+        return _ReduceMax(self, layer) if is_reduce_max(layer) else _Pool(self, layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        return self.choose_path(layer).refusals()
+
+
+class EthosU85(EthosU55):
+    name = "ethos-u85"
+    processor = "Arm Ethos-U85, 256 MACs"
+    npu_dtypes = (*_NARROW_DTYPES, "int32")
+    longest_padded_stride = None
+    block_width = 128
+    limits_zero_points = True
+    reduce_max_converts = True
+
+
+class _Operator(KernelPath):
+    """Vela checks the model, leaves on the CPU what breaks a limit, and compiles the rest."""
+
+    runtime: EthosU55
+
+    def refusals(self) -> Problems:
+        return (
+            list(self.invalid_model())
+            or [*self.tensor_limits(), *self.operator_limits()]
+            or list(self.compile_failures())
+        )
+
+    def invalid_model(self) -> Problems:
+        return checks.feature_unused(self.runtime, self.layer, "activation", "a reduction")
+
+    def operator_limits(self) -> Problems:
+        return ()
+
+    def compile_failures(self) -> Problems:
+        channels = self.layer.channels
+        if channels > _MOST_CHANNELS:
+            hint = f"Split them into groups of at most {_MOST_CHANNELS}."
+            yield self.no_model(f"{channels} channels", hint)
+
+    def defects(self) -> Problems:
+        layer = self.layer
+        if not layer.has_outputs:
+            hint = "Make every size, kernel and stride 1 or more, and let the kernel fit the input."
+            what = f"a layer whose output has shape {layer.output_shape()}"
+            yield defects.crash(self.runtime, what, hint)
+        yield from defects.empty_windows(layer, "Vela crashes, or compiles it regardless")
+
+    def tensor_limits(self) -> Problems:
+        layer = self.layer
+        for dtype in (layer.dtype, layer.dst.dtype):
+            if dtype.name not in self.runtime.npu_dtypes:
+                limit = f"it takes {', '.join(self.runtime.npu_dtypes)}, and a tensor is {dtype}"
+                yield self.fallback(limit, "Quantize the model to int8 or int16.")
+        if layer.dtype.name in _NARROW_DTYPES and not layer.src.quant:
+            limit = f"it needs quantized tensors, and this {layer.dtype} input has no scale"
+            yield self.fallback(limit, "Give quantization, such as QuantParams(1, 0).")
+        if self.runtime.limits_zero_points and layer.config.op != "avg":
+            yield from self._zero_point_limits()
+
+    def fallback(self, limit: str, hint: str) -> Problem:
+        return Problem("cpu-fallback", f"{self.runtime.name} leaves it on the CPU: {limit}", hint)
+
+    def no_model(self, what: str, hint: str) -> Problem:
+        message = f"Vela writes no model for {what} on {self.runtime.name}, and does not fall back"
+        return Problem("compile-fails", message, hint)
+
+    def _zero_point_limits(self) -> Problems:
+        layer, hint = self.layer, "Calibrate with symmetric=True."
+        if layer.dtype.name in ("int16", "int32") and layer.zero_point:
+            limit = f"an {layer.dtype} input needs a zero point of 0, and has {layer.zero_point}"
+            yield self.fallback(limit, hint)
+        if layer.dst.dtype.kind == "i" and not -128 <= layer.out_zero_point <= 127:
+            limit = f"the output needs a zero point in -128..127, and has {layer.out_zero_point}"
+            yield self.fallback(limit, hint)
+
+
+class _Pool(_Operator):
+    """AVERAGE_POOL_2D, MAX_POOL_2D and L2_POOL_2D. A 'same' that adds no cell counts as 'valid'."""
+
+    def refusals(self) -> Problems:
+        has_zero_stride = any(axis.stride == 0 for axis in self.layer.axes)
+        if has_zero_stride and self.layer.config.padding == "same":
+            return ()  # it crashes before it looks at any limit
+        return super().refusals()
+
+    def invalid_model(self) -> Problems:
+        yield from activation_is_fusable(self.runtime, self.layer)
+        if self.layer.op != "rms":
+            yield from checks.feature_unused(self.runtime, self.layer, "dtype conversion")
+
+    def operator_limits(self) -> Problems:
+        layer = self.layer
+        if layer.op == "rms":
+            yield self.fallback("it has no L2_POOL_2D", "Use 'avg' or 'max'.")
+        elif len(layer.axes) == 2:  # any other layout is refused already
+            yield from self._kernel_limits()
+            yield from self._stride_limits()
+            if layer.plane_cells and all(a.is_well_formed and not a.count for a in layer.axes):
+                limit = f"the kernel {layer.kernel} fits neither axis, and Vela drops the operator"
+                yield self.fallback(limit, "Use a smaller kernel, or 'same'.")
+
+    def compile_failures(self) -> Problems:
+        layer, width = self.layer, self.layer.axes[-1]
+        yield from super().compile_failures()
+        if layer.dtype == "int32":
+            yield self.no_model("an int32 pool", "Quantize the model to int8 or int16.")
+        block_span = (self.runtime.block_width - 1) * width.stride + width.kernel
+        is_near_limit = width.kernel > _READ_WIDTH // 2  # the only case that was measured
+        if is_near_limit and min(width.size, block_span) > _READ_WIDTH:
+            what = f"a kernel {width.kernel} wide on a width of {width.size}"
+            yield self.no_model(what, "Pool in two steps.")
+
+    def _kernel_limits(self) -> Problems:
+        layer = self.layer
+        height, width = layer.kernel
+        actual = f"this one is {height}x{width}"
+        if layer.op == "avg" and layer.is_padded:
+            most = _PADDED_AVERAGE_KERNEL
+            if max(height, width) > most:
+                limit = f"a padded average takes a kernel of at most {most}x{most}, and {actual}"
+                yield self.fallback(limit, f"Use a smaller kernel, or {_UNPAD}.")
+        hint = "Pool in two steps."
+        if layer.is_global:
+            other = "MEAN" if layer.op == "avg" else "REDUCE_MAX (keep_dims=False)"
+            hint = f"Use {other}, or pool in two steps."
+        if height < 1:
+            yield self.fallback(f"a kernel needs a row, and {actual}", "Use a kernel of 1 or more.")
+        elif height > _KERNEL_HEIGHT:
+            yield self.fallback(f"a kernel has at most {_KERNEL_HEIGHT} rows, and {actual}", hint)
+        elif height * width > _KERNEL_CELLS:
+            yield self.fallback(f"a kernel has at most {_KERNEL_CELLS} cells, and {actual}", hint)
+
+    def _stride_limits(self) -> Problems:
+        most = self.runtime.longest_padded_stride
+        if most is None or not self.layer.is_padded:
+            return
+        for axis in self.layer.axes:
+            if axis.stride > most and axis.count > 1:
+                yield self.fallback(
+                    f"a padded pool takes a stride of at most {most}, and along the {axis.name} it "
+                    f"is {axis.stride}",
+                    f"Use a shorter stride, or {_UNPAD}.",
+                )
+
+
+class _Mean(_Operator):
+    def operator_limits(self) -> Problems:
+        layer, in_two_steps = self.layer, "Average in two steps."
+        if layer.dtype == "int32":
+            limit = "MEAN takes uint8, int8 and int16, and the input is int32"
+            yield self.fallback(limit, "Quantize the model to int8 or int16.")
+        if layer.batch > 1:
+            limit = f"MEAN takes a batch of 1, and it is {layer.batch}"
+            yield self.fallback(limit, "Convert the model with a batch of 1.")
+        for axis in layer.axes:
+            if axis.size > _MEAN_AXIS:
+                limit = f"MEAN takes a {axis.name} of at most {_MEAN_AXIS}, and it is {axis.size}"
+                yield self.fallback(limit, in_two_steps)
+        most = _MEAN_CELLS.get(layer.dtype.name)
+        if most is not None and layer.plane_cells > most:
+            limit = f"MEAN takes {most} {layer.dtype} cells at most, and has {layer.plane_cells}"
+            yield self.fallback(limit, in_two_steps)
+
+    def compile_failures(self) -> Problems:
+        yield from super().compile_failures()
+        if self.layer.batch == 0:
+            yield self.no_model("a MEAN with a batch of 0", "Convert the model with a batch of 1.")
+
+
+class _ReduceMax(_Operator):
+    """It has no limit on its plane or its channels."""
+
+    def compile_failures(self) -> Problems:
+        layer = self.layer
+        if layer.dst.dtype != layer.dtype and not self.runtime.reduce_max_converts:
+            what = f"a REDUCE_MAX from {layer.dtype} to {layer.dst.dtype}"
+            yield self.no_model(what, "Give the output the input's dtype.")

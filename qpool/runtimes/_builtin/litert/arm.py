@@ -1,0 +1,24 @@
+"""LiteRT 2.4's Linux aarch64 wheel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qpool.runtimes.rounding import fma
+
+from .builtin import LiteRt
+from .xnnpack import LiteRtXnnpack
+
+
+class LiteRtArm(LiteRt):
+    name = "tflite-arm"
+    processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
+
+
+class LiteRtXnnpackArm(LiteRtArm, LiteRtXnnpack):
+    name = "tflite-xnnpack-arm"
+
+    def multiply_add(self, factor: Any, other_factor: Any, addend: Any) -> Any:
+        return fma(factor, other_factor, addend)

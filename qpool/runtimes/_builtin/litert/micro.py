@@ -1,0 +1,155 @@
+"""TensorFlow Lite for Microcontrollers, with its reference kernels."""
+
+from __future__ import annotations
+
+import math
+
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    Exact,
+    KernelPath,
+    Layer,
+    Problem,
+    Problems,
+    checks,
+    defects,
+)
+from qpool.runtimes.rounding import f32
+
+from .builtin import LiteRt
+from .mean import Mean
+from .pool import Pool, activation_is_fusable
+from .stored_shape import natural_shape, stored_size, trusted_shape, trusted_shape_defects
+
+_DTYPES = ("int8", "int16", "float32")
+_SCALE_TOLERANCE = 1e-6  # absolute, however small the scales are
+
+
+class LiteRtMicro(LiteRt):
+    name = "tflite-micro"
+    version = "tflite-micro 0.dev20261023182759, reference kernels"
+    measured_on = "a real x86-64 processor, not a microcontroller"
+    device_groups = ("micro",)
+    dtypes = _DTYPES
+
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        return natural_shape(layer, axis) if layer.op == "rms" else trusted_shape(layer, axis)
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.config.op == "mean":
+            return _Mean(self, layer)
+        if is_reduce_max(layer):
+            return _ReduceMax(self, layer)
+        return _L2Pool(self, layer) if layer.op == "rms" else _Pool(self, layer)
+
+    def refusals(self, layer: Layer) -> Problems:
+        if layer.batch == 0 or layer.channels == 0 or 0 in layer.dst.shape:
+            yield Problem(
+                "output-empty",
+                f"{self.name} takes an output with a size of 0 for a dynamic tensor",
+                "Make every size of the input and the output 1 or more.",
+            )
+        yield from super().refusals(layer)
+
+    def destination_faults(self, layer: Layer) -> Problems:
+        return checks.layout_matches(layer)
+
+
+def is_reduce_max(layer: Layer) -> bool:
+    """Whether a converter writes REDUCE_MAX for the layer, and not MAX_POOL_2D."""
+    return layer.op == "max" and layer.is_global and not layer.config.keep_dims
+
+
+class _Pool(Pool):
+    """AVERAGE_POOL_2D and MAX_POOL_2D, which take the model's output shape on trust."""
+
+    def refusals(self) -> Problems:
+        layer = self.layer
+        yield from activation_is_fusable(self.runtime, layer)
+        if any(stored_size(layer, axis) is None for axis in layer.axes):
+            yield from _has_windows(layer)
+        scale_gap, zero_point_gap = _quantization_gaps(layer)
+        if not layer.is_float and (scale_gap > _SCALE_TOLERANCE or zero_point_gap):
+            yield _cannot_requantize(self, "a pool")
+
+    def defects(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
+        yield from trusted_shape_defects(runtime, layer)
+        if layer.dst.dtype == layer.dtype:
+            yield from self.value_defects()
+        else:
+            what = f"a pool from {layer.dtype} to {layer.dst.dtype}"
+            yield defects.garbage(runtime, what, "Convert in a step of its own.")
+
+
+class _L2Pool(Pool):
+    """L2_POOL_2D works its shape out, and writes it into the room of the stored one."""
+
+    def refusals(self) -> Problems:
+        yield from super().refusals()
+        yield from _has_windows(self.layer)
+
+    def defects(self) -> Problems:
+        stored = self.layer.dst.shape
+        sizes = [size for size in stored if size is not None]
+        if len(sizes) == len(stored) and math.prod(sizes) < math.prod(self.layer.output_shape()):
+            return checks.destination_matches(self.layer)
+        return ()
+
+
+class _Mean(Mean):
+    """LiteRT's generic kernel, with or without keep_dims."""
+
+    def zero_point_refusals(self) -> Problems:
+        return ()
+
+    def defects(self) -> Problems:
+        yield from checks.destination_matches(self.layer)
+        yield from super().defects()
+
+
+class _ReduceMax(KernelPath):
+    def refusals(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
+        if layer.dtype == "int16":
+            yield Problem(
+                "dtype-unsupported",
+                f"{runtime.name}'s REDUCE_MAX does not take int16",
+                "Set keep_dims, which makes it a MAX_POOL_2D, and reshape afterwards.",
+            )
+        yield from checks.feature_unused(runtime, layer, "dtype conversion")
+        yield from checks.feature_unused(runtime, layer, "activation", "REDUCE_MAX")
+        if not layer.is_float and any(_quantization_gaps(layer)):
+            yield _cannot_requantize(self, "REDUCE_MAX")
+
+    def defects(self) -> Problems:
+        yield from checks.destination_matches(self.layer)
+        yield from defects.empty_windows(self.layer, "the result is undefined")
+
+    def arithmetic(self) -> Arithmetic:
+        return Exact()
+
+
+def _has_windows(layer: Layer) -> Problems:
+    """Check for all that makes a pool's natural output empty."""
+    yield from checks.at_least_one(layer, "kernel", "stride")
+    yield from checks.input_not_empty(layer, channels=False)
+    yield from checks.outputs_at_least(layer, 1)
+
+
+def _quantization_gaps(layer: Layer) -> tuple[float, int]:
+    """How far apart the scales and the zero points are. No quantization is a scale of 0."""
+    scale = layer.scale if layer.src.quant else 0
+    out_scale = layer.out_scale if layer.dst.quant else 0
+    scale_gap = float(f32(abs(scale - out_scale)))
+    return scale_gap, abs(layer.zero_point - layer.out_zero_point)
+
+
+def _cannot_requantize(path: KernelPath, operator: str) -> Problem:
+    layer = path.layer
+    return checks.cannot_express(
+        path.runtime,
+        f"requantization (from {layer.src.quant} to {layer.dst.quant}) for {operator}",
+        "Give the output the input's scale and zero point, and requantize in a step of its own.",
+    )
