@@ -49,7 +49,9 @@ TORCH_DEFECTS = [
 ]
 NCHW = {"shape": (1, 2, 5, 5), "layout": "NCHW"}
 CEIL_L2 = PoolConfig("l2", 2, ceil_mode=True)
+HUGE_SCALE = layer("int8", PoolConfig("avg", 2), quant=QuantParams(3e38), **NCHW)
 QDQ_DEFECTS = [
+    HUGE_SCALE,
     layer("int8", CEIL_L2, quant=UNIT, **NCHW),
     layer("int8", PoolConfig("max", 2, padding=1, dilation=6), quant=UNIT, **NCHW),
 ]
@@ -74,8 +76,12 @@ UNRECORDED = {
             layout="NCHW",
         )
     ],
-    "onnxruntime": [layer("int8", PoolConfig("avg", 2), quant=UNIT, out_quant=QuantParams(1e-9))],
+    "onnxruntime": [
+        HUGE_SCALE,
+        layer("int8", PoolConfig("avg", 2), quant=UNIT, out_quant=QuantParams(1e-9)),
+    ],
     "onnxruntime-arm": [
+        HUGE_SCALE,
         layer("float32", PoolConfig("max", 2, padding=1, dilation=6), **NCHW),
         layer(
             "int8", PoolConfig("avg", 2, ceil_mode=True, count_include_pad=True), quant=UNIT, **NCHW

@@ -55,6 +55,13 @@ def test_only_x86_fails_to_saturate_beyond_int32(runtime, out_scale, want, warne
     assert warnings_of(layer) == warned
 
 
+@pytest.mark.parametrize("runtime", ["onnxruntime-arm", "onnxruntime-qdq", "openvino"])
+def test_a_scale_that_overflows_float32_draws_a_warning(runtime):
+    x = row(range(4), channels=32)
+    assert warnings_of(prepared(x, AVG, runtime, QuantParams(3e38))) == {"scale-extreme": False}
+    assert not warnings_of(prepared(x, AVG, runtime, QuantParams(1e30)))
+
+
 def test_only_x86_crashes_on_an_empty_output():
     src = TensorInfo((1, 2, 4), "uint8", "NWC", Q)
     config = PoolConfig("avg", 3, stride=1)

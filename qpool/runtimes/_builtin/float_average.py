@@ -10,15 +10,45 @@ from typing import Any
 
 import numpy as np
 
-from qpool.runtimes import CellFormula, Cells, Formula, KernelPath, Layer, Windows
+from qpool.runtimes import (
+    CellFormula,
+    Cells,
+    Formula,
+    KernelPath,
+    Layer,
+    Problem,
+    Runtime,
+    Windows,
+    defects,
+)
 from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order
 
+ROUNDING_MARGIN = 1.001  # for the rounding errors of a float32 sum
 _MOST_TOTALS_TRIED = 2**18  # which keeps planning to milliseconds
 
 
 def dequantized(layer: Layer, stored: Any) -> Any:
     """The real values of stored integers, as DequantizeLinear gives them."""
     return f32(stored - layer.zero_point) * f32(layer.scale)
+
+
+def can_overflow_float32(layer: Layer) -> bool:
+    """Whether some window's real values, or their sum, are too large for float32."""
+    limits = np.iinfo(layer.dtype)
+    steps = max(limits.max - layer.zero_point, layer.zero_point - limits.min)
+    terms = 1 if layer.op == "max" else layer.largest_window
+    return steps * layer.scale * terms * ROUNDING_MARGIN >= float(np.finfo(np.float32).max)
+
+
+def extreme_scales(runtime: Runtime, layer: Layer) -> Problem:
+    """The warning for scales that float32 cannot work with."""
+    return defects.warning(
+        "scale-extreme",
+        f"with scales of {layer.scale:.3g} and {layer.out_scale:.3g}, {runtime.name}'s float32 "
+        "arithmetic can overflow, or lose whole steps",
+        "Choose scales that are nearer to each other, and to 1.",
+        imitated=False,
+    )
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,11 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order, ties_even, wrap
 
-from ..float_average import dequantized
+from ..float_average import ROUNDING_MARGIN, can_overflow_float32, dequantized, extreme_scales
 
 _EIGHT_BITS = ("uint8", "int8")
 _FLOATS = ("float16", "float32")
 _BEYOND_INT32 = 2.0**31
-_ROUNDING_MARGIN = 1.001  # for the rounding errors of a float32 sum
 
 
 def cropping_refusals(layer: Layer) -> Problems:
@@ -101,6 +100,10 @@ class QLinearAverage(KernelPath):
         yield from checks.feature_unused(self.runtime, layer, "dilation", "a quantized average")
         yield from checks.input_not_empty(layer, channels=not layer.is_global)
 
+    def defects(self) -> Problems:
+        if can_overflow_float32(self.layer):
+            yield extreme_scales(self.runtime, self.layer)
+
     def divisors(self, axis: Axis) -> Any:
         return axis.taps if self.layer.config.count_include_pad else axis.cells
 
@@ -113,6 +116,7 @@ class X86QLinearAverage(QLinearAverage):
     """The same source on x86, where a division by 0 traps and a conversion does not saturate."""
 
     def defects(self) -> Problems:
+        yield from super().defects()
         layer = self.layer
         if layer.channels_last and any(axis.count == 0 for axis in layer.axes):
             yield defects.crash(self.runtime, "an output size of 0", "Use a smaller kernel.")
@@ -130,11 +134,10 @@ class X86QLinearAverage(QLinearAverage):
         return CellFormula(self._output, bounds=self._bounds)
 
     def _can_overflow(self) -> bool:
-        """Whether a window of the highest value can overflow, as a sum or as a result."""
+        """Whether some window's result can be beyond int32, or not finite."""
         layer = self.layer
-        highest = (np.iinfo(layer.dtype).max - layer.zero_point) * layer.scale * _ROUNDING_MARGIN
-        is_sum_finite = highest * layer.largest_window < float(np.finfo(np.float32).max)
-        return not is_sum_finite or highest / layer.out_scale >= _BEYOND_INT32
+        highest = (np.iinfo(layer.dtype).max - layer.zero_point) * layer.scale * ROUNDING_MARGIN
+        return can_overflow_float32(layer) or highest / layer.out_scale >= _BEYOND_INT32
 
     def _output(self, cells: Cells) -> Any:
         result = self._rounded(sum_in_order(dequantized(self.layer, cells.values)), cells.divisor)
@@ -166,6 +169,9 @@ class QLinearWholeImage(QLinearAverage):
                 "needs it in [2**-32, 256), and under 2**24 cells",
                 "Choose an output scale nearer the input's, or pool in two steps.",
             )
+
+    def defects(self) -> Problems:
+        return ()
 
     def arithmetic(self) -> Arithmetic:
         return Formula(self._output)

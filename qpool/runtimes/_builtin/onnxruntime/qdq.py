@@ -18,7 +18,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, sum_in_order, ties_even
 
-from ..float_average import FloatAverage, dequantized
+from ..float_average import FloatAverage, can_overflow_float32, dequantized, extreme_scales
 from .operators import OnnxOperator, UnquantizedOperator, cropping_refusals
 from .runtime import OnnxRuntime
 
@@ -40,6 +40,8 @@ class QdqOperators(OnnxOperator):
     def defects(self) -> Problems:
         if kind := self._unmodelled_kind():
             yield defects.not_modelled(self.runtime, kind)
+        elif can_overflow_float32(self.layer):
+            yield extreme_scales(self.runtime, self.layer)
 
     def arithmetic(self) -> Arithmetic:
         layer = self.layer

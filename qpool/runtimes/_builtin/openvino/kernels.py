@@ -22,7 +22,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
 
-from ..float_average import FloatAverage, dequantized
+from ..float_average import FloatAverage, can_overflow_float32, dequantized, extreme_scales
 from .requantizer import Requantizer
 
 
@@ -49,6 +49,10 @@ class UnmodelledPool(Pool):
 class DequantizedPool(Pool):
     """A pool of real values, with the quantization left as steps before and after it."""
 
+    def defects(self) -> Problems:
+        if can_overflow_float32(self.layer) or not self._requantizer.is_finite:
+            yield extreme_scales(self.runtime, self.layer)
+
     def arithmetic(self) -> Arithmetic:
         if self.layer.op == "max":
             return Formula(self._maximum)
@@ -73,7 +77,10 @@ class IntegerPool(Pool):
         return Requantizer(self.layer, unit=self.layer.scale)
 
     def defects(self) -> Problems:
-        return defects.raw_zero_padding(self.runtime, self.layer)
+        yield from defects.raw_zero_padding(self.runtime, self.layer)
+        loses_steps = self.layer.op == "avg" and not self.requantizer.resolves_steps
+        if loses_steps or not self.requantizer.is_finite:
+            yield extreme_scales(self.runtime, self.layer)
 
     def arithmetic(self) -> Arithmetic:
         return Formula(self.output)
@@ -91,6 +98,7 @@ class ConvertingGlobalMax(IntegerMax):
     """It stores the maximum in the output's dtype, and only then requantizes."""
 
     def defects(self) -> Problems:
+        yield from super().defects()
         yield defects.warning(
             "max-saturated",
             f"{self.runtime.name} clips a global max to the range of {self.layer.dst.dtype} "

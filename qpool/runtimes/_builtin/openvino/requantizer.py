@@ -10,6 +10,7 @@ from qpool.runtimes import Layer
 from qpool.runtimes.rounding import f32, fma, ties_even
 
 _STEPS = 255
+_QUARTER_STEP_LIMIT = 2**22  # below this, float32 holds every multiple of a quarter
 
 
 class Requantizer:
@@ -29,6 +30,15 @@ class Requantizer:
             width = self._high - self._low
             self._gain = f32(_STEPS) / width
             self._shift = -self._low * f32(_STEPS) / width - self._zero_point * self._gain
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self._low, self._high, self._gain, self._shift]).all())
+
+    @property
+    def resolves_steps(self) -> bool:
+        """Whether float32 still tells output steps apart, once the zero point is scaled."""
+        return abs(float(self._shift)) < _QUARTER_STEP_LIMIT
 
     def apart(self, centred: Any) -> Any:
         """The outputs of a step of its own, which gets values without the input's zero point."""
