@@ -57,7 +57,7 @@ def test_only_a_sole_consumer_clips_the_input():
 @pytest.mark.parametrize("runtime", qpool.runtimes.names())
 def test_the_result_is_sound_on_the_runtime(runtime, config):
     x, layout = sparse(3, 8)[:, :6, :6] - 0.1, "NHWC"
-    if runtime in ("mxnet", "onnxruntime"):
+    if not qpool.runtimes.get(runtime).prefers_channels_last:
         x, layout = x.transpose(0, 3, 1, 2), "NCHW"
     result = calibrate_pooling(x, config, "uint8", layout=layout, runtime=runtime)
     src = TensorInfo(x.shape, "uint8", layout, result.quant)

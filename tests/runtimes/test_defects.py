@@ -113,7 +113,7 @@ def test_accepted_and_then_broken_is_an_error(code, runtime, src, config):
     "config", [MAX, AVG, PoolConfig("avg", "global"), PoolConfig("max", 3, stride=2)]
 )
 def test_an_ordinary_layer_draws_nothing(runtime, config):
-    src = tensor("uint8", "NCHW" if runtime == "mxnet" else "NHWC")
+    src = tensor("uint8", "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
     assert status_of(runtime, src, config).problems == ()
 
 
