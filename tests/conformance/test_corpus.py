@@ -9,6 +9,8 @@ import qpool
 from qpool.runtimes._builtin.mnn.pool_operator import PoolFields, accepts, flops, output_sizes
 
 RECORDED = sorted(path.stem for path in checker.CORPUS.glob("*.jsonl"))
+# The pools between a dequantization and a quantization were drawn with no refusals sought.
+FEWEST_CASES = {"torch-pt2e": 400, "onnxruntime-qdq": 400, "openvino": 400}
 
 
 def test_every_runtime_has_a_corpus():
@@ -18,7 +20,7 @@ def test_every_runtime_has_a_corpus():
 @pytest.mark.parametrize("runtime", RECORDED)
 def test_every_recorded_case_holds(runtime):
     records = checker.read_corpus(runtime)
-    assert len(records) > 500
+    assert len(records) >= FEWEST_CASES.get(runtime, 501)
     assert checker.faults_among(records) == []
 
 
