@@ -36,7 +36,7 @@ def compile_model(path: Path, accelerator: str) -> bytes:
     finally:
         sys.stdout.flush()
     if exit_code:
-        raise Rejected(printed_so_far())
+        raise Rejected(printed_so_far().split("Error: ", 1)[-1])
     return path.with_name(f"{path.stem}_vela.tflite").read_bytes()
 
 
@@ -58,8 +58,7 @@ def verdict_of(case: Case, accelerator: str) -> Case:
             raise TimeoutError(f"Vela took over {SECONDS_ALLOWED} seconds for {case}")
         return {"accepted": True, "undefined": f"crash: {value} in Vela"}
     if state == "rejected":
-        reason = value.split("Error: ", 1)[-1]
-        return {"accepted": False, "error": tidy(f"no model: {reason}")}
+        return {"accepted": False, "error": tidy(f"no model: {value}")}
     if is_on_npu(value):
         return {"accepted": True, "result_shape": with_pooled_axes(shape)}
     found = re.search(r"Reason: (.*)", log)
