@@ -13,6 +13,7 @@ from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.comparison import Accuracy, Comparison, compare
 from qpool._diagnosis.explanation import Explanation, Outcome, explain
+from qpool._diagnosis.fingerprint import Fingerprint
 from qpool._diagnosis.identification import Identification, identify
 from qpool._dispatch.table import implementations
 from qpool._files.layers import load_layer, save_layer
@@ -38,6 +39,7 @@ __all__ = [
     "Equivalence",
     "Explanation",
     "Finding",
+    "Fingerprint",
     "GoldenVectors",
     "Identification",
     "ImplementationInfo",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 
@@ -36,7 +37,8 @@ from qpool._cli.terminal import (
     translated,
     verdict_entries,
 )
-from qpool._files.dumps import read_dump, write_dump
+from qpool._files.dumps import read_values, write_dump
+from qpool._files.saved_vectors import holds_vectors
 from qpool.runtimes import Runtime
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)
@@ -48,7 +50,8 @@ input_argument = click.argument("path", metavar="INPUT", type=FILE)
     "--output",
     "-o",
     required=True,
-    help="The file to write: .npy, .npz, or any other name for raw bytes.",
+    help="The file to write: .npy, .npz, .pb, .txt, .csv, .hex, .inc, .h, .c, .json, or any other "
+    "name for raw bytes.",
 )
 @runtime_option
 @key_option
@@ -201,7 +204,7 @@ def explain(
 @click.argument("output", type=FILE)
 @runtimes_option("all")
 @key_option
-@click.option("--out-key", help="Which array of a .npz output to read.")
+@click.option("--out-key", help="Which array to read, if OUTPUT holds several.")
 @convert_option
 @json_option
 @layer_options
@@ -228,15 +231,30 @@ def identify(
     given = given.completed_by(path)
     spec, x = given.with_input(path, key)
     out_key = out_key or key_in_vectors(output, "output")
-    y = read_dump(output, out_key, (None,), spec.result_dtype)
-    # The layer says which dtype it gives, so that a file of another is noticed.
+    y = read_values(output, out_key, spec.result_dtype, _output_size(spec))
+    if output.suffix.lower() == ".json" and y.ndim != x.ndim:  # a row for each case, say
+        y = y.ravel()
     keywords = array_keywords(spec)
-    keywords["out_dtype"] = spec.result_dtype
+    # The function weighs a wrong sign for itself. A file of any other dtype is a mistake.
+    if {y.dtype.name, spec.result_dtype.name} != {"int8", "uint8"}:
+        keywords["out_dtype"] = spec.result_dtype
     result = qpool.identify(
-        x, y, spec.config, **keywords, runtimes=runtimes or None, convert=given.converts(convert)
+        x,
+        y,
+        spec.config,
+        **keywords,
+        runtimes=runtimes or None,
+        convert=given.converts(convert),
+        one_at_a_time=holds_vectors(path),
     )
     if as_json:
         show_json(asdict(result))
     else:
         show_result(result)
     finish(bool(result.matches))
+
+
+def _output_size(spec: qpool.LayerSpec) -> int | None:
+    """How many values the layer gives by the standard shape rule, if it is valid by that rule."""
+    exact = qpool.Deployment(spec, "exact")
+    return math.prod(size or 0 for size in exact.dst.shape) if exact.status and exact.dst else None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from qpool import reference
 from qpool._converting.converter import Runtimes, on_runtimes
 from qpool._converting.layouts import channels_last
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array, as_array, as_dtype
+from qpool._descriptions.arguments import Array, as_array, as_bool, as_dtype
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import interior
@@ -21,6 +22,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
 from qpool._diagnosis.comparison import largest_step, real_values
+from qpool._diagnosis.fingerprint import Fingerprint, fingerprint_of
 from qpool._diagnosis.tables import Table, Tabular
 from qpool._files.text import abridged, percent
 from qpool._proof.differences import mismatches, steps_between
@@ -28,6 +30,7 @@ from qpool._proof.differences import mismatches, steps_between
 # Fewer differences than this fall on one side, or into another order, by chance.
 _ENOUGH = 4
 _REORDERED = "the same values in another order: check the layout"
+_NO_PATTERN = "none that qpool knows"
 _BY_CHANCE = 0.01  # a pattern that is likelier than this by chance is not reported
 _SHOWN_CHANNELS = 16
 # How far from a half the float64 reference may put a true tie: absolute, and relative.
@@ -54,6 +57,11 @@ class Identification(Tabular):
         The first output that differs.
     unknown : tuple of str
         The runtimes that run the layer and give verdicts only. Any of them may be the source.
+    fingerprint : Fingerprint or None
+        If nothing matches, what the output shows of the device's arithmetic. It is given for
+        an average, a sum or a max from integers to integers.
+    processors : dict of str to str
+        The processor that each of the runtimes named here stands for.
 
     Examples
     --------
@@ -72,14 +80,18 @@ class Identification(Tabular):
     pattern: str = ""
     index: tuple[int, ...] | None = None
     unknown: tuple[str, ...] = ()
+    fingerprint: Fingerprint | None = None
+    processors: dict[str, str] = field(default_factory=dict)
 
     def _table(self) -> Table:
         if self.matches:
             lines = [f"The output is that of: {', '.join(self.matches)}"]
+            lines += self._by_processor(self.matches)
         else:
             lines = ["None of the runtimes tried gives this output."]
             if self.nearest:
                 lines.append(f"Nearest: {', '.join(self.nearest)}")
+                lines += self._by_processor(self.nearest)
             if self.index is not None:
                 lines.append(
                     f"{percent(self.differing)} of the outputs differ, by at most "
@@ -87,9 +99,21 @@ class Identification(Tabular):
                 )
             if self.pattern:
                 lines.append(f"Pattern: {self.pattern}")
+            if self.fingerprint:
+                lines.append("What these outputs show:")
+                lines += [f"  {finding}" for finding in self.fingerprint.findings]
         if self.unknown:
             lines.append(f"Not tried, as their bytes are not known: {', '.join(self.unknown)}")
+            lines += self._by_processor(self.unknown)
         return Table("\n".join(lines), [], [], [])
+
+    def _by_processor(self, names: Iterable[str]) -> list[str]:
+        """A line for each processor that some of the runtimes stand for."""
+        sharing: dict[str, list[str]] = {}
+        for name in names:
+            sharing.setdefault(self.processors.get(name, "any"), []).append(name)
+        sharing.pop("any", None)
+        return [f"  on {processor}: {', '.join(each)}" for processor, each in sharing.items()]
 
 
 def identify(
@@ -104,6 +128,7 @@ def identify(
     return_indices: bool = False,
     runtimes: Runtimes | None = None,
     convert: bool = False,
+    one_at_a_time: bool = False,
 ) -> Identification:
     """Name the runtimes that turn `x` into `y`: bit for bit, or for floats to rounding error.
 
@@ -131,27 +156,54 @@ def identify(
         Runtimes, their names, or groups. The default is the group "all".
     convert : bool, default False
         Whether each runtime gets the layer as a model converter would hand it over.
+    one_at_a_time : bool, default False
+        Whether each image of `x` was pooled in a batch of its own, as golden vectors are. A few
+        runtimes choose their kernel by the batch size.
 
     Returns
     -------
     Identification
-        The matches, or else the nearest runtimes and the pattern of the differences.
+        The matches, or else the nearest runtimes, the pattern of the differences, and what the
+        output shows of the device's arithmetic.
 
     Examples
     --------
     >>> x = np.array([2, 3, 2, 3], np.int8).reshape(1, 2, 2, 1)
     >>> config, quant = qpool.PoolConfig("avg", 2), qpool.QuantParams(0.5)
     >>> y = np.array([3], np.int8)
-    >>> qpool.identify(x, y, config, quant=quant, runtimes=["exact", "tflite"])
-    The output is that of: tflite
+    >>> qpool.identify(x, y, config, quant=quant, runtimes=["exact", "tflite"]).matches
+    ['tflite']
     """
     x, y = as_array(x), as_array(y, "y")
-    src = TensorInfo(x.shape, x.dtype, layout, quant)
+    shape = (1, *x.shape[1:]) if as_bool(one_at_a_time, "one_at_a_time") and x.size else x.shape
+    src = TensorInfo(shape, x.dtype, layout, quant)
     spec = LayerSpec(
         src, config, out_quant=out_quant, out_dtype=out_dtype, return_indices=return_indices
     )
-    if spec.out_dtype is None:
-        spec = replace(spec, out_dtype=src.dtype if _seems_misread(spec, y) else y.dtype)
+    chosen = "all" if runtimes is None else runtimes
+    if isinstance(chosen, Iterator):  # it may be needed twice
+        chosen = list(chosen)
+    if spec.out_dtype is not None:
+        return _identified(spec, x, y, chosen, convert)
+    as_input, as_saved = replace(spec, out_dtype=src.dtype), replace(spec, out_dtype=y.dtype)
+    if _seems_misread(spec, y):
+        return _identified(as_input, x, y, chosen, convert)
+    if not _differ_in_sign(src.dtype, y.dtype) or not RuntimeLayer(as_input, "exact").status:
+        return _identified(as_saved, x, y, chosen, convert)
+    if not RuntimeLayer(as_saved, "exact").status:
+        return _identified(as_input, x, y, chosen, convert)
+    # The layer may change the sign, or the file may have the wrong one: the bytes decide.
+    found = _identified(as_saved, x, y, chosen, convert)
+    if found.matches:
+        return found
+    misread = _identified(as_input, x, y, chosen, convert)
+    return misread if misread.nearest and misread.differing == 0 else found
+
+
+def _identified(
+    spec: LayerSpec, x: Array, y: Array, runtimes: Runtimes, convert: bool
+) -> Identification:
+    """`identify`, once the output's dtype is settled."""
     dtype = spec.result_dtype
     is_misread = _differ_in_sign(dtype, y.dtype)
     if as_dtype(y.dtype) != dtype and not is_misread:
@@ -159,7 +211,7 @@ def identify(
             f"the output holds {y.dtype.name}, and the layer gives {dtype.name}: "
             "see out_dtype (--out-dtype)"
         )
-    targets = on_runtimes(spec, "all" if runtimes is None else runtimes, convert)
+    targets = on_runtimes(spec, runtimes, convert)
     if not targets:
         raise InputValueError("runtimes is empty")
     if not any(target.status for target in targets.values()):
@@ -169,7 +221,9 @@ def identify(
     if is_misread:
         patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
         found = replace(found, matches=[], pattern="; ".join(patterns))
-    return replace(found, unknown=tuple(name for name in targets if targets[name].unknown))
+    unknown = tuple(name for name in targets if targets[name].unknown)
+    processors = {name: targets[name].runtime.processor for name in (*found.nearest, *unknown)}
+    return replace(found, unknown=unknown, processors=processors)
 
 
 def _differ_in_sign(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
@@ -189,7 +243,7 @@ def _seems_misread(spec: LayerSpec, y: Array) -> bool:
 
 def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identification:
     """Runs each target once, and describes the ones that come closest to `y`."""
-    outputs = {name: target.run(x) for name, target in targets.items() if target.has_bytes}
+    outputs = {name: _run(target, x) for name, target in targets.items() if target.has_bytes}
     if not outputs:
         return Identification([], [], max_steps=None)
     sizes = tuple(size for size in y.shape if size != 1)
@@ -202,7 +256,10 @@ def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identifica
         return Identification(matches, matches)
     if not mismatched:
         shapes = " or ".join(dict.fromkeys(str(own.shape) for own in outputs.values()))
-        return Identification([], [], 1.0, None, f"its shape is {y.shape}, not {shapes}")
+        pattern = f"its shape is {y.shape}, not {shapes}"
+        if len(sizes) <= 1 and y.size < (least := min(own.size for own in outputs.values())):
+            pattern += f"; with {y.size:,} of {least:,} values, it may be cut short"
+        return Identification([], [], 1.0, None, pattern)
 
     counts = {name: np.count_nonzero(differs) for name, differs in mismatched.items()}
     values = np.sort(y, None)
@@ -215,14 +272,25 @@ def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identifica
     own, differs = outputs[best], mismatched[best]
     y = y.reshape(own.shape)
     patterns = [_REORDERED] if reordered else _patterns(targets[best], x, y, own, differs)
+    fingerprint = None if reordered else fingerprint_of(targets[best], x, y)
+    if fingerprint and fingerprint.overflow == "wrap":
+        patterns.append("wraps around instead of saturating")
     return Identification(
         [],
         [name for name in mismatched if outputs[name].tobytes() == own.tobytes()],
         float(differs.mean()),
         largest_step(steps_between(y[differs], own[differs]), own.dtype),
-        "; ".join(patterns) or "none that qpool knows",
+        "; ".join(patterns) or _NO_PATTERN,
         tuple(np.argwhere(differs)[0].tolist()),
+        fingerprint=fingerprint,
     )
+
+
+def _run(target: RuntimeLayer, x: Array) -> Array:
+    """The output for `x`: an image at a time, if the layer was described with a batch of one."""
+    if target.spec.src.shape == x.shape:
+        return target.run(x)
+    return np.concatenate([target.run(image) for image in np.split(x, len(x))])
 
 
 def _patterns(target: RuntimeLayer, x: Array, y: Array, own: Array, differs: Array) -> list[str]:
