@@ -134,7 +134,7 @@ def _declaration(initializer: re.Match[str]) -> str:
 def _c_values(source: str, initializer: re.Match[str], dtype: np.dtype[Any]) -> Array:
     text, declaration = initializer.string, _declaration(initializer)
     body = initializer[1]
-    if octal := re.search(r"[\s,{-](0[0-9]+)[\s,}]", body):
+    if octal := re.search(r"[\s,{]-?(0[0-9]+)[\s,}]", body):
         raise InputValueError(f"{source} holds {octal[1]}, which C reads as octal: drop the zero")
     numerals = Numerals(source, body, text.count("\n", 0, initializer.start(1)) + 1)
     if _BYTE_TYPE.search(declaration) and dtype.itemsize > 1:  # as `xxd -i` writes any file

@@ -103,7 +103,9 @@ def test_behaviours_are_told_apart_in_combination(borders, rounding, wraps):
     found = fingerprint(x, y, PADDED, FINER)
     assert (found.borders, found.requantization) == (borders, "applied")
     assert found.overflow == ("wrap" if wraps else "saturate")
-    assert rounding in (found.ties, found.rounding)
+    assert found.rounding == ("truncate" if rounding == "truncate" else "nearest")
+    holds_ties = not borders.startswith("kernel")  # ninths are never halves
+    assert found.ties == ("down" if rounding == "down" and holds_ties else None)
 
 
 @pytest.mark.parametrize(
