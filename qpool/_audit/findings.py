@@ -30,7 +30,15 @@ def finding_for(baseline: RuntimeLayer, target: RuntimeLayer) -> Finding:
         if result.index is not None and target.spec.is_integer:
             differences = _sampled_differences(baseline, target)
     problems = target.status.problems
-    return Finding(target.name, verdict, reason, problems, target.translations, differences)
+    return Finding(
+        target.name,
+        verdict,
+        reason,
+        problems,
+        target.translations,
+        differences,
+        target.runtime.processor,
+    )
 
 
 def _sampled_differences(baseline: RuntimeLayer, target: RuntimeLayer) -> dict[int, float]:

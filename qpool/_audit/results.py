@@ -34,6 +34,8 @@ class Finding:
         The target's errors and warnings.
     translations : tuple of str
         What converting the layer for the target changed.
+    processor : str
+        The processor that the target stands for.
     differences : mapping of int to float
         For integers that are "different", the share of a seeded sample's outputs at each
         difference from the baseline, in steps. Otherwise it is empty.
@@ -56,6 +58,7 @@ class Finding:
     problems: tuple[Problem, ...] = ()
     translations: tuple[str, ...] = ()
     differences: Mapping[int, float] = field(default_factory=dict)
+    processor: str = "any"
 
     @property
     def differing(self) -> float | None:
@@ -203,6 +206,7 @@ def _finding_entry(finding: Finding) -> dict[str, object]:
         "accepted": finding.verdict != "refused",
         "verdict": finding.verdict,
         "reason": finding.reason,
+        "processor": finding.processor,
         "differing": finding.differing,
         "max_steps": finding.max_steps,
         "translations": finding.translations,

@@ -39,7 +39,7 @@ _STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
     type=RUNTIMES,
     metavar="RUNTIME ...",
     multiple=True,
-    help="One or more runtimes that qpool info lists, groups such as all, or your own as "
+    help="One or more runtimes that qpool info lists, groups (arm, x86, micro, all), or your own as "
     "FILE.py:CLASS.  [default: the group default, without exact and the file's own]",
 )
 @output_option("--html", help="Also write the audit to this page.")
@@ -75,6 +75,8 @@ def _show(report: qpool.AuditReport) -> None:
     for answer in wording.answers(report):
         verdicts = text("; ").join(text(each.words, _STYLES[each.tone]) for each in answer.verdicts)
         say(text(f"  {answer.targets}: ") + verdicts)
+    for line in wording.processors(report) if report.layers else ():
+        say(f"  {line}", "dim")
     if report.omitted:
         say(f"  {wording.omissions(report)}", "dim")
     if advice := wording.advice(report):

@@ -139,6 +139,7 @@ def compare(
             "bias",
             "sqnr_db",
             "refusal",
+            "processor",
             "translations",
             "unknown",
         )

@@ -2,45 +2,91 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 import click
 
 import qpool
 from qpool._cli.failures import Command
-from qpool._cli.terminal import (
-    json_option,
-    say,
-    show_json,
-    show_table,
-)
+from qpool._cli.terminal import finish, json_option, say, show_json, show_table
+from qpool.runtimes import Device, Runtime
+
+_GROUPS = ("arm", "x86", "micro", "default")
 
 
 @click.command(cls=Command)
+@click.argument("device", nargs=-1)
 @json_option
-def info(as_json: bool) -> None:
-    """Show the instruction sets, the runtimes and the table of implementations.
+def info(device: tuple[str, ...], as_json: bool) -> None:
+    """Show the runtimes and this build of qpool, or find the runtime for a DEVICE.
 
     \b
-    Example:
-      QPOOL_MAX_ISA=avx2 qpool info
+    Examples:
+      qpool info
+      qpool info android phone with LiteRT
+      qpool info cortex-m55
     """
-    runtimes = [
-        {"name": runtime.name, "version": runtime.version, "processor": runtime.processor}
-        for runtime in map(qpool.runtimes.get, qpool.runtimes.names())
-    ]
-    build = qpool.build_info()
-    rows = [{"name": row.name, "isa": row.isa, "takes": row.takes} for row in build.implementations]
-    available, enabled, threads = build.available_isas, build.enabled_isas, build.threads
+    if not device:
+        _describe_installation(as_json)
+        return
+    found = qpool.runtimes.devices(" ".join(device))
     if as_json:
-        isas = {"available_isas": available, "enabled_isas": enabled}
-        tables = {"runtimes": runtimes, "implementations": rows}
-        show_json({"version": qpool.__version__, **isas, "threads": threads, **tables})
+        show_json({"devices": [asdict(each) for each in found]})
+    elif found:
+        for each in found:
+            _show_device(each)
+    else:
+        say("No known device has those words. These are known:")
+        _list_devices()
+    finish(bool(found))
+
+
+def _show_device(device: Device) -> None:
+    say(f"For {device.description}:", "bold")
+    for runtime in qpool.runtimes.select(device.runtimes):
+        say(f"  {runtime.name}: {runtime.version}, for {runtime.processor}")
+        say(f"    measured on {runtime.measured_on}", "dim")
+    say(f"  {device.note}")
+
+
+def _list_devices() -> None:
+    rows = (
+        (each.description, ", ".join(each.runtimes) or "none") for each in qpool.runtimes.devices()
+    )
+    show_table(["if you have", "use"], rows)
+
+
+def _describe_installation(as_json: bool) -> None:
+    runtimes, build = qpool.runtimes.select("all"), qpool.build_info()
+    groups = {group: qpool.runtimes.names(group) for group in _GROUPS}
+    if as_json:
+        show_json(
+            {
+                "version": qpool.__version__,
+                **asdict(build),
+                "runtimes": [_entry(runtime) for runtime in runtimes],
+                "groups": groups,
+                "devices": [asdict(each) for each in qpool.runtimes.devices()],
+            }
+        )
         return
     say(f"qpool {qpool.__version__}", "bold")
-    say(f"Instruction sets: {', '.join(available)} (in use: {', '.join(enabled)})")
-    say(f"Threads: {threads}")
+    available, enabled = ", ".join(build.available_isas), ", ".join(build.enabled_isas)
+    say(f"Instruction sets: {available} (in use: {enabled})")
+    say(f"Threads: {build.threads}")
     say()
-    show_table(["runtime", "version", "processor"], (row.values() for row in runtimes))
+    _list_devices()
+    say("qpool info DEVICE says how to choose among them, and what was not measured.", "dim")
     say()
-    show_table(
-        ["implementation (first match wins)", "needs", "takes"], (row.values() for row in rows)
-    )
+    entries = (_entry(runtime).values() for runtime in runtimes)
+    show_table(["runtime", "version", "processor", "measured on"], entries)
+    say("Nothing was measured on Arm silicon: those libraries ran under emulation.", "dim")
+    say()
+    show_table(["group", "runtimes"], ((name, ", ".join(names)) for name, names in groups.items()))
+    say()
+    rows = ((row.name, row.isa, row.takes) for row in build.implementations)
+    show_table(["implementation (first match wins)", "needs", "takes"], rows)
+
+
+def _entry(runtime: Runtime) -> dict[str, str]:
+    return {key: getattr(runtime, key) for key in ("name", "version", "processor", "measured_on")}

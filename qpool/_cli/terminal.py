@@ -61,6 +61,7 @@ def verdict_entries(deployed: qpool.Deployment) -> dict[str, Any]:
         "translations": deployed.translations,
         "problems": problem_entries(deployed.status),
         "unknown": deployed.unknown,
+        "processor": deployed.runtime.processor,
     }
 
 

@@ -29,7 +29,7 @@ from qpool._cli.terminal import (
 )
 from qpool._files.dumps import write_dump
 from qpool._files.layers import layer_document
-from qpool._files.text import shape_text
+from qpool._files.text import processor_lines, shape_text
 from qpool.runtimes import Runtime
 
 
@@ -68,11 +68,17 @@ def validate(
     else:
         for each in deployments:
             _show(each)
+        _show_processors(*(each.runtime for each in deployments))
         if save and any(each.translations for each in deployments):
             say(f"{save} holds the layer untranslated: use it with --convert for these results.")
     statuses = [each.status for each in deployments]
     has_problems = any(status.problems for status in statuses)
     finish(not has_problems if strict else all(statuses))
+
+
+def _show_processors(*runtimes: Runtime) -> None:
+    for line in processor_lines({runtime.name: runtime.processor for runtime in runtimes}):
+        say(line, "dim")
 
 
 def _entry(deployed: qpool.Deployment) -> dict[str, object]:
@@ -134,4 +140,5 @@ def equivalent(
         show_json({"verdict": result.verdict, "reason": result.reason, "index": result.index})
     else:
         say(f"{result}, at output {result.index}" if result.index else result)
+        _show_processors(a, b)
     finish(bool(result))

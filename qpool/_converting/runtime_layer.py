@@ -22,7 +22,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import spatial_axes
 from qpool._dispatch.table import find_row, select
-from qpool._running.layer import PoolingLayer
+from qpool._running.layer import PoolingLayer, cells_read
 from qpool._running.lowering import divisors_along, plan_for, stored_bounds
 from qpool._running.planning import review
 from qpool.runtimes import Runtime
@@ -142,11 +142,17 @@ class RuntimeLayer:
                 (0, *position)[-len(plan.axes) :]
             )  # converting may add an axis
         image = to_layout(x[:1], self.spec.src.layout, self.converted.src.layout)
+        image = image[cells_read(self.layer) or ...]
         y = np.empty((1, plan.channels), self.dst.dtype)
         # This row needs no fitting, which would take longer than one window does.
         _, kernel = select(replace(plan, numbering=None), find_row("generic"))
         kernel.run(np.ascontiguousarray(image), y, None, 1)
         return y[0]
+
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether `run` may give an image other bytes in another batch size than `spec` has."""
+        return self.runtime.depends_on_batch(self.layer)
 
     @property
     def has_few_windows(self) -> bool:

@@ -19,7 +19,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.tables import Table, Tabular
-from qpool._files.text import percent
+from qpool._files.text import percent, processor_lines
 from qpool._proof.differences import steps_between
 from qpool._running.quantization import dequantize
 
@@ -51,6 +51,8 @@ class Accuracy:
         The ratio of signal to noise, against the float64 reference on the dequantized input.
     unknown : str or None
         For a runtime that runs the layer and gives verdicts only, a sentence that says so.
+    processor : str
+        The processor that the runtime stands for.
 
     Examples
     --------
@@ -69,6 +71,7 @@ class Accuracy:
     bias: float | None = None
     sqnr_db: float | None = None
     unknown: str | None = None
+    processor: str = field(default="any", repr=False)
 
 
 class Comparison(Tabular, Mapping[str, Accuracy]):
@@ -115,7 +118,8 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
 
     def _table(self) -> Table:
         rows = [[", ".join(names), *_cells(self[names[0]])] for names in self.groups]
-        notes = [f"{name} refuses: {r.refusal}" for name, r in self.items() if r.refusal]
+        notes = processor_lines({name: result.processor for name, result in self.items()})
+        notes += [f"{name} refuses: {r.refusal}" for name, r in self.items() if r.refusal]
         notes += [result.unknown for result in self.values() if result.unknown]
         notes += [
             f"{name}, warning [{problem.code}]: {problem.message}"
@@ -206,7 +210,11 @@ def compare(
 
     def measured(target: RuntimeLayer) -> Accuracy:
         verdict = Accuracy(
-            target.status, target.refusal, target.translations, unknown=target.unknown
+            target.status,
+            target.refusal,
+            target.translations,
+            unknown=target.unknown,
+            processor=target.runtime.processor,
         )
         if not target.has_bytes:
             return verdict

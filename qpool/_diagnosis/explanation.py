@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -20,7 +20,7 @@ from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.tables import Table, Tabular
-from qpool._files.text import abridged
+from qpool._files.text import abridged, processor_lines
 from qpool._proof.differences import unequal
 from qpool._proof.window_function import WindowFunction, of_channel
 
@@ -98,6 +98,8 @@ class Explanation(Tabular):
         The result in the output's stored units, before rounding and clamping.
     results : dict of str to Outcome
         What each runtime gives.
+    processors : dict of str to str
+        The processor that each runtime stands for.
 
     Examples
     --------
@@ -115,6 +117,7 @@ class Explanation(Tabular):
     divisor: int
     exact_value: Fraction | float
     results: dict[str, Outcome]
+    processors: dict[str, str] = field(default_factory=dict)
 
     def _table(self) -> Table:
         cells = abridged(list(self.window.flat[: _SHOWN_CELLS + 1]), _SHOWN_CELLS, " ")
@@ -132,7 +135,10 @@ class Explanation(Tabular):
             for each, names in groups.items()
             if each.step not in ("refusal", "unknown")
         ]
-        notes = [f"{n} refuses: {o.reason}" for n, o in self.results.items() if o.step == "refusal"]
+        notes = processor_lines(self.processors)
+        notes += [
+            f"{n} refuses: {o.reason}" for n, o in self.results.items() if o.step == "refusal"
+        ]
         notes += [each.reason for each in self.results.values() if each.step == "unknown"]
         return Table(title, ["runtimes", "result", "parts at", "because"], rows, notes)
 
@@ -205,6 +211,7 @@ def explain(
         element.window.divisor,
         element.value,
         results,
+        {name: target.runtime.processor for name, target in targets.items()},
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _FINEST_SHARE = 0.001  # what one decimal of a percentage can show
 _LEAST_SHOWN_SHARE = 1e-6
@@ -35,3 +35,12 @@ def abridged(items: Sequence[object], most: int, separator: str = ", ") -> str:
 def shape_text(shape: Sequence[int | None]) -> str:
     """A shape as the command line takes it: ?x7x7x512."""
     return "x".join("?" if size is None else str(size) for size in shape)
+
+
+def processor_lines(processors: Mapping[str, str]) -> list[str]:
+    """Which processor each runtime's name stands for, with a line for each processor."""
+    names_on: dict[str, list[str]] = {}
+    for name, processor in processors.items():
+        if processor != "any":
+            names_on.setdefault(processor, []).append(name)
+    return [f"On {processor}: {', '.join(names)}" for processor, names in names_on.items()]

@@ -134,26 +134,15 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
         found = _decide_by_windows(a, b)
     except TooLargeError as error:
         return Equivalence("unknown", f"they seem to differ, but {error}")
-    if doubt := _doubt_about_batch(a, b, found):
-        return Equivalence("unknown", doubt)
+    for side in (a, b):
+        if found and a.spec.src.shape[0] is None and side.depends_on_batch:
+            doubt = f"they agree on one image, but {side.name}'s kernel depends on the batch size"
+            return Equivalence("unknown", doubt)
     for problem in warned:
         # The agreement may be of qpool's model alone, which need not show what is warned of.
         if problem.imitated is None and found.verdict != "different":
             return Equivalence("unknown", problem.message)
     return found
-
-
-def _doubt_about_batch(a: RuntimeLayer, b: RuntimeLayer, found: Equivalence) -> str | None:
-    """A proof is for the batch that was planned, and a counterexample is of one image."""
-    batch = a.spec.src.shape[0]
-    for side in (a, b):
-        if not side.runtime.depends_on_batch(side.layer):
-            continue
-        if batch is None and found.verdict == "equal":
-            return f"they agree on one image, but {side.name}'s kernel depends on the batch size"
-        if batch not in (None, 1) and found.verdict == "different" and a.counts == b.counts:
-            return f"they differ on one image, but {side.name}'s kernel depends on the batch size"
-    return None
 
 
 def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:

@@ -42,7 +42,14 @@ def witness_in_window(
     along_axes = iter(position)
     outer = {"N": 0, "C": channel}
     index = tuple(outer[axis] if axis in outer else next(along_axes) for axis in a.out_layout)
+    if _needs_whole_batch(a, b):
+        x = np.broadcast_to(x, (a.layer.batch, *x.shape[1:]))
     return Witness(x, index, (ours[channel], theirs[channel]))
+
+
+def _needs_whole_batch(a: RuntimeLayer, b: RuntimeLayer) -> bool:
+    """Whether one image alone might run on another kernel than the stated batch does."""
+    return a.layer.batch > 1 and (a.depends_on_batch or b.depends_on_batch)
 
 
 def search(a: RuntimeLayer, b: RuntimeLayer, suspects: Sequence[Sequence[int]]) -> Witness | None:
@@ -50,7 +57,7 @@ def search(a: RuntimeLayer, b: RuntimeLayer, suspects: Sequence[Sequence[int]]) 
     outputs = a.layer.channels * math.prod(a.counts)
     taps = outputs * max(a.layer.largest_window, b.layer.largest_window)
     inputs = a.layer.channels * a.layer.plane_cells
-    if max(taps, inputs) > _TAPS_OF_A_SMALL_LAYER:
+    if max(taps, inputs) > _TAPS_OF_A_SMALL_LAYER or _needs_whole_batch(a, b):
         return _search_windows(a, b, suspects)
     for _, x in itertools.islice(probes(a, np.random.default_rng(0)), _PROBES):
         ours, theirs = a.run(x), b.run(x)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from qpool import AuditReport, Finding, LayerAudit, TensorInfo
-from qpool._files.text import percent, shape_text
+from qpool import AuditReport, Finding, LayerAudit, TensorInfo, runtimes
+from qpool._files.text import percent, processor_lines, shape_text
 
 _VERDICTS = {
     "fails": ("accepted, then fails", "bad"),
@@ -58,6 +58,13 @@ def headline(audit: AuditReport) -> str:
         return f"{audit.model} has no pooling layer."
     layers = "1 pooling layer" if count == 1 else f"{count} pooling layers"
     return f"{audit.model}: {layers}, compared with {audit.home}"
+
+
+def processors(audit: AuditReport) -> list[str]:
+    """Which processor the home runtime and each target stand for."""
+    findings = (finding for layer in audit.layers for finding in layer.findings.values())
+    of_targets = {finding.target: finding.processor for finding in findings}
+    return processor_lines({audit.home: runtimes.get(audit.home).processor, **of_targets})
 
 
 def omissions(audit: AuditReport) -> str:

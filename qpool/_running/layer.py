@@ -147,7 +147,7 @@ class PoolingLayer(_kernels.Caller):
         self._planned_batch = reviewed.layer.batch
         self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
         self._other_batch: PoolingLayer | None = None
-        self._cells_read = _cells_read(reviewed.layer)
+        self._cells_read = cells_read(reviewed.layer)
         # Unless it is direct, each call is to `_call_with_checks`.
         is_direct = not (is_empty or return_indices or self._depends_on_batch or self._cells_read)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
@@ -218,7 +218,7 @@ class PoolingLayer(_kernels.Caller):
             raise InputValueError("out is broadcast: its elements share memory")
 
 
-def _cells_read(layer: Layer) -> tuple[slice, ...] | None:
+def cells_read(layer: Layer) -> tuple[slice, ...] | None:
     """The part of the input that is left, if the runtime's shape rule cut some axis short."""
     sizes = [axis.size for axis in layer.axes]
     if sizes == [axis.size for axis in layer.requested_axes]:

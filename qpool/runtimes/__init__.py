@@ -17,6 +17,7 @@ from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering
 from qpool._descriptions.status import Problem, Problems
 from qpool.runtimes import _registry, checks, defects, rounding
+from qpool.runtimes._devices import Device, devices
 from qpool.runtimes._features import FEATURES
 from qpool.runtimes._kernel_path import KernelPath
 from qpool.runtimes._registry import get, load, names, register, select, unregister
@@ -28,6 +29,7 @@ __all__ = [
     "Axis",
     "CellFormula",
     "Cells",
+    "Device",
     "Exact",
     "Formula",
     "KernelPath",
@@ -40,6 +42,7 @@ __all__ = [
     "Windows",
     "checks",
     "defects",
+    "devices",
     "get",
     "load",
     "names",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 import sys
 import threading
@@ -12,12 +13,15 @@ from pathlib import Path
 
 from qpool._descriptions.arguments import as_name
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool.runtimes._devices import devices
 from qpool.runtimes._runtime import Runtime
+from qpool.runtimes._wording import listed
 
 RuntimeChoice = str | Runtime | Iterable[str | Runtime]
 
 _ENTRY_POINT_GROUP = "qpool.runtimes"
 _GROUPS = ("all", "default", "arm", "x86", "micro")
+_TYPO = 0.75  # how like a name, by difflib's measure, a word must be to count as a slip of it
 # What `compare` and `audit` use unless told otherwise. It never grows, so that a job that passes
 # goes on passing.
 _DEFAULT_NAMES = (
@@ -83,7 +87,27 @@ def get(name: str | Runtime) -> Runtime:
     if is_built_in(name):  # so no plug-in has to load
         return _built_in[name.lower()]
     known = _every_runtime()
-    return known[as_name(name, known, "runtime")]
+    if not isinstance(name, str):
+        raise InputTypeError(f"runtime must be a name or a Runtime, not {name!r}")
+    if name.lower() not in known:
+        raise InputValueError(f"unknown runtime {name!r}. {_suggestion(name.lower(), known)}")
+    return known[name.lower()]
+
+
+def _suggestion(name: str, known: dict[str, Runtime]) -> str:
+    """What the user may have meant by a name that no runtime has."""
+    if name in _GROUPS:
+        return f"It is a group, and one runtime is needed: choose from {', '.join(names(name))}."
+    if spelled_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=1, cutoff=_TYPO):
+        return f"Did you mean {spelled_alike[0]!r}? qpool info lists them all."
+    found = devices(name) if name.strip() else ()
+    if meant := dict.fromkeys(each for device in found for each in device.runtimes):
+        return f"Did you mean {listed(map(repr, meant))}? qpool info DEVICE says how to choose."
+    if len(found) == 1:
+        return found[0].note
+    nearest = difflib.get_close_matches(name, known, n=1)
+    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Choose from {', '.join(known)}.{guess}"
 
 
 def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:

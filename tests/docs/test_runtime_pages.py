@@ -251,3 +251,13 @@ def test_a_page_lists_the_code_of_every_recorded_refusal(page):
     for name in PAGES[page]:
         refusals, _ = codes_reported(name)
         assert refusals - universal <= listed
+
+
+def test_the_overview_leads_from_each_device_to_its_names():
+    lines = ["| if you have | use | mind |", "| --- | --- | --- |"]
+    for device in qpool.runtimes.devices():
+        names = ", ".join(f"`{name}`" for name in device.runtimes) or "none"
+        lines.append(f"| {device.description} | {names} | {device.note} |")
+    table = "\n".join(lines)
+    is_there = table in section("runtimes.md", "Which name is mine?")
+    assert is_there, f"the table should be:\n{table}"
