@@ -39,8 +39,8 @@ _STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
     type=RUNTIMES,
     metavar="RUNTIME ...",
     multiple=True,
-    help="One or more runtimes that qpool info lists, groups (arm, x86, micro, all), or your own as "
-    "FILE.py:CLASS.  [default: the group default, without exact and the file's own]",
+    help="One or more runtimes that qpool info lists, groups (arm, x86, micro, all), or your "
+    "own as FILE.py:CLASS.  [default: the group default, without exact and the file's own]",
 )
 @output_option("--html", help="Also write the audit to this page.")
 @json_option

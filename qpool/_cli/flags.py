@@ -131,6 +131,6 @@ def runtimes_option(default: str) -> Callable[[Any], Any]:
         type=RUNTIMES,
         metavar="NAME",
         multiple=True,
-        help="A runtime that qpool info lists, a group (arm, x86, micro, all), or your own as FILE.py:CLASS. "
-        f"May be repeated.  [default: {default}]",
+        help="A runtime that qpool info lists, a group (arm, x86, micro, all), or your own as "
+        f"FILE.py:CLASS. May be repeated.  [default: {default}]",
     )

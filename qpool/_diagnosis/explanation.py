@@ -233,6 +233,7 @@ class _Element:
 
     def __init__(self, exact: RuntimeLayer, x: Array, index: tuple[int, ...]) -> None:
         self.exact, self.index = exact, index
+        self.batch = x
         self.x = x[index[0] : index[0] + 1]  # only the element's own image
         places = dict(zip(exact.out_layout, index, strict=True))
         self.channel = places["C"]
@@ -262,7 +263,10 @@ class _Element:
             return Outcome(None, "shape", f"it has only {target.counts} outputs a channel")
         if target.unknown:
             return Outcome(None, "unknown", target.unknown)
-        value = target.run(self.x)[(0, *self.index[1:])]
+        if target.depends_on_batch:
+            value = target.run(self.batch)[self.index]
+        else:
+            value = target.run(self.x)[(0, *self.index[1:])]
         if not unequal(value, self.result):
             return Outcome(value.item())
         return Outcome(value.item(), *self._parting(target, value.item()))

@@ -168,7 +168,7 @@ def test_openvino_gives_the_bytes_of_the_batch_that_it_is_given(planned):
         ((1, 1, 4), FINER, "different"),
         ((None, 1, 4), FINER, "different"),
         ((16, 1, 4), FINER, "equal"),
-        ((2, 1, 4), FINER, "unknown"),
+        ((2, 1, 4), FINER, "different"),
         ((1, 1, 4), Q, "equal"),
         ((None, 1, 4), Q, "unknown"),
         ((None, 32, 4), FINER, "equal"),
@@ -178,6 +178,11 @@ def test_equivalent_claims_nothing_of_a_batch_that_it_has_not_tried(shape, out_q
     src, config = TensorInfo(shape, "uint8", "NCW", Q), PoolConfig("avg", 3, stride=1)
     found = qpool.equivalent(src, config, "openvino", "exact", out_quant=out_quant)
     assert found.verdict == verdict
+    if verdict == "different":
+        x, options = found.counterexample, {"layout": "NCW", "quant": Q, "out_quant": out_quant}
+        assert len(x) == (shape[0] or 1)
+        a, b = (qpool.pool(x, config, runtime=name, **options) for name in ("openvino", "exact"))
+        assert a[found.index] != b[found.index]
 
 
 def arithmetic_of(runtime, config, dtype, size, quant, out_quant):
