@@ -75,8 +75,6 @@ def _show(report: qpool.AuditReport) -> None:
     for answer in wording.answers(report):
         verdicts = text("; ").join(text(each.words, _STYLES[each.tone]) for each in answer.verdicts)
         say(text(f"  {answer.targets}: ") + verdicts)
-    for line in wording.processors(report) if report.layers else ():
-        say(f"  {line}", "dim")
     if report.omitted:
         say(f"  {wording.omissions(report)}", "dim")
     if advice := wording.advice(report):
@@ -85,6 +83,10 @@ def _show(report: qpool.AuditReport) -> None:
     for each in advice:
         say(f"  {each.where}: {each.fault}.")
         say(f"    {each.change}", "cyan")
+    if report.layers:
+        say()
+        for line in wording.processors(report):
+            say(line, "dim")
     for layer in report.layers:
         say()
         say(wording.title(layer), "bold")

@@ -135,8 +135,8 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
             notes.append("The real runtimes' floats agree with these to rounding error.")
         if self._omitted:
             notes.append(
-                f"Not compared: {', '.join(self._omitted)}. Ask for them by name or group, "
-                'or with runtimes="all" (-r all).'
+                f"{len(self._omitted)} more runtimes were not compared: ask for them by name, by "
+                'group (arm, x86, micro), or with runtimes="all" (-r all).'
             )
         return Table(
             "", ["runtimes", "differ from exact", "max steps", "bias", "SQNR"], rows, notes

@@ -71,8 +71,10 @@ def omissions(audit: AuditReport) -> str:
     """How to ask for the runtimes that the default left out. Empty if there are none."""
     if not audit.omitted:
         return ""
-    names = ", ".join(audit.omitted)
-    return f"Not checked: {names}. Ask for them by name or group, or with --target all."
+    return (
+        f"{len(audit.omitted)} more runtimes were not checked: ask for them with --target and a "
+        "name, a group (arm, x86, micro) or all."
+    )
 
 
 def verdict(finding: Finding) -> Verdict:

@@ -70,10 +70,15 @@ def test_a_registered_runtime_is_in_all_and_not_in_the_default():
     qpool.runtimes.load("npu.py:Npu")
     assert "npu" in qpool_json(f"validate {LAYER} -r all --no-convert", 1)["runtimes"]
     assert "npu" not in qpool_json(f"compare x.npy {LAYER}", 1)["runtimes"]
-    assert "Not compared: npu" in qpool_run(f"compare x.npy {LAYER}", 1).stdout
-    assert "Not checked: npu" in qpool_run("audit m.tflite", 1).stdout
+    others = qpool.runtimes.names()[len(qpool.runtimes.names("default")) :]
+    assert others[-1] == "npu"
+    assert (
+        f"{len(others)} more runtimes were not compared"
+        in qpool_run(f"compare x.npy {LAYER}", 1).stdout
+    )
+    assert f"{len(others)} more runtimes were not checked" in qpool_run("audit m.tflite", 1).stdout
     default, everything = (qpool.audit("m.tflite", group).targets for group in (None, "all"))
-    assert everything == (*default, "npu")
+    assert everything == (*default, *others)
 
 
 @pytest.mark.parametrize("command", ["run x.npy -o y.npz", "vectors -o y.npz", "compare x.npy"])
