@@ -42,11 +42,10 @@ def test_no_verdict_is_contradicted_by_running_both(name):
                 a, b = outputs(result.counterexample, case.src, case.config, (name, other), **layer)
                 assert a.shape != b.shape or a[result.index] != b[result.index]
             elif result.verdict == "equal":
-                inputs = [draw_values(rng, case.x.shape, case.x.dtype) for _ in range(12)]
-                a, b = outputs(
-                    np.concatenate(inputs), case.src, case.config, (name, other), **layer
-                )
-                np.testing.assert_array_equal(a, b, strict=True)
+                for _ in range(12):  # one by one, since the verdict is for the batch of `src`
+                    x = draw_values(rng, case.x.shape, case.x.dtype)
+                    a, b = outputs(x, case.src, case.config, (name, other), **layer)
+                    np.testing.assert_array_equal(a, b, strict=True)
 
     hold_against_others()
     assert verdicts >= {"equal", "different"}
