@@ -6,17 +6,21 @@ Uninstall `openvino-telemetry` first: with it, importing OpenVINO sends usage da
 from __future__ import annotations
 
 import functools
+import os
+import sys
 
 import numpy as np
 import openvino
 from corpus import Arrays, Case
 from drawing import Rng, between, chance
 from drawing_qdq import draw_for_onnx
-from host import corpus_name, processor
+from host import has_avx2
 from isolation import Rejected
 from models_onnx import QDQ_OPSET, build_qdq
 from recording import record_unspoiled
 
+# The name stands for AVX2. With AVX-512, small averages go to other kernels.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 CORE = openvino.Core()
 
 
@@ -41,13 +45,15 @@ def draw(rng: Rng) -> Case:
 
 
 def main() -> None:
+    if not has_avx2():
+        sys.exit("openvino needs an x86-64 processor with AVX2")
     release = openvino.get_version().partition("-")[0]
     capabilities = ", ".join(CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
     how = (
-        f"openvino {release}, CPU plugin ({capabilities}), {processor()}, one thread, "
+        f"openvino {release}, CPU plugin ({capabilities}), x86-64 AVX2, one thread, "
         f"a QDQ ONNX model at opset {QDQ_OPSET}, default transformations"
     )
-    record_unspoiled(corpus_name("openvino"), how, run, draw)
+    record_unspoiled("openvino", how, run, draw)
 
 
 if __name__ == "__main__":
