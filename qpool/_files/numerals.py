@@ -15,7 +15,9 @@ from qpool._descriptions.arguments import Array
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import value_range
 
-_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}()\"'", " "))
+_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}()\"'", " ") | {"\N{MINUS SIGN}": "-"})
+_IN_PARENTHESES = re.compile(r"\([0-9.]+\)")  # a spreadsheet's way to write a negative number
+_EMPTY_CELL = re.compile(r",[ ]*,[ ]*[-0-9]")
 _PIECE = re.compile(r".{1,1000000}\S*", re.DOTALL)  # split one at a time, to bound the memory
 _DECIMAL = re.compile(
     r"([-+]?[0-9]+)[ul]{0,3}"
@@ -43,6 +45,8 @@ class Numerals:
 
     def values(self, dtype: np.dtype[Any], is_hex: bool = False) -> Array:
         """The numbers, flat. `is_hex` says that those without `0x` are hex too."""
+        self._refuse(_IN_PARENTHESES, "a number in parentheses: write it bare, or with a minus")
+        self._refuse(_EMPTY_CELL, "a value is missing between two commas")
         # An 8-bit dump has few distinct words however long it is, and each is parsed once.
         distinct = dict.fromkeys(self._words())
         if not distinct:
@@ -154,6 +158,11 @@ class Numerals:
             if len(word) % 2:
                 raise self._fault(word, "ends in half a byte: the dump is cut short")
         return np.frombuffer(bytes.fromhex("".join(self._words())), np.uint8)
+
+    def _refuse(self, pattern: re.Pattern[str], complaint: str) -> None:
+        if match := pattern.search(self.text):
+            line = self.first_line + self.text.count("\n", 0, match.start())
+            raise InputValueError(f"{self.source}, line {line}: {complaint}")
 
     def _refuse_half_a_word(self, distinct: dict[str, None], widths: set[int]) -> None:
         """Refuses hex of a fixed width that stops within its last number."""

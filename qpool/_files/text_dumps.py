@@ -18,7 +18,8 @@ from qpool._files.text import abridged
 
 TEXT_SUFFIXES = (".txt", ".csv", ".hex", ".inc", ".h", ".c", ".json")
 MAX_TEXT_BYTES = 2**26
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?://|#)[^\n]*", re.DOTALL)
+# C's comments and directives, a script's comments, and the `sep=` line of Excel.
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?://|#|sep=)[^\n]*", re.DOTALL)
 _INITIALIZER = re.compile(r"=\s*(\{[^;]*)")
 _DECLARATOR = re.compile(r"\b(\w+)\s*((?:\[[^][]*\]\s*)+)")
 _LONGEST_DECLARATION = 500

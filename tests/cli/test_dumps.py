@@ -49,6 +49,7 @@ def refusal(name, text, flags="--dtype int8"):
         ("x.txt", "\ufeff# 2 rows\r\n" + printed("%d\r\n", SIGNED)),
         ("x.txt", DECIMAL.encode("utf-16")),
         ("x.txt", str(X)),
+        ("x.csv", "sep=,\n" + DECIMAL.replace("-", "\N{MINUS SIGN}")),
         ("x.h", XXD),
         (
             "x.c",
@@ -133,6 +134,8 @@ def test_a_header_of_golden_vectors_can_be_read():
         ("x.txt", "1.5", "not a whole number"),
         ("x.txt", "10 05 37", "end the file's name in .hex"),
         ("x.txt", f"\noutput: {DECIMAL}", "line 2: 'output:'"),
+        ("x.csv", "1,(33),2", "in parentheses"),
+        ("x.csv", "1,2\n3,,4", "line 2: a value is missing"),
         ("x.txt", "", "no numbers"),
         ("x.txt", X.tobytes(), "is not text"),
         ("x.bin", printed("%02x\n", BYTES), "looks like numbers in text"),
