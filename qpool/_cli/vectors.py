@@ -36,16 +36,18 @@ from qpool.runtimes import Runtime
     "--output",
     "-o",
     suffixes=(".npz", ".h"),
-    required=True,
     help="The file to write: a .npz file, or a .h header.",
+)
+@output_option(
+    "--write-model",
+    suffixes=(".tflite", ".onnx"),
+    help="Also write the layer as a one-operator model: a .tflite or a .onnx file.",
 )
 @runtime_option
 @click.option(
     "--count",
     type=click.IntRange(1, 4096),
-    default=12,
-    show_default=True,
-    help="The number of cases.",
+    help="The exact number of cases. The default is 12, and any counterexamples.",
 )
 @click.option(
     "--seed",
@@ -62,9 +64,10 @@ from qpool.runtimes import Runtime
 @layer_options
 def vectors(
     given: GivenLayer,
-    output: Path,
+    output: Path | None,
+    write_model: Path | None,
     runtime: Runtime,
-    count: int,
+    count: int | None,
     seed: int,
     prefix: str,
     convert: bool | None,
@@ -72,17 +75,22 @@ def vectors(
 ) -> None:
     """Write golden inputs and outputs, aimed at ties, limits and borders.
 
+    The cases tell apart the runtimes that differ on the layer, so `qpool identify` can name a
+    device by its outputs for them.
+
     It is a finding if the runtime cannot run the layer, or its bytes are not known.
 
     \b
     Example:
       qpool vectors -o pool.h -r tflite --model model.tflite --node 9
+      qpool vectors -o vectors.npz --write-model pool.tflite --layer layer.json
     """
+    if output is None and write_model is None:
+        raise click.UsageError("name a file to write, with --output, --write-model or both")
     spec = given.spec()
     deployed = given.deployed(spec, runtime, convert)
-    has_bytes = bool(deployed.status) and not deployed.unknown
-    aims = Counter[str]()
-    if has_bytes:
+    made = None
+    if deployed.status and not deployed.unknown:
         made = qpool.golden_vectors(
             spec.src,
             spec.config,
@@ -92,14 +100,39 @@ def vectors(
             count=count,
             seed=seed,
         )
-        made.save(output, prefix=prefix)
-        aims.update(made.aims)
+        if write_model:  # first, so that a layer which it refuses leaves no file
+            made.save_model(write_model)
+        if output:
+            made.save(output, prefix=prefix)
     if as_json:
-        written = {"output": str(output) if has_bytes else None, "aims": aims}
-        show_json(written | verdict_entries(deployed))
+        show_json(_json_entries(made, output, write_model) | verdict_entries(deployed))
     else:
         show_problems(deployed)
-        if has_bytes:
-            target = runtime.name + translated(deployed)
-            say(f"Wrote {count} cases for {target} to {output}: {', '.join(aims)}.")
-    finish(has_bytes)
+        if made and output:
+            _show_cases(made, runtime.name + translated(deployed), output)
+        if made and write_model:
+            say(f"Wrote the layer to {write_model}, which takes one case at a time.")
+    finish(made is not None)
+
+
+def _json_entries(
+    made: qpool.GoldenVectors | None, output: Path | None, model: Path | None
+) -> dict[str, object]:
+    if made is None:
+        return {"output": None, "model": None, "aims": {}, "alike": [], "is_complete": None}
+    return {
+        "output": str(output) if output else None,
+        "model": str(model) if model else None,
+        "aims": Counter(made.aims),
+        "alike": made.alike,
+        "is_complete": made.is_complete,
+    }
+
+
+def _show_cases(made: qpool.GoldenVectors, target: str, output: Path) -> None:
+    aims = ", ".join(dict.fromkeys(made.aims))
+    say(f"Wrote {len(made.aims)} cases for {target} to {output}: {aims}.")
+    if made.alike:
+        say(f"The same outputs come from: {', '.join(made.alike)}.")
+    if not made.is_complete:
+        say("So few cases cannot tell apart all the runtimes that differ on this layer.")

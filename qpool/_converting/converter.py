@@ -41,7 +41,7 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
         for spelling in _spellings(exact, config):
             converted = in_layout(replace(spec, config=spelling), layout)
             candidate = RuntimeLayer(spec, runtime, converted, _in_words(spec, spelling, layout))
-            if candidate.status and _have_same_windows(candidate, exact, and_divisors=False):
+            if candidate.status and have_same_windows(candidate, exact, and_divisors=False):
                 return candidate
             tried.append(candidate)
     return min(tried, key=lambda each: len(each.errors))
@@ -80,11 +80,11 @@ def _spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolConfig]:
         if other == config:
             continue
         respelled = RuntimeLayer(replace(exact.spec, config=other), "exact")
-        if respelled.status and _have_same_windows(respelled, exact, and_divisors=True):
+        if respelled.status and have_same_windows(respelled, exact, and_divisors=True):
             yield other
 
 
-def _have_same_windows(a: RuntimeLayer, b: RuntimeLayer, *, and_divisors: bool) -> bool:
+def have_same_windows(a: RuntimeLayer, b: RuntimeLayer, *, and_divisors: bool) -> bool:
     if a.counts != b.counts:
         return False
     pairs = list(itertools.chain.from_iterable(paired_edges(a, b)))

@@ -1,1 +1,1 @@
-"""Golden test vectors, and the C header that holds them."""
+"""Golden test vectors, the C header that holds them, and the model that runs them."""

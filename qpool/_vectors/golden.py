@@ -1,8 +1,7 @@
-"""Makes the cases, and runs them."""
+"""The public function, and its result."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,8 +17,9 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._files.vectors import write_vectors
 from qpool._files.writing import StrPath, replacing
-from qpool._proof.probes import MAX_MADE_ELEMENTS, TooLargeError, blank_input, probes
+from qpool._vectors.cases import choose_cases
 from qpool._vectors.header import c_header
+from qpool._vectors.model import model_bytes
 from qpool.runtimes import Runtime
 
 _MAX_CASES = 4096
@@ -41,6 +41,12 @@ class GoldenVectors:
         What each case aims at, such as "ties".
     translations : tuple of str
         What `convert` changed.
+    alike : tuple of str
+        The other runtimes that give these outputs too, as written or as converted. Only the first
+        12 cases and the counterexamples are tried on them.
+    is_complete : bool
+        Whether the cases tell apart every two runtimes that were found to differ on the layer. It
+        is False if `count`, or the limit on elements, left no room for a counterexample.
 
     Examples
     --------
@@ -49,6 +55,7 @@ class GoldenVectors:
     >>> vectors.aims[:3]
     ('ties', 'lowest', 'highest')
     >>> vectors.save("pool.h")
+    >>> vectors.save_model("pool.tflite")
     """
 
     input: Array = field(repr=False)
@@ -56,6 +63,8 @@ class GoldenVectors:
     indices: Array | None = field(repr=False)
     aims: tuple[str, ...]
     translations: tuple[str, ...]
+    alike: tuple[str, ...]
+    is_complete: bool
     _target: RuntimeLayer = field(repr=False)
 
     def save(self, path: StrPath, *, prefix: str = "pool") -> None:
@@ -87,6 +96,22 @@ class GoldenVectors:
         else:
             raise InputValueError(f"the name {str(path)!r} must end in .npz or .h")
 
+    def save_model(self, path: StrPath) -> None:
+        """Write the layer as a model of one pooling operator, for a device's toolchain to compile.
+
+        Its tensors "input" and "output" hold one case, in the layout of these arrays. A layer that
+        the format cannot express raises `InputError` with the reason, and nothing is written. It
+        needs the extra `models`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, whose name ends in .tflite or .onnx.
+        """
+        model = model_bytes(self._target, Path(path))
+        with replacing(path) as file:
+            file.write(model)
+
 
 def golden_vectors(
     src: TensorInfo,
@@ -97,10 +122,13 @@ def golden_vectors(
     return_indices: bool = False,
     runtime: str | Runtime = "exact",
     convert: bool = False,
-    count: int = 12,
+    count: int | None = None,
     seed: int = 0,
 ) -> GoldenVectors:
     """Make test inputs that aim at ties, limits and borders, with a runtime's outputs.
+
+    Where those leave two runtimes alike that `equivalent` shows to differ, its counterexample is a
+    further case. So a device's outputs for these inputs are a fingerprint, which `identify` reads.
 
     Parameters
     ----------
@@ -118,8 +146,9 @@ def golden_vectors(
         Whose outputs to give. It must run the layer, and its bytes must be known.
     convert : bool, default False
         Whether the runtime gets the layer as a model converter would hand it over.
-    count : int, default 12
-        The number of cases, up to 4096. Together they may hold 2**26 input elements.
+    count : int, optional
+        The exact number of cases, up to 4096; counterexamples take the place of other cases. The
+        default is 12, and the counterexamples besides. Together they may hold 2**26 input elements.
     seed : int, default 0
         Chooses the random parts of the cases.
 
@@ -131,12 +160,16 @@ def golden_vectors(
     --------
     >>> src = qpool.TensorInfo((1, 4, 4, 8), "int8", quant=qpool.QuantParams(0.1))
     >>> vectors = qpool.golden_vectors(src, qpool.PoolConfig("avg", 2), runtime="tflite")
-    >>> vectors.input.shape, vectors.output.shape
-    ((12, 4, 4, 8), (12, 2, 2, 8))
+    >>> vectors.input[0].shape, vectors.output[0].shape
+    ((4, 4, 8), (2, 2, 8))
+    >>> "tflite-xnnpack" in vectors.alike, "onnxruntime" in vectors.alike
+    (True, False)
     """
-    count, seed = as_int(count, "count"), as_int(seed, "seed")
-    if not 1 <= count <= _MAX_CASES:
-        raise InputValueError(f"count must be from 1 to {_MAX_CASES}, not {count}")
+    if count is not None:
+        count = as_int(count, "count")
+        if not 1 <= count <= _MAX_CASES:
+            raise InputValueError(f"count must be from 1 to {_MAX_CASES}, not {count}")
+    seed = as_int(seed, "seed")
     if seed < 0:
         raise InputValueError(f"seed must not be negative, and is {seed}")
     spec = LayerSpec(
@@ -144,15 +177,19 @@ def golden_vectors(
     )
     target = on_runtime(spec, runtime, convert)
     target.require_bytes()
-    if count * blank_input(spec).size > MAX_MADE_ELEMENTS:
-        raise TooLargeError(f"{count:,} such inputs have over {MAX_MADE_ELEMENTS:,} elements")
     if 0 in (*src.shape[1:], *target.dst.shape[1:]):
         raise InputValueError(f"there is nothing to test from {src.shape} to {target.dst.shape}")
 
-    aimed = list(itertools.islice(probes(target, np.random.default_rng(seed)), count))
-    cases = [{"input": x, **target.outputs(x)} for _, x in aimed]
-    arrays = {role: np.concatenate([case[role] for case in cases]) for role in cases[0]}
-    aims = tuple(aim for aim, _ in aimed)
+    choice = choose_cases(target, count, seed)
+    results = [{"input": case.input, **target.outputs(case.input)} for case in choice.cases]
+    arrays = {role: np.concatenate([each[role] for each in results]) for role in results[0]}
     return GoldenVectors(
-        arrays["input"], arrays["output"], arrays.get("indices"), aims, target.translations, target
+        input=arrays["input"],
+        output=arrays["output"],
+        indices=arrays.get("indices"),
+        aims=tuple(case.aim for case in choice.cases),
+        translations=target.translations,
+        alike=choice.alike,
+        is_complete=choice.is_complete,
+        _target=target,
     )

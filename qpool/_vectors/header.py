@@ -36,6 +36,7 @@ def c_header(
     lines += [f"#define {upper}_{name} {value}" for name, value in _macros(target, arrays)]
     quoted_aims = _braced(f'"{aim}"' for aim in aims)
     lines.append(f"\nstatic const char *const {lower}_aims[{upper}_CASES] = {quoted_aims};")
+    lines += _per_channel_arrays(target, lower, upper)
     for role, array in arrays.items():
         declarator = f"{lower}_{role}[{upper}_CASES][{upper}_{role.upper()}_SIZE]"
         lines += _definition(declarator, array)
@@ -73,6 +74,21 @@ def _macros(target: RuntimeLayer, arrays: dict[str, Array]) -> Iterator[tuple[st
         if quant and quant.axis is None:
             yield f"{role}_SCALE", _literal(scales_of(quant)[0], "float")
             yield f"{role}_ZERO_POINT", f"({zero_points_of(quant)[0]})"
+
+
+def _per_channel_arrays(target: RuntimeLayer, lower: str, upper: str) -> Iterator[str]:
+    """The scales and zero points of a tensor that has one for each channel."""
+    layer = target.layer
+    for role, tensor in (("input", layer.src), ("output", layer.dst)):
+        if tensor.quant is None or tensor.quant.axis is None:
+            continue
+        for name, c_type, values in (
+            ("scales", "float", scales_of(tensor.quant)),
+            ("zero_points", "int32_t", zero_points_of(tensor.quant)),
+        ):
+            for_each_channel = np.broadcast_to(values, layer.channels).tolist()
+            items = _braced(_literal(value, c_type) for value in for_each_channel)
+            yield f"\nstatic const {c_type} {lower}_{role}_{name}[{upper}_CHANNELS] = {items};"
 
 
 def _definition(declarator: str, array: Array) -> Iterator[str]:

@@ -1,0 +1,208 @@
+"""A layer as a TFLite file of one builtin operator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import flatbuffers  # type: ignore[import-untyped]
+import numpy as np
+import tflite  # type: ignore[import-untyped]
+
+from qpool._converting.converter import have_same_windows
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.config import ACTIVATIONS
+from qpool._descriptions.layer import Layer
+from qpool._descriptions.tensor import QuantParams, scales_of, spatial_axes, zero_points_of
+from qpool._vectors.inexpressible import Inexpressible
+
+_POOLS = {"avg": "AVERAGE_POOL_2D", "max": "MAX_POOL_2D", "rms": "L2_POOL_2D"}
+_POOL_DTYPES = ("float32", "uint8", "int8", "int16")
+_DTYPES = {
+    "AVERAGE_POOL_2D": _POOL_DTYPES,
+    "MAX_POOL_2D": _POOL_DTYPES,
+    "L2_POOL_2D": ("float32",),
+    "MEAN": (*_POOL_DTYPES, "int32"),
+    "REDUCE_MAX": (*_POOL_DTYPES, "int32"),
+}
+_ACTIVATIONS = {(-math.inf, math.inf): "none"} | {b: name for name, b in ACTIVATIONS.items()}
+# The version of each of these operators that first took a dtype. It is 1 for the others.
+_OPERATOR_VERSIONS = {"int8": 2, "int16": 3}
+_SCHEMA_VERSION = 3
+_MAX_OPTION = 2**31 - 1  # a kernel's size and a stride are int32
+_BUFFER_ALIGNMENT = 16  # the schema asks it of a buffer's data
+# Positions in the list of tensors. Buffer 0 is empty by convention, so tensor n has buffer n + 1.
+_INPUT, _OUTPUT, _AXES = range(3)
+
+
+def tflite_model(exact: RuntimeLayer) -> bytes:
+    """The file's bytes, for a batch of one."""
+    layer = exact.layer
+    operator = _operator_for(layer)
+    _check_tensors(layer, operator)
+    file = _Flatbuffer()
+    dtype = layer.dtype.name
+    tensors = [
+        file.tensor(_INPUT, "input", (1, *layer.src.shape[1:]), dtype, layer.src.quant),
+        file.tensor(_OUTPUT, "output", (1, *layer.output_shape()[1:]), dtype, layer.dst.quant),
+    ]
+    buffers = [file.table("Buffer") for _ in range(1 + len(tensors))]
+    if operator in _POOLS.values():
+        inputs = [_INPUT]
+        options_name, options = "Pool2DOptions", _pool_options(exact)
+    else:
+        axes = np.array(spatial_axes(layer.src.layout), "<i4")
+        tensors.append(file.tensor(_AXES, "axes", axes.shape, "int32", None))
+        buffers.append(file.buffer(axes.tobytes()))
+        inputs = [_INPUT, _AXES]
+        options_name, options = "ReducerOptions", {"KeepDims": layer.config.keep_dims}
+
+    node = file.table(
+        "Operator",
+        Inputs=file.numbers(inputs, "int32"),
+        Outputs=file.numbers([_OUTPUT], "int32"),
+        BuiltinOptionsType=getattr(tflite.BuiltinOptions, options_name),
+        BuiltinOptions=file.table(options_name, **options),
+    )
+    graph = file.table(
+        "SubGraph",
+        Name=file.string("main"),
+        Tensors=file.tables(tensors),
+        Inputs=file.numbers([_INPUT], "int32"),
+        Outputs=file.numbers([_OUTPUT], "int32"),
+        Operators=file.tables([node]),
+    )
+    number = getattr(tflite.BuiltinOperator, operator)
+    code = file.table(
+        "OperatorCode",
+        BuiltinCode=number,
+        DeprecatedBuiltinCode=number,  # the only one that older readers know
+        Version=_OPERATOR_VERSIONS.get(dtype, 1),
+    )
+    model = file.table(
+        "Model",
+        Version=_SCHEMA_VERSION,
+        Description=file.string("qpool"),
+        OperatorCodes=file.tables([code]),
+        Subgraphs=file.tables([graph]),
+        Buffers=file.tables(buffers),
+    )
+    return file.finish(model)
+
+
+def _operator_for(layer: Layer) -> str:
+    config = layer.config
+    if not layer.channels_last:
+        raise Inexpressible(f"TFLite has the channels last, and this layer is {layer.src.layout}")
+    if config.op == "mean":
+        if config.activation is not None:
+            raise Inexpressible("MEAN has no fused activation")
+        return "MEAN"
+    if config.op not in _POOLS:
+        raise Inexpressible(f"TFLite has no {config.op} pool")
+    only_picks_a_cell = config.op == "max" and config.activation is None and not layer.requantizes
+    if layer.is_global and only_picks_a_cell:
+        return "REDUCE_MAX"
+    operator = _POOLS[config.op]
+    if layer.src.layout != "NHWC":
+        raise Inexpressible(f"{operator} takes NHWC, not {layer.src.layout}")
+    if not config.keep_dims:
+        raise Inexpressible(f"{operator} keeps its spatial axes. Keep them, or use a mean.")
+    return operator
+
+
+def _check_tensors(layer: Layer, operator: str) -> None:
+    if layer.indices is not None:
+        raise Inexpressible(f"{operator} gives no indices")
+    if layer.dtype.name not in _DTYPES[operator]:
+        raise Inexpressible(f"{operator} takes {', '.join(_DTYPES[operator])}, not {layer.dtype}")
+    if layer.dst.dtype != layer.dtype:
+        raise Inexpressible(f"{operator} cannot turn {layer.dtype} into {layer.dst.dtype}")
+    if any(quant and quant.axis is not None for quant in (layer.src.quant, layer.dst.quant)):
+        raise Inexpressible(f"{operator} takes one scale for a tensor, not one for each channel")
+
+
+def _pool_options(exact: RuntimeLayer) -> dict[str, int]:
+    activation = _ACTIVATIONS.get(exact.layer.activation_bounds)
+    if activation is None:
+        raise Inexpressible(f"a fused activation is one of {', '.join(ACTIVATIONS)}")
+    height, width = exact.axes
+    if max(height.kernel, width.kernel, height.stride, width.stride) > _MAX_OPTION:
+        raise Inexpressible(f"a kernel or a stride is at most {_MAX_OPTION:,}")
+    return {
+        "Padding": getattr(tflite.Padding, _padding(exact).upper()),
+        "FilterHeight": height.kernel,
+        "FilterWidth": width.kernel,
+        "StrideH": height.stride,
+        "StrideW": width.stride,
+        "FusedActivationFunction": getattr(tflite.ActivationFunctionType, activation.upper()),
+    }
+
+
+def _padding(exact: RuntimeLayer) -> str:
+    """Which of TFLite's two paddings gives the layer's windows and divisors."""
+    config = exact.spec.config
+    plain = replace(config, dilation=1, ceil_mode=False, count_include_pad=False)
+    for padding in ("same", "valid") if config.padding == "same" else ("valid", "same"):
+        spec = replace(exact.spec, config=replace(plain, padding=padding))
+        spelled = RuntimeLayer(spec, "exact")
+        if spelled.status and have_same_windows(spelled, exact, and_divisors=config.op != "max"):
+            return padding
+    raise Inexpressible(
+        "TFLite pads as 'valid' or 'same', with no dilation, ceil_mode or count_include_pad, and "
+        "neither gives these windows and divisors"
+    )
+
+
+class _Flatbuffer:
+    """Builds a file from its leaves up. Each method gives the offset of what it added."""
+
+    def __init__(self) -> None:
+        self._builder = flatbuffers.Builder()
+
+    def table(self, kind: str, **fields: int) -> int:
+        """A table of the schema, from numbers and from the offsets of its parts."""
+        getattr(tflite, f"{kind}Start")(self._builder)
+        for name, value in fields.items():
+            getattr(tflite, f"{kind}Add{name}")(self._builder, value)
+        return int(getattr(tflite, f"{kind}End")(self._builder))
+
+    def tables(self, offsets: Sequence[int]) -> int:
+        size = flatbuffers.number_types.UOffsetTFlags.bytewidth
+        self._builder.StartVector(size, len(offsets), size)
+        for offset in reversed(offsets):
+            self._builder.PrependUOffsetTRelative(offset)
+        return int(self._builder.EndVector())
+
+    def numbers(self, values: Sequence[Any], dtype: str) -> int:
+        return int(self._builder.CreateNumpyVector(np.array(values, dtype)))
+
+    def string(self, text: str) -> int:
+        return int(self._builder.CreateString(text))
+
+    def buffer(self, data: bytes) -> int:
+        self._builder.Prep(_BUFFER_ALIGNMENT, len(data))
+        return self.table("Buffer", Data=self._builder.CreateByteVector(data))
+
+    def tensor(
+        self, position: int, name: str, shape: Sequence[Any], dtype: str, quant: QuantParams | None
+    ) -> int:
+        fields = {
+            "Name": self.string(name),
+            "Shape": self.numbers(shape, "int32"),
+            "Type": getattr(tflite.TensorType, dtype.upper()),
+            "Buffer": position + 1,
+        }
+        if quant:
+            fields["Quantization"] = self.table(
+                "QuantizationParameters",
+                Scale=self.numbers(scales_of(quant), "float32"),
+                ZeroPoint=self.numbers(zero_points_of(quant), "int64"),
+            )
+        return self.table("Tensor", **fields)
+
+    def finish(self, model: int) -> bytes:
+        self._builder.Finish(model, file_identifier=b"TFL3")
+        return bytes(self._builder.Output())
