@@ -21,8 +21,8 @@ CORPUS = Path(__file__).with_name("corpus")
 
 # These libraries call the root of the mean square "L2".
 RMS_LIBRARIES = ("acl", "tflite", "ethos")
-# The recorders ask for int64 indices, except of these.
-INDEX_DTYPES = {"acl": "uint32", "acl-20.08": "uint32", "mnn": "int32"}
+# The recorders ask for int64 indices, except of these libraries.
+INDEX_DTYPES = {"acl": "uint32", "mnn": "int32"}
 DESTINATION_KEYS = ("out_shape", "out_dtype", "out_layout", "out_quant")
 # Float sums may differ by this many epsilons of the largest value, as their order is free.
 EPSILONS = 8
@@ -34,6 +34,8 @@ FAULTS_SHOWN = 8
 FITTING_CODES = {
     "crash": {"crash", "kernel-not-positive"},
     "divides by zero or less: a window counts no cell": {"window-empty"},
+    "divides by zero: a stride of 0": {"stride-not-positive"},
+    "garbage: an 8-bit window that misses the input is never written": {"garbage"},
     "garbage: a window holds no input cell": {"window-empty"},
     "garbage: a window outside the input returns other cells' values": {"window-empty"},
     "garbage: the mean of no cells": {"window-empty"},
@@ -230,7 +232,8 @@ def status_of(case, runtime):
             None if is_float else quant_of(case["out_quant"] or case["quant"]),
         )
     if case.get("indices"):
-        dtype = case.get("indices_dtype", INDEX_DTYPES.get(case["runtime"], "int64"))
+        library = case["runtime"].partition("-")[0]
+        dtype = case.get("indices_dtype", INDEX_DTYPES.get(library, "int64"))
         indices = qpool.TensorInfo(unknown_shape, dtype, case["layout"])
     return qpool.validate(
         source_of(case), config_of(case), dst=dst, indices=indices, runtime=runtime

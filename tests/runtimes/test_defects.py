@@ -120,7 +120,7 @@ def test_an_ordinary_layer_draws_nothing(runtime, config):
 def test_an_unmodelled_layer_warns_and_is_exact():
     x = np.arange(96, dtype=np.uint8).reshape(1, 2, 4, 4, 3)
     with pytest.warns(RuntimeWarning, match="does not model"):
-        y = qpool.global_avg_pool(x, layout="NDHWC", quant=Q, runtime="torch")
+        y = qpool.global_avg_pool(x, layout="NDHWC", quant=Q, runtime="torch-arm")
     np.testing.assert_array_equal(y, qpool.global_avg_pool(x, layout="NDHWC", quant=Q))
 
 

@@ -5,16 +5,16 @@ They import the public names of `qpool.runtimes` and nothing else of qpool's, as
 
 from qpool.runtimes import Runtime
 
-from .acl import Acl, Acl2008
+from .acl import Acl, Acl2008, AclSve2
 from .cmsis_nn import CmsisNn
 from .ethos_u import EthosU55, EthosU85
 from .litert import LiteRt, LiteRtArm, LiteRtMicro, LiteRtXnnpack, LiteRtXnnpackArm
-from .mnn import Mnn
+from .mnn import Mnn, MnnArm
 from .mxnet import MxNet
 from .onednn import OneDnn
 from .onnxruntime import OnnxRuntime, OnnxRuntimeArm, OnnxRuntimeQdq
 from .openvino import OpenVino
-from .pytorch import Torch, TorchAvx2, TorchQnnpack
+from .pytorch import Torch, TorchArm, TorchAvx2, TorchPt2e, TorchQnnpack
 from .tosa import Tosa
 
 
@@ -42,11 +42,15 @@ RUNTIMES: tuple[Runtime, ...] = (
     LiteRtArm(),
     LiteRtXnnpackArm(),
     OnnxRuntimeArm(),
+    TorchArm(),
+    MnnArm(),
+    AclSve2(),
     LiteRtMicro(),
     CmsisNn(),
     Tosa(),
     EthosU55(),
     EthosU85(),
+    TorchPt2e(),
     OnnxRuntimeQdq(),
     OpenVino(),
 )

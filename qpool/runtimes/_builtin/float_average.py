@@ -51,6 +51,33 @@ def extreme_scales(runtime: Runtime, layer: Layer) -> Problem:
     )
 
 
+def by_total_if_possible(path: KernelPath, formula: CellFormula) -> Formula | CellFormula:
+    """Give a `Formula`, which runs on the compiled loops, if the bounds meet at every total.
+
+    They do where no average is near a tie, as with an odd divisor and one scale, and where every
+    sum is exact, as with a scale that is a power of two.
+    """
+    layer, bounds = path.layer, formula.bounds
+    stored, output = np.iinfo(layer.dtype), np.iinfo(layer.dst.dtype)
+    bands = {0, *formula.bands} - {layer.channels}
+    along_axes = []
+    for axis in layer.axes:
+        divisors = np.broadcast_to(path.divisors(axis), axis.cells.shape)
+        along_axes.append(set(zip(axis.cells.tolist(), divisors.tolist(), strict=True)))
+    all_cells = math.prod(sum(cells for cells, _ in sizes) for sizes in along_axes)
+    if bounds is None or len(bands) * all_cells * (stored.max - stored.min) > _MOST_TOTALS_TRIED:
+        return formula
+    for channel, *sizes in itertools.product(bands, *along_axes):
+        cells, divisor = map(math.prod, zip(*sizes, strict=True))
+        totals = np.arange(cells * stored.min, cells * stored.max + 1)
+        with np.errstate(all="ignore"):
+            ends = bounds(Windows(totals, cells, divisor, channel))
+        low, high = np.clip(ends, output.min, output.max)
+        if not np.array_equal(low, high):
+            return formula
+    return Formula(lambda windows: bounds(windows)[0], formula.bands)
+
+
 @dataclass(frozen=True)
 class FloatAverage:
     """The output is `quantize(add(real cells) / divisor)`. `quantize` must keep order."""
@@ -64,20 +91,8 @@ class FloatAverage:
 
     def of_totals(self) -> Formula | None:
         """The same bytes on the compiled loops, if no order of the cells can change an output."""
-        limits = np.iinfo(self.path.layer.dtype)
-        out_limits = np.iinfo(self.path.layer.dst.dtype)
-        totals_tried = 0
-        for cells, divisor in self._window_sizes():
-            totals_tried += cells * (limits.max - limits.min) + 1
-            if totals_tried > _MOST_TOTALS_TRIED:
-                return None
-            totals = np.arange(cells * limits.min, cells * limits.max + 1)
-            with np.errstate(all="ignore"):
-                bounds = self._bounds(Windows(totals, cells, divisor, channel=0))
-            low, high = np.clip(bounds, out_limits.min, out_limits.max)
-            if not np.array_equal(low, high):
-                return None
-        return Formula(self._output_of_total)
+        is_by_total = isinstance(by_total_if_possible(self.path, self.of_cells()), Formula)
+        return Formula(self._output_of_total) if is_by_total else None
 
     def _output(self, cells: Cells) -> Any:
         return self._finish(self.add(dequantized(self.path.layer, cells.values)), cells.divisor)
@@ -93,14 +108,3 @@ class FloatAverage:
 
     def _finish(self, sums: Any, divisor: int) -> Any:
         return self.quantize(sums / f32(divisor))
-
-    def _window_sizes(self) -> set[tuple[int, int]]:
-        """Each pair of a number of cells and a divisor that some window has."""
-        along_axes = []
-        for axis in self.path.layer.axes:
-            divisors = np.broadcast_to(self.path.divisors(axis), axis.cells.shape)
-            along_axes.append(set(zip(axis.cells.tolist(), divisors.tolist(), strict=True)))
-        return {
-            (math.prod(cells for cells, _ in sides), math.prod(divisor for _, divisor in sides))
-            for sides in itertools.product(*along_axes)
-        }

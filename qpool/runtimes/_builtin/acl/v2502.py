@@ -24,8 +24,11 @@ class Acl(AclRuntime):
 
     def choose_path(self, layer: Layer) -> KernelPath:
         if _suits_assembly(layer):
-            return _Assembly(self, layer)
+            return self.assembly_path(layer)
         return _Nhwc(self, layer) if layer.channels_last else _Nchw(self, layer)
+
+    def assembly_path(self, layer: Layer) -> KernelPath:
+        return Assembly(self, layer)
 
     def destination_faults(self, layer: Layer) -> Problems:
         return () if _suits_assembly(layer) else checks.destination_matches(layer)
@@ -62,7 +65,7 @@ class _Path(AclPath):
         yield defects.warning("float16-sum", message, "Use float32 for this layer.", imitated=False)
 
 
-class _Assembly(_Path):
+class Assembly(_Path):
     """NHWC with one quantization on both sides. An average is all in integers."""
 
     def refusals(self) -> Problems:
@@ -102,7 +105,19 @@ class _Assembly(_Path):
         return "zero" if layer.dtype == "float16" and layer.op == "max" and is_dense_2x2 else "skip"
 
     def formula(self) -> Formula:
-        return Formula(_assembly_average)
+        return Formula(self._average)
+
+    def high_half(self, products: Any) -> Any:
+        """Drop the 31 bits that the multiplier added."""
+        return products >> 31
+
+    def _average(self, windows: Windows) -> Any:
+        """Multiplies by a 31-bit reciprocal, and rounds the shift that is left."""
+        if windows.divisor == 1:
+            return windows.total
+        fraction, exponent = math.frexp(reciprocal(windows.divisor))
+        multiplier = _MULTIPLIERS.get(windows.divisor, int(fraction * 2**31))
+        return shift_ties_up(self.high_half(windows.total * multiplier), -exponent)
 
 
 class _Nhwc(_Path):
@@ -130,16 +145,6 @@ class _Nchw(_Path, NchwPath):
         if self.layer.kernel == (3, 3) and self.layer.axes[1].stride == 2:
             return requantizer.offset_first(pooled)
         return requantizer.offset_last(pooled)
-
-
-def _assembly_average(windows: Windows) -> Any:
-    """Multiplies by a 31-bit reciprocal, drops the low bits, and rounds the shift that is left."""
-    if windows.divisor == 1:
-        return windows.total
-    fraction, exponent = math.frexp(reciprocal(windows.divisor))
-    multiplier = _MULTIPLIERS.get(windows.divisor, int(fraction * 2**31))
-    high = (windows.total * multiplier) >> 31
-    return shift_ties_up(high, -exponent)
 
 
 def _suits_assembly(layer: Layer) -> bool:

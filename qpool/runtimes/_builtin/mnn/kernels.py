@@ -13,6 +13,7 @@ from qpool.runtimes import (
     Formula,
     KernelPath,
     OrderedSum,
+    Problem,
     Problems,
     Windows,
     checks,
@@ -28,11 +29,13 @@ _FAR_IN_FRONT = -(2**62)  # of any window
 class EightBitKernel(KernelPath):
     """On x86, int8 is stored with 128 added, and the max then reads those bytes as signed."""
 
+    int8_offset = 128
+
     def defects(self) -> Problems:
         runtime, layer = self.runtime, self.layer
         yield from _miscounted_padding(self, "never counts padding in 8 bits")
         for axis, requested in zip(layer.axes, layer.requested_axes, strict=True):
-            yield from self._missed_input(axis)
+            yield from self.missed_input(axis)
             if axis.kernel < requested.kernel and (axis.before or axis.count > 1):
                 yield defects.warning(
                     "kernel-shrunk",
@@ -40,24 +43,33 @@ class EightBitKernel(KernelPath):
                     f"{axis.name} of {axis.size}, so that windows lose cells",
                     "Pad the input in a step of its own.",
                 )
-        if layer.op == "max" and layer.largest_window > 1:
-            winners = "negative values" if layer.dtype == "int8" else "values under 128"
-            yield defects.warning(
-                "max-wrong-sign",
-                f"on x86, {runtime.name} compares {layer.dtype} with the wrong sign, so that "
-                f"stored {winners} beat the others",
-                "Run the layer in float32, or keep all stored values on one side.",
-            )
+        if self.reads_bytes_as() != layer.dtype and layer.largest_window > 1:
+            yield self._wrong_sign()
         if layer.op == "avg" and layer.largest_window > 1:
             how = "rounds 8-bit averages down, by half a step on average"
             yield defects.biased_mean(runtime, how, "Run the layer in float32.")
 
-    def _missed_input(self, axis: Axis) -> Problems:
-        ends = np.minimum(axis.starts + axis.kernel, axis.size)
-        least_overlap = (ends - np.maximum(axis.starts, 0)).min()
-        if least_overlap == 0 and self.layer.op == "max":
+    def _wrong_sign(self) -> Problem:
+        name, dtype = self.runtime.name, self.layer.dtype
+        if self.layer.op == "avg":
+            message = (
+                f"{name} adds uint8 as if it were int8, so an average of values on both sides of "
+                "128 is far off"
+            )
+            return defects.warning("sum-wrong-sign", message, "Use int8, or float32.")
+        winners = "negative values" if dtype == "int8" else "values under 128"
+        message = (
+            f"on {self.runtime.processor}, {name} compares {dtype} with the wrong sign, so that "
+            f"stored {winners} beat the others"
+        )
+        hint = "Run the layer in float32, or keep all stored values on one side."
+        return defects.warning("max-wrong-sign", message, hint)
+
+    def missed_input(self, axis: Axis) -> Problems:
+        overlap = least_overlap(axis)
+        if overlap == 0 and self.layer.op == "max":
             yield from defects.as_warnings([checks.empty_window(axis, "it has no maximum")])
-        elif least_overlap <= 0:
+        elif overlap <= 0:
             what = f"an 8-bit window that misses the input along the {axis.name}"
             yield defects.crash(self.runtime, what, "Use less padding, or turn ceil_mode off.")
 
@@ -73,7 +85,7 @@ class EightBitKernel(KernelPath):
         return Exact() if self.layer.op == "max" else Formula(self._average)
 
     def _average(self, windows: Windows) -> Any:
-        offset = 128 if self.layer.dtype == "int8" else 0
+        offset = self.int8_offset if self.layer.dtype == "int8" else 0
         total = windows.total + offset * windows.cells
         multiplier = 2**_RECIPROCAL_BITS // windows.divisor
         return ((total * multiplier) >> _RECIPROCAL_BITS) - offset
@@ -118,17 +130,30 @@ class FloatKernel(KernelPath):
         return "skip" if self.layer.indices else "edge"
 
     def arithmetic(self) -> Arithmetic:
+        return Formula(self._maximum) if self.layer.op == "max" else self.average()
+
+    def average(self) -> Arithmetic:
         layer = self.layer
-        if layer.op == "max":
-            return Formula(self._maximum)
         quantization = (layer.scale, layer.zero_point, layer.out_scale, layer.out_zero_point)
         return OrderedSum(*quantization, reciprocals=True, weigh_cells=True, ties_away=True)
 
+    def dequantize(self, values: Any) -> Any:
+        return f32(values - self.layer.zero_point) * f32(self.layer.scale)
+
+    def quantize(self, real: Any) -> Any:
+        return self.round(real * reciprocal(self.layer.out_scale) + f32(self.layer.out_zero_point))
+
+    def round(self, levels: Any) -> Any:
+        return np.trunc(levels + np.copysign(f32(0.5), levels))
+
     def _maximum(self, windows: Windows) -> Any:
-        layer = self.layer
-        real = np.maximum(f32(windows.total - layer.zero_point) * f32(layer.scale), f32(_MAX_START))
-        level = real * reciprocal(layer.out_scale) + f32(layer.out_zero_point)
-        return np.trunc(level + np.copysign(f32(0.5), level))
+        return self.quantize(np.maximum(self.dequantize(windows.total), f32(_MAX_START)))
+
+
+def least_overlap(axis: Axis) -> int:
+    """The least that a window shares with the input. It is negative if there is a gap."""
+    ends = np.minimum(axis.starts + axis.kernel, axis.size)
+    return int((ends - np.maximum(axis.starts, 0)).min())
 
 
 def _miscounted_padding(path: KernelPath, how: str) -> Problems:

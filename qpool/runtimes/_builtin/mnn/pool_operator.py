@@ -39,11 +39,11 @@ def as_operator(layer: Layer) -> tuple[PoolFields, Pair]:
 
 
 def output_sizes(pool: PoolFields, sizes: Pair) -> Pair:
-    """The output's height and width. A stride of 0 gives 0, where CAFFE divides by it."""
+    """The output's height and width."""
     if pool.is_global:
         return 1, 1
     height, width = (
-        _output_size(pool, size + padding, kernel, stride) if stride else 0
+        _output_size(pool, size + padding, kernel, stride)
         for size, padding, kernel, stride in zip(
             sizes, _total_padding(pool), pool.kernel, pool.stride, strict=True
         )
@@ -76,6 +76,8 @@ def _total_padding(pool: PoolFields) -> Pair:
 
 
 def _output_size(pool: PoolFields, padded: int, kernel: int, stride: int) -> int:
+    if stride == 0:  # CAFFE divides by it, which gives 0 where it does not trap, and then adds 1
+        return 1 if pool.pad_type == "CAFFE" else 0
     room = padded - min(kernel, padded)
     if pool.pad_type == "CAFFE":
         return trunc_div(room + stride - 1 if pool.ceil_model else room, stride) + 1

@@ -27,6 +27,10 @@ class Mnn(Runtime):
     index_dtype = "int32"
     checks_quantization = False
 
+    eight_bit_kernel: type[KernelPath] = EightBitKernel
+    float_kernel: type[KernelPath] = FloatKernel
+    traps_division_by_zero = True
+
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         height, width = output_sizes(*as_operator(layer))
         axis = replace(axis, count=height if axis.name == layer.axes[0].name else width)
@@ -35,7 +39,8 @@ class Mnn(Runtime):
         return axis.padded_as(layer.config.padding)
 
     def choose_path(self, layer: Layer) -> KernelPath:
-        return EightBitKernel(self, layer) if _stays_in_8_bits(layer) else FloatKernel(self, layer)
+        kernel = self.eight_bit_kernel if _stays_in_8_bits(layer) else self.float_kernel
+        return kernel(self, layer)
 
     def refusals(self, layer: Layer) -> Problems:
         yield from checks.at_least_one(layer, "kernel")
@@ -46,12 +51,16 @@ class Mnn(Runtime):
             yield from checks.dtype_among(layer, ["float32"], f"{self.name}'s max with indices")
         if layer.requantizes and layer.dtype != "int8":
             yield checks.cannot_express(self, f"requantization of {layer.dtype}", "Use int8.")
-        if not _divides_by_zero(layer) and not accepts(*as_operator(layer)):
+        crashes_first = self.traps_division_by_zero and _divides_by_zero(layer)
+        if not crashes_first and not accepts(*as_operator(layer)):
             yield from checks.at_least_one(layer, "stride")
 
     def defects(self, layer: Layer) -> Problems:
         if _divides_by_zero(layer):
-            yield defects.crash(self, "a stride of 0", "Use a stride of 1 or more.")
+            if self.traps_division_by_zero:
+                yield defects.crash(self, "a stride of 0", "Use a stride of 1 or more.")
+            else:  # it pools the first window alone
+                yield from checks.at_least_one(layer, "stride")
             return
         # With a negative stride it at times returns memory that it never wrote.
         yield from defects.as_warnings(checks.at_least_one(layer, "stride"), imitated=False)

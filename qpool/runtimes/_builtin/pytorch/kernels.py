@@ -1,12 +1,16 @@
-"""PyTorch's own kernels. A quantized average ignores the scale, which cancels."""
+"""PyTorch's own kernels. Most quantized averages ignore the scale, which cancels."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from qpool.runtimes import (
     Arithmetic,
     Axis,
+    CellFormula,
+    Cells,
     Exact,
     Formula,
     KernelPath,
@@ -18,6 +22,18 @@ from qpool.runtimes import (
     defects,
 )
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
+
+from ..float_average import by_total_if_possible
+from .float_mean import cascade_channels, mean_range, plane_sum
+
+_INT32 = np.iinfo(np.int32)
+
+
+def x86_cast(values: Any, dtype: np.dtype[Any]) -> Any:
+    """Whole floats as x86 stores them: one that is too high for int32 becomes its lowest value."""
+    if dtype != "int32":
+        return values
+    return np.where(values >= _INT32.max + 1, _INT32.min, values)
 
 
 class AtenKernel(KernelPath):
@@ -48,7 +64,7 @@ class AtenKernel(KernelPath):
         return f32(wrap(windows.total - windows.cells * self.layer.zero_point))
 
 
-class _QuantizedAverage(AtenKernel):
+class QuantizedAverage(AtenKernel):
     """It checks little more than the padding."""
 
     def refusals(self) -> Problems:
@@ -60,25 +76,45 @@ class _QuantizedAverage(AtenKernel):
 
     def defects(self) -> Problems:
         if self.layer.dtype == "int32":
-            hint = "Keep each window's sum within int32."
-            yield defects.wrapping_sum(self.runtime, self.layer, hint)
             yield defects.float32_integers(self.runtime)
 
+    def cast(self, values: Any) -> Any:
+        return x86_cast(values, self.layer.dtype)
 
-class ChannelsFirstAverage(_QuantizedAverage):
+
+class WrappingAverage(QuantizedAverage):
+    """It holds the total, less its zero points, in an int32."""
+
+    def defects(self) -> Problems:
+        layer, stored = self.layer, np.iinfo(self.layer.dtype)
+        lowest = layer.largest_window * (stored.min - layer.zero_point)
+        highest = layer.largest_window * (stored.max - layer.zero_point)
+        if lowest < _INT32.min or highest > _INT32.max:
+            yield defects.wrapping_sum(self.runtime, layer, "Keep each window's sum within int32.")
+        yield from super().defects()
+
+
+class ChannelsFirstAverage(WrappingAverage):
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._global if self.layer.is_global else self._windowed)
+        return Formula(self._output)
 
-    def _windowed(self, windows: Windows) -> Any:
+    def _output(self, windows: Windows) -> Any:
         mean = self.centred(windows) * reciprocal(windows.divisor)
-        return ties_even(mean + f32(self.layer.zero_point))
+        return self.cast(ties_even(mean + f32(self.layer.zero_point)))
 
-    def _global(self, windows: Windows) -> Any:
+
+class ChannelsFirstGlobalAverage(QuantizedAverage):
+    """Its total has 64 bits."""
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
         height, width = (1, *self.layer.kernel)[-2:]  # 1-D runs as a single row
-        return ties_even(f32(wrap(windows.total)) * (reciprocal(height) / f32(width)))
+        return self.cast(ties_even(f32(windows.total) * (reciprocal(height) / f32(width))))
 
 
-class ChannelsLastAverage(_QuantizedAverage):
+class ChannelsLastAverage(WrappingAverage):
     """Whole vectors of 8-bit channels round in one way, and the channels left over in another."""
 
     def __init__(self, runtime: Runtime, layer: Layer, lanes: int) -> None:
@@ -102,6 +138,33 @@ class ChannelsLastAverage(_QuantizedAverage):
         return ties_even(centred * multiplier + f32(zero_point))
 
 
-class Global3dAverage(_QuantizedAverage):
-    def defects(self) -> Problems:
-        yield defects.not_modelled(self.runtime, "a quantized 3-D global average")
+class ContiguousMean(QuantizedAverage):
+    """A 3-D global average is a `mean`. This one adds planes of integers, in 64 bits."""
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
+        return self.cast(ties_even(f32(windows.total) / f32(windows.divisor)))
+
+
+class DequantizedMean(QuantizedAverage):
+    """With the channels last, a `mean` goes through floats, and so the scale matters."""
+
+    def arithmetic(self) -> Arithmetic:
+        bands = (cascade_channels(self.layer),)
+        return by_total_if_possible(self, CellFormula(self._output, bands, self._bounds))
+
+    def _output(self, cells: Cells) -> Any:
+        layer = self.layer
+        terms = f32(wrap(cells.values - layer.zero_point)) * f32(layer.scale)
+        return self._quantize(plane_sum(layer, cells.channel, terms) / f32(cells.divisor))
+
+    def _bounds(self, windows: Windows) -> tuple[Any, Any]:
+        return mean_range(self.layer, windows, self._quantize)
+
+    def _quantize(self, real: Any) -> Any:
+        multiplier, zero_point = reciprocal(self.layer.scale), f32(self.layer.zero_point)
+        if self.layer.dtype == "int32":  # only the 8-bit loop is fused
+            return ties_even(real * multiplier + zero_point)
+        return ties_even(fma(real, multiplier, zero_point))

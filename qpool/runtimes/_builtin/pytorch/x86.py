@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from qpool.runtimes import KernelPath, Layer, Problem, Problems, Runtime, checks, defects
 
-from .kernels import AtenKernel, ChannelsFirstAverage, ChannelsLastAverage, Global3dAverage
+from .kernels import (
+    AtenKernel,
+    ChannelsFirstAverage,
+    ChannelsFirstGlobalAverage,
+    ChannelsLastAverage,
+    ContiguousMean,
+    DequantizedMean,
+)
 
 _FLOATS = ("float16", "float32", "float64")
 
@@ -14,9 +23,9 @@ class Torch(Runtime):
     version = "PyTorch 2.13.0, x86 engine"
     processor = "x86-64 with AVX-512"
     measured_on = "a real processor"
-    device_groups = ("x86",)
+    device_groups: Collection[str] = ("x86",)
     ops = ("max", "avg")
-    lacks = (
+    lacks: Collection[str] = (
         *("asymmetric padding", "same padding", "same_lower padding", "activation"),
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
@@ -30,13 +39,18 @@ class Torch(Runtime):
     def choose_path(self, layer: Layer) -> KernelPath:
         if layer.op != "avg" or layer.src.quant is None:
             return AtenKernel(self, layer)
-        is_3d = len(layer.axes) == 3
-        if is_3d and layer.is_global:
-            return Global3dAverage(self, layer)
-        # With one channel or one cell, the two memory orders are the same.
-        if layer.channels_last or is_3d or layer.channels == 1 or layer.plane_cells == 1:
+        return self.choose_quantized_average(layer)
+
+    def choose_quantized_average(self, layer: Layer) -> KernelPath:
+        if layer.is_global and len(layer.axes) == 3:
+            if layer.channels_last and not _has_both_orders(layer):
+                return DequantizedMean(self, layer)
+            return ContiguousMean(self, layer)
+        if runs_channels_last(layer):
             lanes = self.global_lanes if layer.is_global else self.window_lanes
             return ChannelsLastAverage(self, layer, lanes)
+        if layer.is_global:
+            return ChannelsFirstGlobalAverage(self, layer)
         return ChannelsFirstAverage(self, layer)
 
     def refusals(self, layer: Layer) -> Problems:
@@ -84,3 +98,13 @@ class TorchAvx2(Torch):
     name = "torch-avx2"
     processor = "x86-64 with AVX2"
     window_lanes = 8
+
+
+def runs_channels_last(layer: Layer) -> bool:
+    """Whether a quantized average takes the channels-last kernel, the only one for 3-D windows."""
+    return layer.channels_last or len(layer.axes) == 3 or _has_both_orders(layer)
+
+
+def _has_both_orders(layer: Layer) -> bool:
+    """With one channel or one cell, the two memory orders are the same."""
+    return layer.channels == 1 or layer.plane_cells == 1

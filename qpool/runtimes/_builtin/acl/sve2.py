@@ -1,0 +1,39 @@
+"""Version 52.6 on a core with SVE2, which differs from 25.02 in the assembly average alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qpool.runtimes import KernelPath, Layer, Problems, defects
+from qpool.runtimes.rounding import shift_ties_up
+
+from .v2502 import Acl, Assembly
+
+# With these, rounding twice adds over a quarter of a step on average. With others, it adds less.
+_BIASED_DIVISORS = {3, 4}
+
+
+class AclSve2(Acl):
+    name = "acl-sve2"
+    version = "Arm Compute Library 52.6.0"
+    processor = "Arm with SVE2"
+    measured_on = "qemu emulating a core with SVE2 and no SME"
+
+    def assembly_path(self, layer: Layer) -> KernelPath:
+        return _Sve2Assembly(self, layer)
+
+
+class _Sve2Assembly(Assembly):
+    """Its multiplication rounds too, so an average is rounded twice."""
+
+    def high_half(self, products: Any) -> Any:
+        return shift_ties_up(products, 31)
+
+    def quantized_defects(self) -> Problems:
+        layer = self.layer
+        yield from super().quantized_defects()
+        heights, widths = (set(layer.standard_divisors(axis).tolist()) for axis in layer.axes)
+        divisors = {height * width for height in heights for width in widths}
+        if layer.op == "avg" and divisors & _BIASED_DIVISORS:
+            how = "rounds 8-bit averages of 3 or 4 cells up, by about a third of a step on average"
+            yield defects.biased_mean(self.runtime, how, "Run the layer in float16 or float32.")

@@ -1,0 +1,47 @@
+"""PyTorch 2.13 with the qnnpack engine, in its aarch64 build."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from qpool.runtimes import Arithmetic, Formula, KernelPath, Layer, Problems, Windows, defects
+from qpool.runtimes.rounding import fma, reciprocal, ties_even
+
+from .kernels import ChannelsFirstGlobalAverage, QuantizedAverage, WrappingAverage
+from .qnnpack import TorchQnnpack
+from .x86 import runs_channels_last
+
+
+class TorchArm(TorchQnnpack):
+    name = "torch-arm"
+    processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
+
+    def choose_quantized_average(self, layer: Layer) -> KernelPath:
+        if layer.is_global and len(layer.axes) == 3:
+            return _Global3dAverage(self, layer)
+        if layer.is_global and not runs_channels_last(layer):
+            return _ChannelsFirstGlobalAverage(self, layer)
+        return _FusedAverage(self, layer)
+
+
+class _FusedAverage(WrappingAverage):
+    """There is no vector part, so every channel rounds alike."""
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
+        multiplier = reciprocal(windows.divisor)
+        return ties_even(fma(self.centred(windows), multiplier, self.layer.zero_point))
+
+
+class _ChannelsFirstGlobalAverage(ChannelsFirstGlobalAverage):
+    def cast(self, values: Any) -> Any:
+        return values  # Arm's conversion saturates
+
+
+class _Global3dAverage(QuantizedAverage):
+    def defects(self) -> Problems:
+        yield defects.not_modelled(self.runtime, "a quantized 3-D global average")
