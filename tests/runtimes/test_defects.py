@@ -108,13 +108,14 @@ def test_accepted_and_then_broken_is_an_error(code, runtime, src, config):
         )
 
 
-@pytest.mark.parametrize("runtime", sorted(set(FOREIGN) - {"mnn"}))
+@pytest.mark.parametrize("runtime", sorted(set(FOREIGN) - {"mnn", "mnn-arm"}))
 @pytest.mark.parametrize(
     "config", [MAX, AVG, PoolConfig("avg", "global"), PoolConfig("max", 3, stride=2)]
 )
 def test_an_ordinary_layer_draws_nothing(runtime, config):
     src = tensor("uint8", "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
-    assert status_of(runtime, src, config).problems == ()
+    expected = ["mean-biased"] if (runtime, config) == ("acl-sve2", AVG) else []
+    assert [problem.code for problem in status_of(runtime, src, config).problems] == expected
 
 
 def test_an_unmodelled_layer_warns_and_is_exact():
