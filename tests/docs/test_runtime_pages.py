@@ -15,14 +15,14 @@ from qpool import PoolConfig, QuantParams, TensorInfo
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {
-    "acl.md": ["acl", "acl-20.08"],
+    "acl.md": ["acl", "acl-20.08", "acl-sve2"],
     "onednn.md": ["onednn"],
-    "mnn.md": ["mnn"],
+    "mnn.md": ["mnn", "mnn-arm"],
     "mxnet.md": ["mxnet"],
     "tflite.md": ["tflite", "tflite-xnnpack"],
     "onnxruntime.md": ["onnxruntime", "onnxruntime-arm", "onnxruntime-qdq"],
     "openvino.md": ["openvino"],
-    "torch.md": ["torch", "torch-avx2", "torch-qnnpack"],
+    "torch.md": ["torch", "torch-avx2", "torch-qnnpack", "torch-arm", "torch-pt2e"],
 }
 PAGE_OF = {name: page for page, names in PAGES.items() for name in names}
 EXACT = qpool.runtimes.get("exact")
@@ -58,6 +58,7 @@ QDQ_DEFECTS = [
 # Layers with the defects that no recorded case has.
 UNRECORDED = {
     "acl": [layer("float32", PoolConfig("max", 2, stride=0))],
+    "acl-sve2": [layer("float32", PoolConfig("max", 2, stride=0))],
     "acl-20.08": [layer("float32", PoolConfig("max", 2, stride=0))],
     "onednn": [
         layer("float32", PoolConfig("max", 0, stride=1)),
@@ -101,6 +102,13 @@ UNRECORDED = {
     "torch": TORCH_DEFECTS,
     "torch-avx2": TORCH_DEFECTS,
     "torch-qnnpack": TORCH_DEFECTS,
+    "torch-arm": [*TORCH_DEFECTS, layer("int8", PoolConfig("avg", 5), quant=UNIT)],
+    "torch-pt2e": [
+        layer("int32", PoolConfig("avg", 2), quant=UNIT),
+        layer("float32", PoolConfig("avg", 2), out_dtype="int8", out_quant=UNIT),
+        layer("int8", PoolConfig("max", 2, padding=1, dilation=5), quant=UNIT),
+        layer("int8", PoolConfig("avg", "global"), shape=(1, 4, 4, 0), quant=UNIT),
+    ],
 }
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from qpool.runtimes import (
     Arithmetic,
     CellFormula,
@@ -118,7 +120,7 @@ def _is_per_channel(quant: Any) -> bool:
 
 def _dequantized(layer: Layer) -> Layer:
     """The layer that the float kernel is given."""
-    return replace(layer, src=replace(layer.src, dtype="float32", quant=None))
+    return replace(layer, src=replace(layer.src, dtype=np.dtype("float32"), quant=None))
 
 
 def _in_channel(layer: Layer, channel: int) -> Layer:
