@@ -16,6 +16,7 @@ _MAX_EXAMPLE_CELLS = 2**24
 # What one search among near ties may try.
 _SEARCHED_CELLS = 2**18
 _SEARCHED_WINDOWS = 8192
+_LARGEST_SEARCHED_WINDOW = 2**22
 # The budgets of one layer, which keep it to seconds. They count work and not time, so that a
 # verdict is the same on every machine.
 _TOTALS = 2**27  # tried one by one
@@ -96,6 +97,10 @@ class Prover:
     def _settle(self, a: WindowFunction, b: WindowFunction, totals: Array) -> Array | None:
         """Cells on which the two differ, among totals where the order of the cells may decide."""
         cells = a.window.cells
+        if cells > _LARGEST_SEARCHED_WINDOW:
+            self._searches_left -= 1
+            self.doubt = "the order of the cells may decide some outputs, in too large a window"
+            return None
         affordable = max(_SEARCHED_CELLS // max(cells, 1), 1)
         tried = self._rng.choice(totals, min(affordable, _SEARCHED_WINDOWS))
         windows = self._windows(a, tried)
