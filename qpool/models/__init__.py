@@ -1,6 +1,7 @@
 """The pooling nodes of .tflite and .onnx files. Reading needs the `models` extra."""
 
-from qpool.models._node import PoolingNode
-from qpool.models._read import read
+from qpool.models._node import NodeLocation, PoolingNode
+from qpool.models._read import read, survey
+from qpool.models._survey import ModelSurvey
 
-__all__ = ["PoolingNode", "read"]
+__all__ = ["ModelSurvey", "NodeLocation", "PoolingNode", "read", "survey"]

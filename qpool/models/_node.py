@@ -2,10 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.tensor import TensorInfo
+
+
+@dataclass(frozen=True)
+class NodeLocation:
+    """Where a pooling node is in its file.
+
+    Attributes
+    ----------
+    graph : tuple of int and str
+        The way to the graph that holds it. In a TFLite file this is the subgraph's number. In an
+        ONNX file it is empty for the main graph, and each step inward adds two entries: the
+        position of a node, and then the name of its attribute that holds a graph, or the name of
+        the local function that it calls.
+    positions : tuple of int
+        The positions, in that graph's list of operators, of all that lie between the node's
+        `input` and its `output`, in rising order.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... head (float[1, 8, 7, 7] x) => (y) { r = Relu (x)  y = GlobalMaxPool (r) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "head.onnx")
+    >>> qpool.models.read("head.onnx")[0].location
+    NodeLocation(graph=(), positions=(1,))
+    """
+
+    graph: tuple[int | str, ...] = ()
+    positions: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,6 +67,13 @@ class PoolingNode:
         `dst` then describe the integer tensors beyond those.
     has_indices : bool
         Whether the model uses the indices of a MaxPool.
+    notes : tuple of str
+        What the reader made of its spelling and its neighbours, in plain words.
+    location : NodeLocation
+        Where it is in its file.
+    details : hashable
+        The facts of its graph that decide how its format's own runtime runs it. The content is
+        private, but two nodes with equal `src`, `dst`, `config` and `details` fare alike.
 
     Examples
     --------
@@ -62,3 +99,6 @@ class PoolingNode:
     output: str = ""
     is_qdq: bool = False
     has_indices: bool = False
+    notes: tuple[str, ...] = ()
+    location: NodeLocation = field(default=NodeLocation(), compare=False)
+    details: Hashable = field(default=None, compare=False, repr=False)

@@ -11,6 +11,7 @@ from qpool._files.writing import StrPath
 from qpool.models._formats import format_of
 from qpool.models._node import PoolingNode
 from qpool.models._problems import KINDS, Damaged
+from qpool.models._survey import ModelSurvey
 
 # Neither a protobuf message nor a flatbuffer can be larger.
 MAX_FILE_BYTES = 2**31 - 1
@@ -44,16 +45,40 @@ def read(path: StrPath) -> list[PoolingNode]:
     >>> node.config, node.dst.shape
     (PoolConfig('avg', 'global'), (None, 8, 1, 1))
     """
-    path = Path(path)
+    return list(survey(path).nodes)
+
+
+def survey(model: StrPath) -> ModelSurvey:
+    """Read a model as `read` does, and also count the reductions that are not pools.
+
+    Parameters
+    ----------
+    model : str or path-like
+        What `read` takes.
+
+    Returns
+    -------
+    ModelSurvey
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... head (float[N, 8, 7, 7] x) => (y) { y = GlobalAveragePool (x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "head.onnx")
+    >>> qpool.models.survey("head.onnx").format
+    'onnx'
+    """
+    path = Path(model)
     _check_file(path)
     file_format = format_of(path)
     with needing("models"):
         if file_format == "tflite":
-            from qpool.models._tflite.nodes import read_tflite as read_nodes
+            from qpool.models._tflite.nodes import read_tflite as read_format
         else:
-            from qpool.models._onnx.nodes import read_onnx as read_nodes
+            from qpool.models._onnx.nodes import read_onnx as read_format
     try:
-        return read_nodes(path)
+        return read_format(path)
     except Damaged as error:
         kind = KINDS[file_format]
         raise InputValueError(f"{path} is damaged, or is not {kind}: {error}") from error

@@ -12,7 +12,7 @@ from onnx import FunctionProto, NodeProto, TensorProto, helper
 
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.tensor import TensorInfo
-from qpool.models._node import PoolingNode
+from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._onnx.configs import POOLS, REDUCTIONS, has_channels_last, pool_config
 from qpool.models._onnx.file import (
     attributes_of,
@@ -42,6 +42,7 @@ from qpool.models._problems import (
     unknown_operator,
 )
 from qpool.models._shapes import Shape, layout_of, pooled_shape, recorded_shape
+from qpool.models._survey import ModelSurvey
 
 TYPE_NAMES = {number: name for name, number in TensorProto.DataType.items()}
 REDUCE_KEEPS_DIMS = 1  # the default of the attribute
@@ -58,13 +59,13 @@ class _Tensor:
     source: QuantSource | None = None
 
 
-def read_onnx(path: Path) -> list[PoolingNode]:
+def read_onnx(path: Path) -> ModelSurvey:
     """The pooling nodes of every graph, and then those of functions that were not inlined."""
     model = load_model(path)
     opset = max((each.version for each in model.opset_import if not each.domain), default=1)
     graph = Graph(model.graph, infer_types(model, path), opset, path.parent)
     left_over = (node for function in model.functions for node in _read_function(function))
-    return [*_read_graph(graph), *left_over]
+    return ModelSurvey("onnx", (*_read_graph(graph), *left_over))
 
 
 def _read_graph(graph: Graph) -> Iterator[PoolingNode]:
@@ -149,6 +150,7 @@ def _read_node(graph: Graph, node: NodeProto, index: int) -> PoolingNode | None:
         output=y.name,
         is_qdq=(x.name, y.name) != (node.input[0], node.output[0]),
         has_indices=has_indices,
+        location=NodeLocation(positions=(index,)),
     )
 
 

@@ -19,6 +19,7 @@ from qpool.models._problems import (
     unknown_operator,
 )
 from qpool.models._shapes import Shape, layout_of, layouts_pooled_by, pooled_shape, recorded_shape
+from qpool.models._survey import ModelSurvey
 from qpool.models._tflite.file import NO_TENSOR, TfliteFile
 from qpool.models._tflite.tables import Table, as_list, names_in
 
@@ -32,7 +33,7 @@ FUSED_ACTIVATIONS = names_in(tflite.ActivationFunctionType)
 NOT_NUMPY_NUMBERS = ("STRING", "RESOURCE", "VARIANT", "INT4", "BFLOAT16")
 
 
-def read_tflite(path: Path) -> list[PoolingNode]:
+def read_tflite(path: Path) -> ModelSurvey:
     """The pooling nodes of every subgraph, in order."""
     file = TfliteFile(path)
     nodes = (
@@ -40,7 +41,7 @@ def read_tflite(path: Path) -> list[PoolingNode]:
         for subgraph in file.subgraphs
         for index in range(subgraph.length("Operators"))
     )
-    return [node for node in nodes if node]
+    return ModelSurvey("tflite", tuple(node for node in nodes if node))
 
 
 def _read_operator(file: TfliteFile, subgraph: Table, index: int) -> PoolingNode | None:
