@@ -224,6 +224,12 @@ LAYERS_FOR_LOOP = {
 }
 
 
+# The runtimes whose bytes are known, so that they can be run.
+POOLING_RUNTIMES = [
+    name for name in qpool.runtimes.names() if not qpool.runtimes.get(name).verdicts_only
+]
+
+
 def is_valid(case, runtime):
     try:
         qpool.output_info(case.src, case.config, **case.options, runtime=runtime)

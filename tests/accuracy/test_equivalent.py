@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import cases, cases_for_runtime, draw_values, generators, is_valid
+from cases import POOLING_RUNTIMES, cases, cases_for_runtime, draw_values, generators, is_valid
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -11,7 +11,7 @@ from qpool import PoolConfig, QuantParams, TensorInfo, equivalent
 from qpool._converting.converter import on_runtime
 from qpool.runtimes import Formula, Runtime
 
-NAMES = qpool.runtimes.names()
+NAMES = POOLING_RUNTIMES
 AVERAGE = PoolConfig("avg", 2)
 
 

@@ -59,8 +59,9 @@ def test_the_result_is_sound_on_the_runtime(runtime, config):
     x, layout = sparse(3, 8)[:, :6, :6] - 0.1, "NHWC"
     if not qpool.runtimes.get(runtime).prefers_channels_last:
         x, layout = x.transpose(0, 3, 1, 2), "NCHW"
-    result = calibrate_pooling(x, config, "uint8", layout=layout, runtime=runtime)
-    src = TensorInfo(x.shape, "uint8", layout, result.quant)
+    dtype = "uint8" if "uint8" in qpool.runtimes.get(runtime).dtypes else "int8"
+    result = calibrate_pooling(x, config, dtype, layout=layout, runtime=runtime)
+    src = TensorInfo(x.shape, dtype, layout, result.quant)
     dst = qpool.output_info(src, config, out_quant=result.out_quant)
     status = qpool.validate(src, config, dst=dst, runtime=runtime)
     assert status

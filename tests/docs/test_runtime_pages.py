@@ -19,7 +19,11 @@ PAGES = {
     "onednn.md": ["onednn"],
     "mnn.md": ["mnn", "mnn-arm"],
     "mxnet.md": ["mxnet"],
-    "tflite.md": ["tflite", "tflite-xnnpack"],
+    "tflite.md": ["tflite", "tflite-xnnpack", "tflite-arm", "tflite-xnnpack-arm"],
+    "tflite-micro.md": ["tflite-micro"],
+    "cmsis-nn.md": ["cmsis-nn"],
+    "tosa.md": ["tosa"],
+    "ethos-u.md": ["ethos-u55", "ethos-u85"],
     "onnxruntime.md": ["onnxruntime", "onnxruntime-arm", "onnxruntime-qdq"],
     "openvino.md": ["openvino"],
     "torch.md": ["torch", "torch-avx2", "torch-qnnpack", "torch-arm", "torch-pt2e"],
@@ -54,6 +58,16 @@ QDQ_DEFECTS = [
     HUGE_SCALE,
     layer("int8", CEIL_L2, quant=UNIT, **NCHW),
     layer("int8", PoolConfig("max", 2, padding=1, dilation=6), quant=UNIT, **NCHW),
+]
+LARGE_AVERAGE = layer("int16", PoolConfig("avg", "global"), shape=(1, 300, 300, 2), quant=UNIT)
+UNCHECKED_SHAPES = [
+    (TensorInfo((1, 4, 4, 2), "int8"), config, TensorInfo(out_shape, "int8"))
+    for config, out_shape in [
+        (PoolConfig("max", 2), (1, 1, 2, 2)),
+        (PoolConfig("max", 2), (1, 2, 2, 3)),
+        (PoolConfig("max", 0, stride=2), (1, 2, 2, 2)),
+        (PoolConfig("max", 2, stride=0), (1, 2, 2, 2)),
+    ]
 ]
 # Layers with the defects that no recorded case has.
 UNRECORDED = {
@@ -99,6 +113,21 @@ UNRECORDED = {
     ],
     "tflite": MEAN_DEFECTS,
     "tflite-xnnpack": MEAN_DEFECTS,
+    "tflite-arm": MEAN_DEFECTS,
+    "tflite-xnnpack-arm": MEAN_DEFECTS,
+    "tflite-micro": [
+        *UNCHECKED_SHAPES,
+        layer("int8", PoolConfig("max", 2, activation="relu")),
+    ],
+    "cmsis-nn": [
+        *UNCHECKED_SHAPES,
+        layer("int8", PoolConfig("max", 2, padding=-1)),
+        layer("int8", PoolConfig("max", 5)),
+        LARGE_AVERAGE,
+    ],
+    "tosa": [LARGE_AVERAGE],
+    "ethos-u55": [layer("int8", MEAN, shape=(1, 0, 4, 2), quant=UNIT)],
+    "ethos-u85": [layer("int8", MEAN, shape=(1, 0, 4, 2), quant=UNIT)],
     "torch": TORCH_DEFECTS,
     "torch-avx2": TORCH_DEFECTS,
     "torch-qnnpack": TORCH_DEFECTS,
@@ -210,7 +239,7 @@ def test_each_defect_links_to_the_libraries_that_have_it():
     for code, _, _, libraries in rows(section("problems.md", "Accepted, and then wrong")):
         (code,) = quoted(code)
         having = {page for name, page in PAGE_OF.items() if code in codes_reported(name)[1]}
-        assert set(re.findall(r"\(runtimes/(\w+\.md)", libraries)) == having, code
+        assert set(re.findall(r"\(runtimes/([\w-]+\.md)", libraries)) == having, code
 
 
 def test_the_overview_lists_every_runtime():

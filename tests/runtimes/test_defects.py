@@ -134,7 +134,7 @@ def test_validate_all_lists_every_fault_of_every_runtime():
 
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")
-@pytest.mark.parametrize("runtime", FOREIGN)
+@pytest.mark.parametrize("runtime", cases.POOLING_RUNTIMES[1:])
 @given(data=st.data())
 def test_without_a_problem_the_result_is_within_rounding_of_exact(runtime, data):
     case = data.draw(

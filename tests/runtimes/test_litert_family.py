@@ -108,8 +108,18 @@ ACCEPTED_AND_WRONG = [
     ("shape-trusted", "tflite-micro", MAX_2, {"out_shape": (1, 1, 2, 1)}),
     ("window-empty", "tflite-micro", MAX_2, {"out_shape": (1, 3, 2, 1)}),
     ("dst-shape", "tflite-micro", MAX_2, {"out_shape": (1, 2, 2, 2)}),
-    ("kernel-not-positive", "tflite-micro", PoolConfig("max", 0, 2), {"out_shape": (1, 2, 2, 1)}),
-    ("stride-not-positive", "tflite-micro", PoolConfig("avg", 2, 0), {"out_shape": (1, 2, 2, 1)}),
+    (
+        "kernel-not-positive",
+        "tflite-micro",
+        PoolConfig("max", 0, stride=2),
+        {"out_shape": (1, 2, 2, 1)},
+    ),
+    (
+        "stride-not-positive",
+        "tflite-micro",
+        PoolConfig("avg", 2, stride=0),
+        {"out_shape": (1, 2, 2, 1)},
+    ),
     ("garbage", "tflite-micro", MAX_2, {"out_dtype": "int16"}),
     ("quant-ignored", "tflite-micro", MAX_2, {"out_quant": QuantParams(1 + 5e-7, 0)}),
     ("quant-missing", "tflite-micro", PoolConfig("max", 2, activation="relu"), {"quant": None}),
@@ -133,9 +143,13 @@ def test_accepted_and_then_wrong(code, runtime, config, tensors):
 @pytest.mark.parametrize(
     ("config", "shape", "limit"),
     [
-        (PoolConfig("avg", 13, 1, "same"), (1, 13, 13, 4), "at most 8x8, and this one is 13x13"),
         (
-            PoolConfig("max", 4, 4, "same"),
+            PoolConfig("avg", 13, stride=1, padding="same"),
+            (1, 13, 13, 4),
+            "at most 8x8, and this one is 13x13",
+        ),
+        (
+            PoolConfig("max", 4, stride=4, padding="same"),
             (1, 30, 30, 4),
             "at most 3, and along the height it is 4",
         ),
@@ -152,8 +166,8 @@ def test_a_cpu_fallback_names_the_limit_and_the_value(config, shape, limit):
 @pytest.mark.parametrize(("runtime", "widest"), [("ethos-u55", 65533), ("ethos-u85", 65409)])
 def test_vela_fails_on_a_kernel_nearly_as_wide_as_a_very_wide_input(runtime, widest):
     shape = (1, 1, 65537, 1)
-    assert codes(status_of(runtime, PoolConfig("max", (1, widest), 1), shape)) == []
-    assert codes(status_of(runtime, PoolConfig("max", (1, widest + 1), 1), shape)) == [
+    assert codes(status_of(runtime, PoolConfig("max", (1, widest), stride=1), shape)) == []
+    assert codes(status_of(runtime, PoolConfig("max", (1, widest + 1), stride=1), shape)) == [
         "compile-fails"
     ]
 

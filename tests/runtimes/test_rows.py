@@ -11,7 +11,7 @@ import qpool
 
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")
-@pytest.mark.parametrize("runtime", qpool.runtimes.names()[1:])
+@pytest.mark.parametrize("runtime", cases.POOLING_RUNTIMES[1:])
 @given(data=st.data(), at_end=st.booleans())
 def test_every_row_gives_what_the_formula_gives(runtime, data, at_end):
     case = data.draw(
