@@ -114,7 +114,7 @@ UNRECORDED = {
     "tflite": MEAN_DEFECTS,
     "tflite-xnnpack": MEAN_DEFECTS,
     "tflite-arm": MEAN_DEFECTS,
-    "tflite-xnnpack-arm": MEAN_DEFECTS,
+    "tflite-xnnpack-arm": [*MEAN_DEFECTS, layer("float32", PoolConfig("avg", 5))],
     "tflite-micro": [
         *UNCHECKED_SHAPES,
         layer("int8", PoolConfig("max", 2, activation="relu")),

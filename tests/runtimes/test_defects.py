@@ -113,7 +113,10 @@ def test_accepted_and_then_broken_is_an_error(code, runtime, src, config):
     "config", [MAX, AVG, PoolConfig("avg", "global"), PoolConfig("max", 3, stride=2)]
 )
 def test_an_ordinary_layer_draws_nothing(runtime, config):
-    src = tensor("uint8", "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
+    dtype = "uint8" if "uint8" in qpool.runtimes.get(runtime).dtypes else "int8"
+    src = tensor(dtype, "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
+    if runtime == "tosa" and config.kernel == 3:  # its windows must end flush
+        src = TensorInfo((1, 9, 9, 16), dtype, quant=Q)
     expected = ["mean-biased"] if (runtime, config) == ("acl-sve2", AVG) else []
     assert [problem.code for problem in status_of(runtime, src, config).problems] == expected
 

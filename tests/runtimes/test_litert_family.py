@@ -90,7 +90,8 @@ def test_a_mean_with_a_huge_ratio_of_scales_has_the_bytes_of_litert(ratio, keep_
     x = np.random.default_rng(0).integers(-3, 3, (1, 1, 2, 19)).astype(np.int8)
     quant, out_quant = [0.5, 3], [0.5 / ratio, -7]
     case = {"op": "mean", "dtype": "int8", "shape": list(x.shape), "keep_dims": keep_dims}
-    model = record.build({**case, "quant": quant, "out_quant": out_quant})
+    stored_shape = [1, 1, 1, 19] if keep_dims else [1, 19]
+    model = record.build({**case, "quant": quant, "out_quant": out_quant}, stored_shape)
     want, _ = record.invoke(model, x, record.RESOLVERS["tflite"][0])
     config = PoolConfig("mean", "global", keep_dims=keep_dims)
     options = {"quant": QuantParams(*quant), "out_quant": QuantParams(*out_quant)}
