@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from cases import POOLING_RUNTIMES
 
 import qpool
 from qpool import PoolConfig, TensorInfo
@@ -54,7 +55,7 @@ def test_only_a_sole_consumer_clips_the_input():
 
 @pytest.mark.filterwarnings("ignore:.*not modelled")
 @pytest.mark.parametrize("config", [GLOBAL, PoolConfig("avg", 2), PoolConfig("max", 2)], ids=repr)
-@pytest.mark.parametrize("runtime", qpool.runtimes.names())
+@pytest.mark.parametrize("runtime", POOLING_RUNTIMES)
 def test_the_result_is_sound_on_the_runtime(runtime, config):
     x, layout = sparse(3, 8)[:, :6, :6] - 0.1, "NHWC"
     if not qpool.runtimes.get(runtime).prefers_channels_last:
@@ -66,6 +67,12 @@ def test_the_result_is_sound_on_the_runtime(runtime, config):
     status = qpool.validate(src, config, dst=dst, runtime=runtime)
     assert status
     assert set(status.problems) <= set(qpool.validate(src, config, runtime=runtime).problems)
+
+
+@pytest.mark.parametrize("runtime", sorted(set(qpool.runtimes.names()) - set(POOLING_RUNTIMES)))
+def test_a_runtime_with_unknown_bytes_names_the_one_to_calibrate_for(runtime):
+    with pytest.raises(ValueError, match="best guess for them is tflite-micro"):
+        calibrate_pooling(sparse(3, 8), GLOBAL, "int8", runtime=runtime)
 
 
 def test_litert_gets_equal_parameters_for_an_average_and_its_own_for_a_mean():
