@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from qpool._descriptions.arguments import Array, as_array, as_instance, as_name
-from qpool._descriptions.checks import option_faults, structure_faults
+from qpool._descriptions.checks import mean_faults, option_faults, structure_faults
 from qpool._descriptions.config import PoolConfig, activation_bounds
 from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, requested_axes
@@ -45,6 +46,11 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
     """
     x, layout = as_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
     axes = _placed_axes(x, as_instance(config, PoolConfig, "config"), layout)
+    if config.pad_value is not None:
+        sides = {position: (axis.before, axis.after) for position, axis in axes.items()}
+        widths = [sides.get(position, (0, 0)) for position in range(x.ndim)]
+        padded = np.pad(x.astype(np.float64), widths, constant_values=config.pad_value)
+        return pool(padded, replace(config, padding=0, pad_value=None), layout=layout)
     takes_root = config.op in ("l2", "rms")
     with np.errstate(all="ignore"):
         y = np.square(x, dtype=np.float64) if takes_root else x.astype(np.float64)
@@ -84,7 +90,8 @@ def _placed_axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
     if x.dtype.kind not in "fiu":
         raise InputTypeError(f"x must hold real numbers, not {x.dtype}")
     src = TensorInfo(x.shape, x.dtype, layout)
-    if faults := [*structure_faults(src, config), *option_faults(config)]:
+    faults = [*structure_faults(src, config), *option_faults(config)] or [*mean_faults(src, config)]
+    if faults:
         raise ValidationError(Status(tuple(faults), accepted=False))
     positions = spatial_axes(layout)
     axes = requested_axes(config, tuple(x.shape[position] for position in positions))
@@ -95,6 +102,6 @@ def _placed_axes(x: Array, config: PoolConfig, layout: str) -> dict[int, Axis]:
                 f"{config} on shape {x.shape} has a size or step below 1, or negative padding"
             )
     axes = tuple(axis.with_standard_shape(config) for axis in axes)
-    if any(axis.count < 1 for axis in axes):
+    if config.pad_value is None and any(axis.count < 1 for axis in axes):
         raise InputValueError(f"the window of {config} does not fit shape {x.shape}")
     return dict(zip(positions, axes, strict=True))

@@ -4,36 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING
 
 from qpool import models, runtimes
 from qpool._audit.findings import finding_for
 from qpool._audit.nodes import layer_of
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
-from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.spec import LayerSpec
 from qpool._files.writing import StrPath
 from qpool.models import PoolingNode
-from qpool.models._formats import format_of
 from qpool.runtimes import Runtime
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _HOME_OF_FORMAT = {"tflite": "tflite-xnnpack", "onnx": "onnxruntime"}
 
 
-def audit(model: StrPath, targets: Runtimes | None = None) -> AuditReport:
+def audit(
+    model: StrPath | bytes | ModelProto,
+    targets: Runtimes | None = None,
+    *,
+    home: str | Runtime | None = None,
+) -> AuditReport:
     """Check each pooling layer of a model on other runtimes, against the file's own.
 
-    Each target gets the layer as a model converter would hand it over. No runtime has to be
-    installed, but reading the file needs the extra `models`.
+    A target that reads the file's format gets the operators as they are, and any other gets the
+    layer as its converter would hand it over. No runtime has to be installed, but reading the
+    file needs the extra `models`.
 
     Parameters
     ----------
-    model : str or path
-        A .tflite file, whose home runtime is "tflite-xnnpack", or a .onnx file, whose home is
-        "onnxruntime".
+    model : str, path, bytes or onnx.ModelProto
+        A TFLite or an ONNX model.
     targets : str, Runtime, or an iterable of them, optional
         Runtimes, their names, or groups. A group stands for its members other than "exact" and
         the home runtime. The default is the group "default".
+    home : str or Runtime, optional
+        The runtime that the targets are held against. The default is "tflite-xnnpack" for TFLite,
+        and "onnxruntime" for ONNX.
 
     Returns
     -------
@@ -49,19 +59,25 @@ def audit(model: StrPath, targets: Runtimes | None = None) -> AuditReport:
     >>> report.layers[0].findings["torch"].verdict
     'equal'
     """
-    nodes = models.read(model)
-    home = _HOME_OF_FORMAT[format_of(model)]
-    chosen = _chosen_targets("default" if targets is None else targets, home)
+    survey = models.survey(model)
+    home = runtimes.get(_HOME_OF_FORMAT[survey.format] if home is None else home)
+    chosen = _chosen_targets("default" if targets is None else targets, home.name)
     known: dict[object, LayerAudit] = {}  # a network repeats its layers
     layers = []
-    for node in nodes:
-        key = (node.src, node.dst, node.config, node.problem, node.is_qdq, node.has_indices)
+    for node in survey.nodes:
+        key = _what_decides(node)
         if key not in known:
             known[key] = LayerAudit(node) if node.problem else _audit_node(node, home, chosen)
         layers.append(replace(known[key], node=node))
     names = tuple(runtime.name for runtime in chosen)
     omitted = omitted_by_default() if targets is None else ()
-    return AuditReport(str(model), home, names, tuple(layers), omitted)
+    label = str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>"
+    return AuditReport(label, home.name, names, tuple(layers), omitted, survey.other_reductions)
+
+
+def _what_decides(node: PoolingNode) -> object:
+    """Equal for nodes that fare alike: all but their names and their places."""
+    return replace(node, name="", index=0, input="", output=""), node.details
 
 
 def _chosen_targets(targets: Runtimes, home: str) -> tuple[Runtime, ...]:
@@ -75,27 +91,15 @@ def _chosen_targets(targets: Runtimes, home: str) -> tuple[Runtime, ...]:
     return runtimes.select(chosen)
 
 
-def _audit_node(node: PoolingNode, home: str, targets: tuple[Runtime, ...]) -> LayerAudit:
+def _audit_node(node: PoolingNode, home: Runtime, targets: tuple[Runtime, ...]) -> LayerAudit:
     layer = layer_of(node)
-    baseline, notes = _baseline(layer.spec, home, node.is_qdq)
+    baseline = on_runtime(layer.spec, layer.runtime_for(home), convert=True)
     findings = {}
     for runtime in targets:
-        target = on_runtime(layer.spec, runtime, convert=runtime is not baseline.runtime)
-        findings[runtime.name] = finding_for(baseline, target)
-    problems = baseline.status.problems
-    return LayerAudit(node, layer.spec, baseline.name, layer.notes + notes, problems, findings)
-
-
-def _baseline(spec: LayerSpec, home: str, is_qdq: bool) -> tuple[RuntimeLayer, tuple[str, ...]]:
-    """The layer as it runs at home, or under `exact` with a note that says why."""
-    at_home = RuntimeLayer(spec, home)
-    if not at_home.status and not is_qdq:  # such as a mean over NHWC in an ONNX file
-        at_home = on_runtime(spec, home, convert=True)
-    has_no_integer_kernel = spec.config.op == "mean" or not at_home.status
-    if is_qdq and spec.is_integer and has_no_integer_kernel:
-        note = (
-            f"{home} runs this in float32, between DequantizeLinear and QuantizeLinear, and may "
-            "round a near tie either way. It is compared with exact instead."
-        )
-        return RuntimeLayer(spec, "exact"), (note,)
-    return at_home, ()
+        if runtime is home:
+            findings[runtime.name] = finding_for(baseline, baseline)
+            continue
+        target = on_runtime(layer.spec, layer.runtime_for(runtime), convert=True)
+        findings[runtime.name] = finding_for(baseline, target, layer.notes_for(runtime))
+    notes = layer.notes + layer.notes_for(home)
+    return LayerAudit(node, layer.spec, baseline.name, notes, baseline.status.problems, findings)

@@ -17,7 +17,9 @@ _SAMPLED_INPUTS = 2**21
 _SAMPLED_IMAGES = 256
 
 
-def finding_for(baseline: RuntimeLayer, target: RuntimeLayer) -> Finding:
+def finding_for(
+    baseline: RuntimeLayer, target: RuntimeLayer, notes: tuple[str, ...] = ()
+) -> Finding:
     verdict: Verdict
     differences: dict[int, float] = {}
     if target.refusal:
@@ -38,6 +40,7 @@ def finding_for(baseline: RuntimeLayer, target: RuntimeLayer) -> Finding:
         target.translations,
         differences,
         target.runtime.processor,
+        notes,
     )
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import copy
+from dataclasses import dataclass, field
 
+from qpool import runtimes
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import TensorInfo
+from qpool._homes import onnx, tflite
+from qpool._homes.result import HomeRun
 from qpool.models import PoolingNode
+from qpool.runtimes import Runtime
+
+_HOMES = {"onnx": onnx, "tflite": tflite}
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class NodeLayer:
         The layer.
     notes : tuple of str
         What the node does besides, which the layer leaves out.
+    node : PoolingNode or None
+        The node.
 
     Examples
     --------
@@ -33,6 +41,44 @@ class NodeLayer:
 
     spec: LayerSpec
     notes: tuple[str, ...] = ()
+    node: PoolingNode | None = field(default=None, compare=False, repr=False)
+
+    def runtime_for(self, runtime: str | Runtime) -> Runtime:
+        """Give the runtime to use for this node, in any function that takes one.
+
+        A runtime that reads the file's format runs the node with its neighbours, and has no
+        converter. For it, this gives a runtime of the same name that does so. Any other runtime
+        is given back as it is, to be used with `convert=True`.
+
+        Parameters
+        ----------
+        runtime : str or Runtime
+            Any runtime.
+        """
+        run = self._as_run_by(runtime)
+        if run is None:
+            return runtimes.get(runtime)
+        as_written = copy.copy(run.runtime)
+        as_written.is_converted = False
+        return as_written
+
+    def notes_for(self, runtime: str | Runtime) -> tuple[str, ...]:
+        """Say in plain words what a runtime that reads the file's format does with this node.
+
+        Parameters
+        ----------
+        runtime : str or Runtime
+            Any runtime. One that does not read the format has no notes.
+        """
+        run = self._as_run_by(runtime)
+        return run.notes if run else ()
+
+    def _as_run_by(self, runtime: str | Runtime) -> HomeRun | None:
+        if self.node is None:
+            return None
+        home = _HOMES[_format_of(self.node)]
+        run: HomeRun | None = home.as_run_by(self.node, self.spec, runtimes.get(runtime))
+        return run
 
 
 def layer_of(node: PoolingNode) -> NodeLayer:
@@ -58,17 +104,13 @@ def layer_of(node: PoolingNode) -> NodeLayer:
     PoolConfig('max', 2)
     """
     as_instance(node, PoolingNode, "node")
-    src, dst, config = node.src, node.dst, node.config
-    if node.problem or not (src and dst and config):
+    if node.problem or not (node.src and node.dst and node.config):
         raise InputValueError(f"node {node.name!r} cannot be read: {node.problem}")
-    bare = LayerSpec(src, config, return_indices=node.has_indices)
-    reads_floats, writes_floats = src.dtype.kind == "f", dst.dtype.kind == "f"
-    if not node.is_qdq or reads_floats == writes_floats:
-        return NodeLayer(replace(bare, out_quant=dst.quant, out_dtype=dst.dtype))
-    if reads_floats:
-        return NodeLayer(bare, ("It is pooled as floats, and quantized afterwards.",))
-    if config.op == "max":
-        note = "Its output is left in float. It is pooled as integers, and then dequantized."
-        return NodeLayer(bare, (note,))
-    in_floats = replace(bare, src=TensorInfo(src.shape, dst.dtype, src.layout))
-    return NodeLayer(in_floats, ("Its output is left in float, so it is pooled as floats.",))
+    spec, notes = _HOMES[_format_of(node)].layer_for(node)
+    return NodeLayer(spec, (*node.notes, *notes), node)
+
+
+def _format_of(node: PoolingNode) -> str:
+    """TFLite names its operators in capitals, but for custom ones, and ONNX has no subgraph 0."""
+    graph = node.location.graph
+    return "tflite" if len(graph) == 1 or node.operator.isupper() else "onnx"

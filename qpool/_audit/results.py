@@ -39,6 +39,8 @@ class Finding:
     differences : mapping of int to float
         For integers that are "different", the share of a seeded sample's outputs at each
         difference from the baseline, in steps. Otherwise it is empty.
+    notes : tuple of str
+        For a target that reads the file's format, what it does with the node.
 
     Examples
     --------
@@ -59,6 +61,7 @@ class Finding:
     translations: tuple[str, ...] = ()
     differences: Mapping[int, float] = field(default_factory=dict)
     processor: str = "any"
+    notes: tuple[str, ...] = ()
 
     @property
     def differing(self) -> float | None:
@@ -84,10 +87,9 @@ class LayerAudit:
     spec : LayerSpec or None
         The layer that it stands for.
     baseline : str or None
-        The runtime that the targets are held against: the home runtime, or "exact" where qpool
-        has no model of what that does.
+        The runtime that the targets are held against, which is the home runtime.
     notes : tuple of str
-        What to know of how the node was taken.
+        What to know of how the node was taken, and of what the home runtime does with it.
     problems : tuple of Problem
         The errors and warnings on the baseline.
     findings : mapping of str to Finding
@@ -120,15 +122,17 @@ class AuditReport:
     Attributes
     ----------
     model : str
-        The model's path.
+        The model's path, or a label if it was given in memory.
     home : str
-        The runtime that the file's format belongs to.
+        The runtime that the targets were held against.
     targets : tuple of str
         The runtimes that it was checked on.
     layers : tuple of LayerAudit
         Its pooling nodes, in graph order.
     omitted : tuple of str
         The runtimes that the default targets left out. Empty if the targets were given.
+    other_reductions : int
+        How many of its reductions are not pools, such as a layer normalization's.
 
     Examples
     --------
@@ -146,6 +150,7 @@ class AuditReport:
     targets: tuple[str, ...]
     layers: tuple[LayerAudit, ...]
     omitted: tuple[str, ...] = ()
+    other_reductions: int = 0
 
     def passes(self) -> bool:
         """Whether every node was read, has no problem anywhere, and is "equal" or "close"."""
@@ -159,6 +164,7 @@ class AuditReport:
             "fine": self.passes(),
             "layers": [_layer_entry(layer) for layer in self.layers],
             "omitted": self.omitted,
+            "other_reductions": self.other_reductions,
         }
         return cast("dict[str, Any]", as_plain(document))
 
@@ -210,5 +216,6 @@ def _finding_entry(finding: Finding) -> dict[str, object]:
         "differing": finding.differing,
         "max_steps": finding.max_steps,
         "translations": finding.translations,
+        "notes": finding.notes,
         "problems": [asdict(problem) for problem in finding.problems],
     }

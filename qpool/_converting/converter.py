@@ -30,7 +30,7 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
     errors.
     """
     runtime = runtimes.get(runtime)
-    if not as_bool(convert, "convert") or runtime is runtimes.get("exact"):
+    if not as_bool(convert, "convert") or not runtime.is_converted:
         return RuntimeLayer(spec, runtime)
     exact = RuntimeLayer(spec, "exact")
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check

@@ -177,6 +177,9 @@ class CellFormula:
         Takes `Windows`, and returns two arrays: for each total, a lower and an upper bound on the
         output of any window with that total. Without it, `equivalent` can find differences, and
         can prove nothing. See `rounding.float_sum_range`.
+    is_exact : bool, default True
+        False if `function` is only one of the results that the runtime may give, as when the order
+        of its additions is not known. `equivalent` then trusts `bounds` alone.
 
     Examples
     --------
@@ -191,6 +194,7 @@ class CellFormula:
     function: Callable[[Cells], Array]
     bands: tuple[int, ...] = ()
     bounds: Callable[[Windows], tuple[Array, Array]] | None = None
+    is_exact: bool = True
 
 
 Arithmetic = Exact | Formula | OrderedSum | CellFormula

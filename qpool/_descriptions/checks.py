@@ -8,6 +8,7 @@ from typing import Any
 
 from qpool._descriptions import limits
 from qpool._descriptions.config import PoolConfig, activation_bounds
+from qpool._descriptions.geometry import requested_axes
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import (
@@ -48,12 +49,6 @@ def structure_faults(src: TensorInfo, config: PoolConfig) -> Problems:
 
 def option_faults(config: PoolConfig) -> Problems:
     """Options that contradict each other, whatever the input."""
-    if config.op == "mean" and config.kernel != "global":
-        yield Problem(
-            "needs-global",
-            f"'mean' reduces whole axes, and the kernel is {_brief(config.kernel)}",
-            "Use kernel='global', or the op 'avg'.",
-        )
     is_padded = any(cells != 0 for cells in _numbers(config.padding))
     is_dilated = set(_numbers(config.dilation)) != {1}
     if config.kernel == "global" and (is_padded or is_dilated):
@@ -70,6 +65,22 @@ def option_faults(config: PoolConfig) -> Problems:
             "activation-bounds",
             f"the activation's bounds are {(low, high)}",
             "Give (low, high) with low <= high; use an infinity for an open end.",
+        )
+
+
+def mean_faults(src: TensorInfo, config: PoolConfig) -> Problems:
+    """A mean must reduce each axis whole, or leave it as it is. The structure must be sound."""
+    if config.op != "mean" or config.kernel == "global":
+        return
+    sizes = tuple(src.shape[axis] or 0 for axis in spatial_axes(src.layout))
+    axes = requested_axes(config, sizes)
+    is_whole = all(a.kernel == a.size or (a.kernel, a.stride) == (1, 1) for a in axes)
+    is_plain = all((a.before, a.after, a.dilation) == (0, 0, 1) for a in axes)
+    if not is_whole or not is_plain or config.padding in ("same", "same_lower"):
+        yield Problem(
+            "needs-global",
+            f"'mean' reduces whole axes with no padding, and the kernel is {_brief(config.kernel)}",
+            "Use kernel='global', or 1 or the input's size along each axis, or the op 'avg'.",
         )
 
 

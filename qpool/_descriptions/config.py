@@ -30,8 +30,8 @@ class PoolConfig:
     ----------
     op : {"max", "avg", "sum", "l2", "rms", "mean"}
         "l2" is the root of the sum of squares, and "rms" the root of their average. "mean" is the
-        average of a reduce-mean node, which some runtimes round in another way than "avg"; it
-        needs a global kernel.
+        average of a reduce-mean node, which some runtimes round in another way than "avg". It
+        reduces whole axes: its kernel is "global", or 1 or the input's size along each axis.
     kernel : int, sequence of int, or "global"
         The window's size: one for all spatial axes, or one for each. "global" is the whole input.
     stride : int or sequence of int, optional
@@ -50,6 +50,10 @@ class PoolConfig:
         Real bounds to clamp the result to.
     keep_dims : bool, default True
         With False, a global pool drops its spatial axes, and the output's layout is "NC".
+    pad_value : float, optional
+        Makes the padding cells of this real value, which a window reads like any others, as after
+        a Pad operator. An integer input stores it as its nearest integer, so `-inf` is the lowest.
+        Only "exact" takes it as it is; converting gives the other runtimes a pad step.
 
     Examples
     --------
@@ -69,6 +73,7 @@ class PoolConfig:
     count_include_pad: bool
     activation: str | tuple[float, float] | None
     keep_dims: bool
+    pad_value: float | None = None
 
     def __init__(
         self,
@@ -82,6 +87,7 @@ class PoolConfig:
         count_include_pad: bool = False,
         activation: Activation = None,
         keep_dims: bool = True,
+        pad_value: float | None = None,
     ) -> None:
         # The class is frozen, so its fields are set through its dictionary.
         vars(self).update(
@@ -94,6 +100,7 @@ class PoolConfig:
             count_include_pad=as_bool(count_include_pad, "count_include_pad"),
             activation=_activation(activation),
             keep_dims=as_bool(keep_dims, "keep_dims"),
+            pad_value=None if pad_value is None else _pad_value(pad_value),
         )
 
     def __repr__(self) -> str:
@@ -140,6 +147,13 @@ def _padding(value: Any) -> int | str | tuple[int | tuple[int, ...], ...]:
             f"padding {entries} must hold one int or one (before, after) per axis"
         )
     return entries
+
+
+def _pad_value(value: Any) -> float:
+    number = as_float(value, "pad_value")
+    if math.isnan(number):
+        raise InputValueError("pad_value must be a number or an infinity, not NaN")
+    return number
 
 
 def _activation(value: Any) -> str | tuple[float, ...] | None:

@@ -147,9 +147,11 @@ class PoolingLayer(_kernels.Caller):
         self._planned_batch = reviewed.layer.batch
         self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
         self._other_batch: PoolingLayer | None = None
+        self._pad = reviewed.pad
         self._cells_read = cells_read(reviewed.layer)
         # Unless it is direct, each call is to `_call_with_checks`.
-        is_direct = not (is_empty or return_indices or self._depends_on_batch or self._cells_read)
+        changes_input = self._pad or self._cells_read
+        is_direct = not (is_empty or return_indices or self._depends_on_batch or changes_input)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
     def __repr__(self) -> str:
@@ -165,6 +167,8 @@ class PoolingLayer(_kernels.Caller):
         x = self._checked_input(as_array(x))
         if self._depends_on_batch and len(x) not in (0, self._planned_batch):
             return self._for_batch(len(x))._call_with_checks(x, out)
+        if self._pad:
+            x = self._pad.run(x)
         if self._cells_read:
             x = np.ascontiguousarray(x[self._cells_read])
         if out is not None:

@@ -12,9 +12,11 @@ from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.geometry import Axis, requested_axes
 from qpool._descriptions.layer import Layer, output_layout
+from qpool._descriptions.limits import MAX_PADDING
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
+from qpool._running.padding import PadStep
 from qpool.runtimes import Runtime
 from qpool.runtimes._capabilities import capability_faults
 from qpool.runtimes.checks import destination_matches
@@ -34,6 +36,7 @@ class Review:
     runtime: Runtime
     layer: Layer | None  # None if the request is too malformed to place any window
     dst: TensorInfo  # with its shape inferred as far as the input's is known
+    pad: PadStep | None = None  # the step for a `pad_value`. `layer` is then the pool after it.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class _Trial:
 
     layer: Layer
     refusals: list[Problem]
+    pad: PadStep | None
 
 
 def review(
@@ -50,8 +54,12 @@ def review(
     *,
     dst: TensorInfo | None = None,
     indices: TensorInfo | None = None,
+    may_pad: bool = False,
 ) -> Review:
-    """The runtime's verdict. `dst` and `indices` take the place of the outputs of `spec`."""
+    """The runtime's verdict. `dst` and `indices` take the place of the outputs of `spec`.
+
+    With `may_pad`, a `pad_value` is a step before the pool, even if the runtime takes none.
+    """
     runtime = runtimes.get(runtime)
     src, config = spec.src, spec.config
     layout = output_layout(src, config)
@@ -71,11 +79,13 @@ def review(
     if blocking or any(problem.code == "quant-length" for problem in quant_faults):
         return Review(_status([*refusals, *quant_faults], accepted=False), runtime, None, dst)
 
+    refusals += checks.mean_faults(src, config)
+    may_pad = may_pad or runtime.takes_pad_value
     unknown = _unknown_axes(src)
     expected_dst = _without_sizes(dst, unknown)
     expected_indices = None if indices is None else _without_sizes(indices, unknown)
     trials = [
-        _run_trial(sized, config, expected_dst, expected_indices, runtime)
+        _run_trial(sized, config, expected_dst, expected_indices, runtime, may_pad)
         for sized in _inputs_to_try(src, config, dst)
     ]
     refusals += _faults_in_every_trial([trial.refusals for trial in trials])
@@ -88,7 +98,8 @@ def review(
 
     layer = trials[0].layer
     dst = TensorInfo(_known_output_shape(layer, unknown), dst.dtype, layout, dst.quant)
-    return Review(_status([*refusals, *quant_faults, *defects], accepted), runtime, layer, dst)
+    status = _status([*refusals, *quant_faults, *defects], accepted)
+    return Review(status, runtime, layer, dst, trials[0].pad)
 
 
 def _status(problems: Iterable[Problem], accepted: bool) -> Status:
@@ -180,16 +191,21 @@ def _run_trial(
     dst: TensorInfo,
     indices: TensorInfo | None,
     runtime: Runtime,
+    may_pad: bool,
 ) -> _Trial:
     """Have the runtime place the windows on an input of known sizes, and list its refusals."""
-    shape = cast("tuple[int, ...]", src.shape)
-    axes = requested_axes(config, tuple(shape[axis] for axis in spatial_axes(src.layout)))
-    batch, channels = shape[0], shape[src.layout.index("C")]
-    layer = Layer(src, config, dst, indices, axes, batch, channels)
-    layer = replace(layer, axes=tuple(_place(runtime, layer, axis) for axis in axes))
+    layer = _unplaced(src, config, dst, indices)
+    pad = _pad_step(layer) if may_pad else None
+    if pad:
+        unpadded = replace(config, padding=0, pad_value=None, count_include_pad=False)
+        layer = _unplaced(pad.dst, unpadded, dst, indices)
+    layer = replace(layer, axes=tuple(_place(runtime, layer, axis) for axis in layer.axes))
     faults = list(capability_faults(runtime, layer))
+    if pad and indices:
+        message = "a maximum may lie in the padding, which has no index"
+        faults.append(Problem("indices-of-padding", message, "Drop the indices, or pad_value."))
     if too_large := list(checks.size_faults(layer)):
-        return _Trial(layer, faults + too_large)
+        return _Trial(layer, faults + too_large, pad)
     faults += [*runtime.refusals(layer), *runtime.destination_faults(layer)]
     if indices:
         faults += destination_matches(layer, "indices")
@@ -198,7 +214,28 @@ def _run_trial(
             faults.append(
                 Problem("indices-dtype", message, f"Describe them as {runtime.index_dtype}.")
             )
-    return _Trial(layer, faults)
+    return _Trial(layer, faults, pad)
+
+
+def _unplaced(
+    src: TensorInfo, config: PoolConfig, dst: TensorInfo, indices: TensorInfo | None
+) -> Layer:
+    """The layer with its axes as the configuration spells them."""
+    shape = cast("tuple[int, ...]", src.shape)
+    axes = requested_axes(config, tuple(shape[axis] for axis in spatial_axes(src.layout)))
+    return Layer(src, config, dst, indices, axes, shape[0], shape[src.layout.index("C")])
+
+
+def _pad_step(layer: Layer) -> PadStep | None:
+    """The step that a `pad_value` stands for. Malformed padding is left for the checks to name."""
+    config = layer.config
+    if config.pad_value is None or not all(axis.is_well_formed for axis in layer.axes):
+        return None
+    axes = layer.axes if layer.is_global else [a.padded_as(config.padding) for a in layer.axes]
+    widths = tuple((axis.before, axis.after) for axis in axes)
+    if not all(0 <= width <= MAX_PADDING for pair in widths for width in pair):
+        return None
+    return PadStep(layer.src, widths, config.pad_value)
 
 
 def _place(runtime: Runtime, layer: Layer, axis: Axis) -> Axis:

@@ -24,6 +24,9 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
         hint = f"Transpose or reshape the input to {listed(runtime.layouts)}."
         yield checks.cannot_express(runtime, f"the layout {layer.src.layout}", hint)
     yield from checks.dtype_among(layer, runtime.dtypes, runtime.name)
+    if layer.config.pad_value is not None and not runtime.takes_pad_value:
+        hint = f"Pad the input with {layer.config.pad_value} in a step of its own, or convert."
+        yield checks.cannot_express(runtime, "padding with a value", hint)
     for feature in runtime.lacks:
         yield from checks.feature_unused(runtime, layer, feature)
     if not runtime.can_rescale and layer.rescales and layer.dst.dtype.kind != "f":

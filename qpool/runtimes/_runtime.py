@@ -41,8 +41,13 @@ class Runtime:
     can_rescale : bool
         False if the output may have another zero point than the input, but no other scale.
     mean_kernel : {"own", "average", "none"}
-        Whether the op `mean` has a kernel of its own, runs as a global `avg`, or is refused. For
+        Whether the op `mean` has a kernel of its own, runs as an `avg`, or is refused. For
         the last two, a converter writes `avg`.
+    takes_pad_value : bool
+        Whether it takes a configuration with a `pad_value`. qpool then pads the input, and the
+        hooks are asked about the padded input, with no padding.
+    is_converted : bool
+        False if no converter stands before it, so that it gets every layer as written.
     index_dtype : str
         The dtype of a max's indices.
     checks_quantization : bool
@@ -78,6 +83,8 @@ class Runtime:
     lacks: Collection[str] = ()
     can_rescale: bool = True
     mean_kernel: Literal["own", "average", "none"] = "own"
+    takes_pad_value: bool = False
+    is_converted: bool = True
     index_dtype: str = "int64"
 
     checks_quantization: bool = True

@@ -23,6 +23,8 @@ class ExactRuntime(Runtime):
 
     name = "exact"
     version = "qpool's own"
+    takes_pad_value = True
+    is_converted = False
 
 
 # Programs rely on this order: add new ones at the end.
