@@ -133,7 +133,7 @@ def test_a_bad_index_names_the_outputs_shape(index):
 @pytest.mark.parametrize("runtime", ["exact", "acl", "mnn", "tflite", "onnxruntime"])
 def test_identify_lists_all_that_give_the_bytes(runtime):
     y = qpool.pool(X, AVERAGE, quant=QUANT, runtime=runtime)
-    (group,) = [g for g in compare(X, AVERAGE, quant=QUANT).groups if runtime in g]
+    (group,) = [g for g in compare(X, AVERAGE, quant=QUANT, runtimes="all").groups if runtime in g]
     assert identify(X, y, AVERAGE, quant=QUANT).matches == group
     assert identify(X, y.ravel(), AVERAGE, quant=QUANT).matches == group
 

@@ -146,7 +146,7 @@ def test_compare_explain_and_identify_agree_with_the_library():
     assert compared["runtimes"]["mnn"]["differing"] == np.mean(pooled("mnn") != pooled("exact"))
     qpool_run(f"compare x.npy {AVERAGE} -r tflite -r tflite-xnnpack")
     pooled("mnn").tofile("y.bin")
-    assert qpool_json("identify x.bin y.bin --layer layer.json")["matches"] == ["mnn"]
+    assert qpool_json("identify x.bin y.bin --layer layer.json")["matches"] == ["mnn", "mnn-arm"]
     assert "Nearest" in qpool_run("identify x.bin y.bin --layer layer.json -r acl", 1).stdout
     traced = qpool_json(f"explain x.npy {AVERAGE} -i 1,2,3,4")
     assert traced["window"] == X[1, 4:6, 6:8, 4].tolist()
