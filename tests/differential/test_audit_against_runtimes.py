@@ -1,0 +1,36 @@
+"""Every claim of the audit holds on the real runtime, for drawn models that it runs untouched."""
+
+from functools import partial
+
+import pytest
+from capped import on_linux
+from drawing import DRAWS_FACTOR
+from judging import LEAST_DECIDED, Tally, judge
+from onnx_graphs import draw_onnx_graph
+from onnx_networks import draw_onnx_network
+from tflite_graphs import draw_tflite_graph
+
+# How to draw a model from a seed, and how many to draw.
+FAMILIES = {
+    "onnx-graphs": (draw_onnx_graph, 120),
+    "onnx-networks": (draw_onnx_network, 12),
+    "tflite-xnnpack": (partial(draw_tflite_graph, home="tflite-xnnpack"), 60),
+    "tflite-builtin": (partial(draw_tflite_graph, home="tflite"), 60),
+}
+
+
+@on_linux
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_audit_is_true_of_drawn_models(family, tmp_path, capsys):
+    draw, count = FAMILIES[family]
+    tally = Tally()
+    for seed in range(round(count * DRAWS_FACTOR)):
+        judge(draw(seed), tmp_path, tally)
+    with capsys.disabled():
+        print(f"\n{family}:\n{tally}")
+
+    assert not tally.contradictions, "\n".join(tally.contradictions)
+    assert not tally.wrong_errors, "\n".join(tally.wrong_errors)
+    assert tally.decided_share >= LEAST_DECIDED, "\n".join(tally.undecided)
+    assert tally.counts["home bytes confirmed"] > 0
+    assert tally.counts["equal verdicts confirmed"] > 0
