@@ -74,11 +74,13 @@ def survey(model: StrPath) -> ModelSurvey:
     file_format = format_of(path)
     with needing("models"):
         if file_format == "tflite":
-            from qpool.models._tflite.nodes import read_tflite as read_format
+            from qpool.models._tflite.nodes import read_tflite
         else:
-            from qpool.models._onnx.nodes import read_onnx as read_format
+            from qpool.models._onnx.nodes import read_onnx
     try:
-        return read_format(path)
+        if file_format == "tflite":
+            return read_tflite(path)
+        return read_onnx(path, str(path))
     except Damaged as error:
         kind = KINDS[file_format]
         raise InputValueError(f"{path} is damaged, or is not {kind}: {error}") from error

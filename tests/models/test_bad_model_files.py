@@ -110,7 +110,7 @@ def test_several_changed_bytes_are_read_or_refused(tmp_path_factory, kind, data)
         ("onnx", "_onnx.file._tidy"),
         ("onnx", "_onnx.constants.is_small"),
         ("onnx", "_onnx.stand_ins._floor_window"),
-        ("onnx", "_onnx.nodes.pool_config"),
+        ("onnx", "_onnx.pools.pool_config"),
     ],
 )
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(tmp_path, monkeypatch, kind, function, bug):

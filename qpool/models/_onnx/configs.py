@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx import NodeProto
+import onnx_ir as ir
 
 from qpool._descriptions.config import Padding, PoolConfig
-from qpool.models._onnx.file import MICROSOFT, attributes_of, operator_of
-from qpool.models._problems import Unreadable, text
+from qpool.models._onnx.graph import MICROSOFT, attributes_of, operator_of
+from qpool.models._problems import Unreadable
 
+# QONNX's domains. FINN's files have its general operators under an older name.
+QONNX_CHANNELS_LAST = "qonnx.custom_op.channels_last"
+QONNX_GENERAL = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
 WINDOWED_POOLS = {
     "MaxPool": "max",
     "AveragePool": "avg",
     "LpPool": "l2",
     f"{MICROSOFT}.NhwcMaxPool": "max",
     f"{MICROSOFT}.QLinearAveragePool": "avg",
+    f"{QONNX_CHANNELS_LAST}.MaxPool": "max",
+    f"{QONNX_CHANNELS_LAST}.AveragePool": "avg",
+    **{f"{domain}.MaxPoolNHWC": "max" for domain in QONNX_GENERAL},
 }
 GLOBAL_POOLS = {
     "GlobalMaxPool": "max",
@@ -24,16 +30,21 @@ GLOBAL_POOLS = {
     f"{MICROSOFT}.QLinearGlobalAveragePool": "avg",
 }
 POOLS = WINDOWED_POOLS | GLOBAL_POOLS
-REDUCTIONS = {"ReduceMean": "mean", "ReduceMax": "max", f"{MICROSOFT}.QLinearReduceMean": "mean"}
+REDUCTIONS = {
+    "ReduceMean": "mean",
+    "ReduceMax": "max",
+    "ReduceSum": "sum",
+    f"{MICROSOFT}.QLinearReduceMean": "mean",
+}
 AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
-def has_channels_last(node: NodeProto) -> bool:
-    is_named_so = "nhwc" in operator_of(node).lower()
+def has_channels_last(node: ir.Node) -> bool:
+    is_named_so = "nhwc" in operator_of(node).lower() or node.domain == QONNX_CHANNELS_LAST
     return is_named_so or bool(attributes_of(node).get("channels_last"))
 
 
-def pool_config(node: NodeProto) -> PoolConfig:
+def pool_config(node: ir.Node) -> PoolConfig:
     """The configuration of a node whose operator is in `POOLS`."""
     op, power = POOLS[operator_of(node)], attributes_of(node).get("p", 2)
     if op == "l2" and power != 2:
@@ -43,7 +54,7 @@ def pool_config(node: NodeProto) -> PoolConfig:
     return window_config(op, node)
 
 
-def window_config(op: str, node: NodeProto) -> PoolConfig:
+def window_config(op: str, node: ir.Node) -> PoolConfig:
     """The node's window, as the configuration of `op`."""
     attributes = attributes_of(node)
     kernel = integers(attributes, "kernel_shape")
@@ -69,8 +80,7 @@ def integers(attributes: dict[str, Any], name: str) -> list[int]:
 
 
 def _padding(attributes: dict[str, Any]) -> Padding:
-    value = attributes.get("auto_pad", b"")
-    auto_pad = text(value) if isinstance(value, bytes) else repr(value)
+    auto_pad = str(attributes.get("auto_pad", ""))
     if auto_pad in AUTO_PADS:  # ONNX Runtime then ignores `pads`
         return AUTO_PADS[auto_pad]
     if auto_pad not in ("", "NOTSET"):

@@ -1,160 +1,178 @@
-"""An ONNX file, checked for damage and with its local functions inlined."""
+"""An ONNX model in onnx-ir's form: checked for damage, inlined, and sorted to running order."""
 
 from __future__ import annotations
 
-import math
+import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
 
 import onnx
-import onnx.inliner
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+import onnx_ir as ir
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, helper
+from onnx_ir.passes.common import InlinePass
 
 from qpool._files.arrays import reading
+from qpool.models._onnx.places import mark_indices, mark_places
 from qpool.models._problems import KINDS, Damaged, text
 
-MICROSOFT = "com.microsoft"
 # Older files need not name an operator set, and have the first.
 FIRST_IR_WITH_OPSETS = 3
 MAX_INLINED_NODES = 2**20
-# Larger tensors are weights: scales, zero points, axes and shapes never are.
-MAX_CONSTANT_SIZE = 2**16
+SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
-def load_model(path: Path) -> ModelProto:
-    """Load and check a model, leaving its external data. Each graph gets a name of its own."""
-    with reading(path, KINDS["onnx"]):
-        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+def load_model(source: Path | bytes | ModelProto, label: str) -> ir.Model:
+    """Load and check a model, leaving its external data. Errors call it `label`."""
+    proto = _own_copy(source, label)
+    _check_versions(proto)
+    for body in (proto.graph, *proto.functions):
+        _tidy(body)
+    with _calling_onnx_ir(label):
+        model = ir.serde.deserialize_model(proto)
+    _check_inputs(model.graph)
+    mark_places(model)
+    if model.functions:
+        _check_functions(model)
+        inline = InlinePass(criteria=_Inlining(model).prepare)
+        with _calling_onnx_ir(label):
+            inline(model)
+    if any(version < 0 for version in model.opset_imports.values()):
+        raise Damaged("an operator set has a negative version")
+    mark_indices(model)
+    for subgraph in model.graph.subgraphs():
+        subgraph.opset_imports.update(model.opset_imports)
+    with _calling_onnx_ir(label):
+        model.graph.sort()
+        if isinstance(source, Path):
+            ir.external_data.set_base_dir(model.graph, source.absolute().parent)
+    return model
+
+
+def _own_copy(source: Path | bytes | ModelProto, label: str) -> ModelProto:
+    """A message that may be changed. The nodes and tensors of onnx-ir write through to theirs."""
+    if isinstance(source, ModelProto):
+        copy = ModelProto()
+        copy.CopyFrom(source)
+        return copy
+    content = source.read_bytes() if isinstance(source, Path) else source
+    with reading(label, KINDS["onnx"]):
+        return onnx.load_model_from_string(content)
+
+
+@contextmanager
+def _calling_onnx_ir(label: str) -> Iterator[None]:
+    """What onnx-ir raises is damage. What it logs is either harmless or refused soon after."""
+    logger = logging.getLogger("onnx_ir")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with reading(label, KINDS["onnx"]):
+            try:
+                yield
+            except (ir.serde.SerdeError, ir.passes.PassError) as error:
+                raise _first_cause(error) from None  # the outer ones only say where they were
+    finally:
+        logger.setLevel(level)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
+def _check_versions(model: ModelProto) -> None:
     if model.ir_version < 1 or not model.HasField("graph"):
         raise Damaged("it has no graph, or no IR version")
     if not model.opset_import:
         if model.ir_version >= FIRST_IR_WITH_OPSETS:
             raise Damaged("it names no operator set")
         model.opset_import.add(domain="", version=1)
-    for entry in model.opset_import:
-        entry.domain = _domain(entry.domain)
-    for graph in graphs_in(model.graph):
-        _tidy(graph)
-    if model.functions:
-        _check_functions(model)
-        with reading(path, KINDS["onnx"]):
-            model = onnx.inliner.inline_local_functions(model)
-    if any(entry.version < 0 for entry in model.opset_import):
-        raise Damaged("an operator set has a negative version")
-    for number, graph in enumerate(graphs_in(model.graph)):
-        graph.name = str(number)
-        _tidy(graph)
-    _check_inputs(model.graph, set())
-    return model
-
-
-def operator_of(node: NodeProto) -> str:
-    """The operator's name, with its domain in front unless that is ONNX's own."""
-    domain = _domain(node.domain)
-    return f"{domain}.{text(node.op_type)}" if domain else text(node.op_type)
-
-
-def attributes_of(node: NodeProto) -> dict[str, Any]:
-    return {
-        attribute.name: onnx.helper.get_attribute_value(attribute)
-        for attribute in node.attribute
-        if attribute.type and not attribute.ref_attr_name
-    }
-
-
-def input_of(node: NodeProto, position: int) -> str:
-    """The name of an input, which is empty if an optional one is left out."""
-    return str(node.input[position]) if position < len(node.input) else ""
-
-
-def is_small(tensor: TensorProto) -> bool:
-    """Whether the tensor has a sound shape, and few enough values to be loaded."""
-    return min(tensor.dims, default=0) >= 0 and math.prod(tensor.dims) <= MAX_CONSTANT_SIZE
-
-
-def subgraphs_of(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
-    """The graph and all that are nested in it."""
-    yield graph
-    for node in graph.node:
-        for subgraph in subgraphs_of(node):
-            yield from graphs_in(subgraph)
-
-
-def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """The nodes and all that are nested in them."""
-    for node in nodes:
-        yield node
-        for subgraph in subgraphs_of(node):
-            yield from nodes_in(subgraph.node)
-
-
-def in_running_order(graph: GraphProto) -> list[NodeProto]:
-    """The nodes, each after those that give its inputs.
-
-    ONNX asks for sorted nodes, but ONNX Runtime does not, so some files are unsorted.
-    """
-    producers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
-    needs = {}
-    for at, node in enumerate(graph.node):
-        inputs = (name for nested in nodes_in([node]) for name in nested.input)
-        needs[at] = {producers[name] for name in inputs if name in producers}
-    return [graph.node[at] for at in _sorted(needs, "its nodes form a cycle")]
-
-
-def _sorted(needs: dict[Any, Any], complaint: str) -> list[Any]:
-    try:
-        return list(TopologicalSorter(needs).static_order())
-    except CycleError:
-        raise Damaged(complaint) from None
+    for owner in (model, *model.functions):
+        for entry in owner.opset_import:
+            entry.domain = _domain(entry.domain)
 
 
 def _domain(name: str | bytes) -> str:
     return "" if name == "ai.onnx" else text(name)
 
 
-def _tidy(graph: GraphProto) -> None:
-    """Make every name a string: protobuf gives bytes that are not UTF-8, but takes none back."""
-    tensors = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
-    for tensor in tensors:
-        tensor.name = text(tensor.name)
-    for node in graph.node:
+def _tidy(body: GraphProto | FunctionProto) -> None:
+    """Take out what a runtime accepts and onnx-ir does not: sparse tensors, and text not in UTF-8.
+
+    For such text protobuf gives bytes, but takes none back.
+    """
+    if isinstance(body, GraphProto):
+        for sparse in body.sparse_initializer:  # it becomes an input, of unknown value
+            name, element = text(sparse.values.name), sparse.values.data_type
+            body.input.append(helper.make_tensor_value_info(name, element, sparse.dims))
+        for tensor in (*body.input, *body.output, *body.value_info, *body.initializer):
+            tensor.name = text(tensor.name)
+    else:
+        body.name, body.domain = text(body.name), _domain(body.domain)
+        body.input[:], body.output[:] = list(map(text, body.input)), list(map(text, body.output))
+    for node in body.node:
         node.name, node.op_type = text(node.name), text(node.op_type)
-        node.domain = _domain(node.domain)
+        node.domain, node.overload = _domain(node.domain), text(node.overload)
+        node.ClearField("doc_string")
         node.input[:], node.output[:] = list(map(text, node.input)), list(map(text, node.output))
         for attribute in node.attribute:
             attribute.name = text(attribute.name)
+            attribute.strings[:] = [text(each).encode() for each in attribute.strings]
+            if attribute.type in SPARSE:
+                attribute.type = AttributeProto.UNDEFINED
+            if attribute.type == AttributeProto.GRAPH:
+                _tidy(attribute.g)
+            for graph in attribute.graphs:
+                _tidy(graph)
 
 
-def _check_functions(model: ModelProto) -> None:
+def _check_inputs(graph: ir.Graph) -> None:
+    """Refuse an input that neither its own graph nor one around it gives."""
+    for node in graph.all_nodes():
+        for value in filter(None, node.inputs):
+            if value.producer() is None and not (value.is_graph_input() or value.is_initializer()):
+                raise Damaged(f"nothing gives {value.name!r}, an input of a {node.op_type} node")
+
+
+def _check_functions(model: ir.Model) -> None:
     """Refuse a recursion, or a chain of doubling calls, on which the inliner would never end."""
 
-    def calls(nodes: Iterable[NodeProto]) -> list[tuple[str, str, str]]:
-        return [(node.domain, node.op_type, node.overload) for node in nodes_in(nodes)]
+    def calls(nodes: Iterable[ir.Node]) -> list[ir.OperatorIdentifier]:
+        return [node.op_identifier() for node in nodes]
 
-    bodies = {(f.domain, f.name, f.overload): calls(f.node) for f in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
-    for function in _sorted(bodies, "a local function calls itself"):
-        sizes[function] = 1 + sum(sizes[callee] for callee in bodies.get(function, ()))
-    if sum(sizes.get(callee, 1) for callee in calls(model.graph.node)) > MAX_INLINED_NODES:
+    bodies = {name: calls(function.all_nodes()) for name, function in model.functions.items()}
+    try:
+        callees_first = list(TopologicalSorter(bodies).static_order())
+    except CycleError:
+        raise Damaged("a local function calls itself") from None
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    for name in callees_first:
+        sizes[name] = 1 + sum(sizes[callee] for callee in bodies.get(name, ()))
+    if sum(sizes.get(callee, 1) for callee in calls(model.graph.all_nodes())) > MAX_INLINED_NODES:
         raise Damaged(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
 
 
-def _check_inputs(graph: GraphProto, outer: set[str]) -> None:
-    """Refuse an input that neither this graph nor those around it (`outer`) gives."""
-    known = outer | {"", *(name for node in graph.node for name in node.output)}
-    known.update(tensor.name for tensor in (*graph.input, *graph.initializer))
-    known.update(text(sparse.values.name) for sparse in graph.sparse_initializer)
-    for node in graph.node:
-        if missing := [name for name in node.input if name not in known]:
-            raise Damaged(f"nothing gives {missing[0]!r}, an input of a {node.op_type} node")
-        for subgraph in subgraphs_of(node):
-            _check_inputs(subgraph, known)
+class _Inlining:
+    """Answers the inliner, which asks before each call whether to inline it."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._opsets = model.opset_imports
+        self._calls = 0
+        self._names: dict[ir.Node | ir.Value, str] = {}
+
+    def prepare(self, function: ir.Function) -> bool:
+        """Whether a function has the model's operator sets. If so, it gets names for this call.
+
+        The inliner would count up from 1 to find each free name, which takes quadratic time.
+        """
+        for domain, version in function.opset_imports.items():
+            if self._opsets.get(domain, version) != version:
+                return False
+        self._calls += 1
+        for node in function.all_nodes():
+            named: list[ir.Node | ir.Value] = [node, *node.outputs]
+            for each in named:
+                name = self._names.setdefault(each, each.name or node.op_type)
+                each.name = f"{name}__{self._calls}"
+        return True

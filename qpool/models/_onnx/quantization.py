@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+import onnx_ir as ir
 
 from qpool._descriptions.tensor import QuantParams
-from qpool.models._onnx.file import MICROSOFT, attributes_of, input_of, operator_of
-from qpool.models._onnx.graph import Graph
+from qpool.models._onnx.constants import constant
+from qpool.models._onnx.graph import MICROSOFT, attributes_of, element_of, input_of, operator_of
 from qpool.models._problems import Unreadable
 
 QUANTIZE = ("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear")
@@ -38,23 +37,24 @@ KEEP_QUANTIZATION = (
     *("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Pad"),
     *("Slice", "Split", "Concat", "Gather", "Resize", "DepthToSpace", "SpaceToDepth", "ReduceMax"),
 )
+SOURCE_KEY = "qpool.quantization"
 
 
 @dataclass(frozen=True)
 class QuantSource:
     """The node that holds a tensor's quantization, and which of its inputs is the scale."""
 
-    node: NodeProto
+    node: ir.Node
     scale_position: int
     # False past an operator that may have moved the channels.
     has_same_axes: bool = True
 
-    def read(self, graph: Graph) -> QuantParams:
+    def read(self) -> QuantParams:
         """The scale and the zero point, which must be constants."""
         attributes = attributes_of(self.node)
-        scale = graph.constant(input_of(self.node, self.scale_position), "its scale")
-        zero_name = input_of(self.node, self.scale_position + 1)
-        zero = graph.constant(zero_name, "its zero point") if zero_name else np.zeros((), int)
+        scale = constant(input_of(self.node, self.scale_position), "its scale")
+        zero_point = input_of(self.node, self.scale_position + 1)
+        zero = constant(zero_point, "its zero point") if zero_point else np.zeros((), int)
         if attributes.get("block_size") or (scale.ndim > 1 and scale.size > 1):
             raise Unreadable("its quantization is blocked, not per tensor or per channel")
         if zero.dtype.kind not in "iu" or not np.can_cast(scale.dtype, np.float64):
@@ -69,61 +69,75 @@ class QuantSource:
             raise Unreadable("its per-axis quantization is given for a tensor of another shape")
         return QuantParams(scales, zeros[0] if len(zeros) == 1 else zeros, axis=axis)
 
-    def element(self, graph: Graph) -> int:
+    def element(self) -> int:
         """The element type that the node implies, for a tensor whose type was not inferred."""
-        if zero_name := input_of(self.node, self.scale_position + 1):
-            return graph.type_of(zero_name).element
+        if zero_point := input_of(self.node, self.scale_position + 1):
+            return element_of(zero_point)
         if operator_of(self.node) not in QUANTIZE:
-            return TensorProto.UNDEFINED
+            return ir.DataType.UNDEFINED
         stated = attributes_of(self.node).get("output_dtype")
-        return stated if stated and isinstance(stated, int) else TensorProto.UINT8
+        return stated if stated and isinstance(stated, int) else ir.DataType.UINT8
 
 
-def traced_source(graph: Graph, name: str) -> QuantSource | None:
-    """Find the quantization of bare integers at the node that made them, or else at a user."""
-    return _upstream(graph, name) or next(_downstream(graph, name), None)
-
-
-def _upstream(graph: Graph, name: str) -> QuantSource | None:
-    """Walk back through nodes that only move integers, to the one that gave them a scale."""
-    has_same_axes = True
-    while node := graph.producer(name):
+def trace_quantization(nodes: Sequence[ir.Node]) -> None:
+    """Find every tensor's `traced_source`, in a sweep each way over the nodes in running order."""
+    upstream: dict[ir.Value | None, QuantSource] = {}
+    for node in nodes:
         if node.op_type in OUTPUT_SCALES:
-            return QuantSource(node, OUTPUT_SCALES[node.op_type], has_same_axes)
-        if node.op_type not in KEEP_QUANTIZATION or name not in _data_outputs(node):
-            break
-        has_same_axes = has_same_axes and node.op_type in KEEP_CHANNELS
-        name = input_of(node, 0)
-    return None
+            source = QuantSource(node, OUTPUT_SCALES[node.op_type])
+        elif node.op_type in KEEP_QUANTIZATION and input_of(node, 0) in upstream:
+            source = _carried_over(node, upstream[input_of(node, 0)])
+        else:
+            continue
+        upstream.update(dict.fromkeys(_data_outputs(node), source))
+
+    # Of the nodes that state a tensor's scale, this keeps the nearest, with its distance.
+    downstream: dict[ir.Value | None, tuple[int, QuantSource]] = {}
+
+    def offer(value: ir.Value | None, distance: int, source: QuantSource) -> None:
+        if value not in downstream or distance <= downstream[value][0]:
+            downstream[value] = (distance, source)
+
+    for node in reversed(nodes):
+        for position in _quantized_inputs(node):
+            offer(input_of(node, position), 0, QuantSource(node, position + 1))
+        found = [downstream[each] for each in _data_outputs(node) if each in downstream]
+        if found and node.op_type in KEEP_QUANTIZATION:
+            distance, source = min(found, key=lambda entry: entry[0])
+            for value in node.inputs if node.op_type == "Concat" else node.inputs[:1]:
+                offer(value, distance + 1, _carried_over(node, source))
+
+    sources = {value: source for value, (_, source) in downstream.items()} | upstream
+    for value, source in sources.items():
+        if value is not None:
+            value.meta[SOURCE_KEY] = source
 
 
-def _downstream(graph: Graph, name: str) -> Iterator[QuantSource]:
-    """Walk on through nodes that only move integers, to those that state their scale."""
-    waiting, seen = deque([(name, True)]), {name}
-    while waiting:
-        name, has_same_axes = waiting.popleft()
-        for node in graph.consumers(name):
-            position = list(node.input).index(name)
-            if position in _quantized_inputs(node):
-                yield QuantSource(node, position + 1, has_same_axes)
-            elif node.op_type in KEEP_QUANTIZATION and (position == 0 or node.op_type == "Concat"):
-                fresh = [each for each in _data_outputs(node) if each not in seen]
-                seen.update(fresh)
-                keeps_axes = has_same_axes and node.op_type in KEEP_CHANNELS
-                waiting.extend((each, keeps_axes) for each in fresh)
+def traced_source(value: ir.Value) -> QuantSource | None:
+    """The quantization of bare integers, from the node that made them, or else from a user.
+
+    It is followed through nodes that only move integers.
+    """
+    source: QuantSource | None = value.meta.get(SOURCE_KEY)
+    return source
 
 
-def _data_outputs(node: NodeProto) -> list[str]:
+def _carried_over(node: ir.Node, source: QuantSource) -> QuantSource:
+    """The source for the tensor on the other side of a node that only moves integers."""
+    return source if node.op_type in KEEP_CHANNELS else replace(source, has_same_axes=False)
+
+
+def _data_outputs(node: ir.Node) -> Sequence[ir.Value]:
     """The outputs that carry the input's values, as a MaxPool's indices do not."""
-    return list(node.output if node.op_type == "Split" else node.output[:1])
+    return node.outputs if node.op_type == "Split" else node.outputs[:1]
 
 
-def _quantized_inputs(node: NodeProto) -> Sequence[int]:
+def _quantized_inputs(node: ir.Node) -> Sequence[int]:
     """The positions of the inputs that are followed by their scale and zero point."""
     if node.op_type == "DequantizeLinear":
         return [0]
     if node.op_type == "QLinearConcat":  # the output's scale and zero point come first
-        return range(2, len(node.input), OPERAND_INPUTS)
+        return range(2, len(node.inputs), OPERAND_INPUTS)
     if node.op_type not in OUTPUT_SCALES or node.op_type == "QuantizeLinear":
         return []
     first = 1 if node.op_type == "QLinearWhere" else 0  # its condition comes first

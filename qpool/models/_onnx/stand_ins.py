@@ -6,17 +6,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 from onnx import NodeProto, TensorProto, helper
 
 from qpool._descriptions.geometry import requested_axes
 from qpool.models._onnx.configs import (
     GLOBAL_POOLS,
+    QONNX_CHANNELS_LAST,
+    QONNX_GENERAL,
     WINDOWED_POOLS,
     has_channels_last,
     integers,
     window_config,
 )
-from qpool.models._onnx.file import MICROSOFT, attributes_of, input_of, operator_of
+from qpool.models._onnx.graph import (
+    MICROSOFT,
+    attributes_of,
+    bare_proto,
+    input_of,
+    name_of,
+    operator_of,
+)
 from qpool.models._problems import Unreadable
 from qpool.models._shapes import has_rank
 
@@ -47,39 +57,66 @@ EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], tuple[str, ...]]] = {
     "QGemm": ("Gemm", (0, 3, 0), ("transA", "transB")),
 }
 QGEMM_OUTPUT_SCALE = 7
+FIRST_OPSET_WITH_AXES_INPUT = 18  # of ReduceMax
+QONNX_SAME_AS_INPUT = ("Quant", "IntQuant", "FloatQuant", "BipolarQuant", "Trunc", "MultiThreshold")
 # Inference follows a computed shape into a Reshape from opset 14. Opsets 11 to 13 are lifted to
 # that, for which these attributes must become the second input.
 LIFTED_OPSETS = range(11, 14)
 BECAME_INPUTS = {"Squeeze": "axes", "Unsqueeze": "axes", "ReduceSum": "axes", "Split": "split"}
 
 
-def stand_ins(node: NodeProto, opset: int) -> list[NodeProto]:
+def stand_ins(node: ir.Node, opset: int) -> list[NodeProto]:
     """The standard nodes that infer as this one should: itself, if none is needed or known."""
-    operator, attributes = operator_of(node), attributes_of(node)
-    if not node.input or not node.output:
-        return [node]
-    if operator in WINDOWED_POOLS:
-        swapped = helper.make_node("MaxPool", node.input[:1], node.output, **_floor_window(node))
-    elif operator in GLOBAL_POOLS:
-        swapped = _node("GlobalMaxPool", node.input[:1], node.output[0])
-    elif operator in NORMALIZATIONS and not any(node.output[1:]):
-        swapped = _node("Identity", node.input[:1], node.output[0])
-    elif operator == f"{MICROSOFT}.QLinearConcat":
-        swapped = _node("Concat", node.input[2::3], node.output[0])
-        swapped.attribute.extend(each for each in node.attribute if each.name == "axis")
-    elif node.domain == MICROSOFT and node.op_type in EQUIVALENTS:
-        op_type, positions, kept = EQUIVALENTS[node.op_type]
-        swapped = _node(op_type, [input_of(node, at) for at in positions], node.output[0])
-        swapped.attribute.extend(each for each in node.attribute if each.name in kept)
-    else:
-        return [node]
+    swapped = _stand_in(node) if node.inputs and node.outputs else None
+    if swapped is None:
+        return [bare_proto(node)]
+    y = swapped.output[0]
+    if node.op_type == "QLinearReduceMean" and opset >= FIRST_OPSET_WITH_AXES_INPUT:
+        return _with_attribute_as_input(swapped, "axes")
     has_no_output_scale = node.op_type == "QGemm" and not input_of(node, QGEMM_OUTPUT_SCALE)
     if node.op_type == "MatMulIntegerToFloat" or has_no_output_scale:  # these give floats
         swapped.output[0] += "/integers"
-        return [swapped, _node("Cast", swapped.output, node.output[0], to=TensorProto.FLOAT)]
-    if has_channels_last(node):
-        return _between_transposes(swapped, len(integers(attributes, "kernel_shape")), opset)
+        return [swapped, _node("Cast", swapped.output, y, to=TensorProto.FLOAT)]
+    if has_channels_last(node) and swapped.op_type != "Identity":
+        kernel = integers(attributes_of(node), "kernel_shape")
+        if node.domain == QONNX_CHANNELS_LAST and node.op_type == "Conv":
+            weights, swapped.input[1] = swapped.input[1], f"{y}/weights with channels first"
+            turned = _node("Transpose", [weights], swapped.input[1], perm=_to_first(len(kernel)))
+            return [turned, *_between_transposes(swapped, len(kernel), opset)]
+        return _between_transposes(swapped, len(kernel), opset)
     return [swapped]
+
+
+def _stand_in(node: ir.Node) -> NodeProto | None:
+    """The standard node for one that needs another, but for its layout and its output's type."""
+    operator = operator_of(node)
+    outputs = list(map(name_of, node.outputs))
+
+    def like(op_type: str, positions: Sequence[int] = (0,), kept: Sequence[str] = ()) -> NodeProto:
+        swapped = _node(op_type, [name_of(input_of(node, at)) for at in positions], outputs[0])
+        swapped.attribute.extend(each for each in bare_proto(node).attribute if each.name in kept)
+        return swapped
+
+    if operator in WINDOWED_POOLS:
+        x = name_of(node.inputs[0])
+        return helper.make_node("MaxPool", [x], outputs, **_floor_window(node))
+    if operator in GLOBAL_POOLS:
+        return like("GlobalMaxPool")
+    if operator in NORMALIZATIONS and not any(outputs[1:]):
+        return like("Identity")
+    if operator == f"{MICROSOFT}.QLinearConcat":
+        return like("Concat", range(2, len(node.inputs), 3), ["axis"])
+    if operator == f"{MICROSOFT}.QLinearReduceMean":
+        return like("ReduceMax", kept=["axes", "keepdims"])
+    if node.domain == MICROSOFT and node.op_type in EQUIVALENTS:
+        return like(*EQUIVALENTS[node.op_type])
+    if operator == f"{QONNX_CHANNELS_LAST}.Conv":
+        return like("Conv", (0, 1), CONVOLUTION)
+    if operator == f"{QONNX_CHANNELS_LAST}.BatchNormalization":
+        return like("Identity")
+    if node.domain in QONNX_GENERAL and node.op_type in QONNX_SAME_AS_INPUT:
+        return like("Identity")
+    return None
 
 
 def lifted(node: NodeProto) -> list[NodeProto]:
@@ -88,8 +125,14 @@ def lifted(node: NodeProto) -> list[NodeProto]:
         return [node]
     if node.op_type == "Dropout":
         return [_node("Identity", node.input[:1], node.output[0])]
-    attributes = attributes_of(node)
-    if (name := BECAME_INPUTS.get(node.op_type)) and (values := integers(attributes, name)):
+    if node.op_type in BECAME_INPUTS:
+        return _with_attribute_as_input(node, BECAME_INPUTS[node.op_type])
+    return [node]
+
+
+def _with_attribute_as_input(node: NodeProto, name: str) -> list[NodeProto]:
+    """The node with a list of integers moved from an attribute to its second input."""
+    if values := [value for each in node.attribute if each.name == name for value in each.ints]:
         operand = f"{node.output[0]}/{name}"
         tensor = helper.make_tensor(operand, TensorProto.INT64, [len(values)], values)
         moved = helper.make_node(node.op_type, [node.input[0], operand], node.output)
@@ -102,7 +145,7 @@ def _node(op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -
     return helper.make_node(op_type, inputs, [output], **attributes)
 
 
-def _floor_window(node: NodeProto) -> dict[str, Any]:
+def _floor_window(node: ir.Node) -> dict[str, Any]:
     """A window with no ceil_mode that gives as many outputs.
 
     Before opset 22, ONNX's inference keeps a last window that starts past the input, which ONNX
@@ -133,10 +176,15 @@ def _between_transposes(node: NodeProto, kernel_rank: int, opset: int) -> list[N
             node,
             _node("Einsum", node.output[:1], y, equation="nc...->n...c"),
         ]
-    spatial_rank = kernel_rank or 2  # with no kernel to say, an image is likeliest
-    rank = spatial_rank + 2  # with the batch and the channels
+    order = _to_first(kernel_rank)
     return [
-        _node("Transpose", [x], node.input[0], perm=[0, rank - 1, *range(1, rank - 1)]),
+        _node("Transpose", [x], node.input[0], perm=order),
         node,
-        _node("Transpose", node.output[:1], y, perm=[0, *range(2, rank), 1]),
+        _node("Transpose", node.output[:1], y, perm=[0, *range(2, len(order)), 1]),
     ]
+
+
+def _to_first(kernel_rank: int) -> list[int]:
+    """The order of axes that moves the channels from last to first."""
+    spatial_rank = kernel_rank or 2  # with no kernel to say, an image is likeliest
+    return [0, spatial_rank + 1, *range(1, spatial_rank + 1)]

@@ -2,154 +2,150 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+import onnx_ir as ir
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
-from qpool.models._onnx.constants import stored_array
-from qpool.models._onnx.file import attributes_of, graphs_in, in_running_order, subgraphs_of
-from qpool.models._onnx.sizes import MAX_SHAPE_OPERAND_SIZE, dims_of, fill_sizes, inferred, shape_of
+from qpool.models._onnx.constants import stored_array, stored_tensor
+from qpool.models._onnx.graph import element_of, name_of, shape_of, subgraphs_of
+from qpool.models._onnx.sizes import (
+    MAX_SHAPE_OPERAND_SIZE,
+    NUMBER_KINDS,
+    declared_shape,
+    dims_of,
+    fill_sizes,
+    inferred,
+)
 from qpool.models._onnx.stand_ins import LIFTED_OPSETS, lifted, stand_ins
-from qpool.models._problems import Unreadable
+from qpool.models._problems import Unreadable, text
 from qpool.models._shapes import Shape
 
-
-@dataclass(frozen=True)
-class TensorType:
-    element: int = TensorProto.UNDEFINED
-    shape: Shape | None = None
+# What inference says of each tensor, by its graph's name and its own.
+Infos = dict[tuple[str, str], ValueInfoProto]
+ELEMENTS = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
 
-Types = dict[tuple[str, str], TensorType]
-
-
-def infer_types(model: ModelProto, path: Path) -> Types:
-    """The type of each tensor, by its graph's name and its own.
+def infer_types(model: ir.Model, label: str) -> None:
+    """Give every node's outputs their type and shape. Errors call the model `label`.
 
     The shapes that a file records go stale when its input is edited, and runtimes compute their
     own. So they only fill in what cannot be inferred from the inputs.
     """
-    from_inputs = _Skeleton(model, path, keeps_recorded=False).infer()
-    recorded = _Skeleton(model, path, keeps_recorded=True).infer()
-    dynamic = {dim.dim_param for each in model.graph.input for dim in dims_of(each)} - {""}
-    return {
-        key: _merged(from_inputs.get(key, other), other, dynamic)
-        for key, other in (from_inputs | recorded).items()
+    for number, graph in enumerate(model.graphs()):
+        graph.name = str(number)
+    skeleton = _Skeleton(model, label)
+    from_inputs = skeleton.infer(keeps_recorded=False)
+    recorded = skeleton.infer(keeps_recorded=True)
+    dynamic = {
+        size for each in model.graph.inputs for size in _sizes(each) if isinstance(size, str)
     }
+    for graph in model.graphs():
+        for value in (*graph.initializers.values(), *_outputs_in(graph), *graph.inputs):
+            key = (str(graph.name), name_of(value))
+            infos = [each[key] for each in (from_inputs, recorded) if key in each]
+            if not infos:
+                continue
+            first, second = infos[0], infos[-1]
+            element = first.type.tensor_type.elem_type or second.type.tensor_type.elem_type
+            shape = _merged_shape(first, second, dynamic)
+            value.type = ir.TensorType(ir.DataType(element)) if element in ELEMENTS else None
+            value.shape = None if shape is None else ir.Shape(shape)
 
 
-def _merged(first: ValueInfoProto, second: ValueInfoProto, dynamic: set[str]) -> TensorType:
+def _merged_shape(first: ValueInfoProto, second: ValueInfoProto, dynamic: set[str]) -> Shape | None:
     """`first`, with its gaps filled from `second`, except for sizes named in `dynamic`."""
-    element = first.type.tensor_type.elem_type or second.type.tensor_type.elem_type
-    shape, other = shape_of(first), shape_of(second)
+    shape, other = declared_shape(first), declared_shape(second)
     if shape is None or other is None or len(shape) != len(other):
-        return TensorType(element, other if shape is None else shape)
-    sizes = (
+        return other if shape is None else shape
+    return tuple(
         fallback if size is None and dim.dim_param not in dynamic else size
         for size, fallback, dim in zip(shape, other, dims_of(first), strict=True)
     )
-    return TensorType(element, tuple(sizes))
 
 
 class _Skeleton:
     """A model that holds only what inference needs and can safely be given."""
 
-    def __init__(self, model: ModelProto, path: Path, keeps_recorded: bool) -> None:
-        self._model, self._path, self._keeps_recorded = model, path, keeps_recorded
+    def __init__(self, model: ir.Model, label: str) -> None:
+        self._model, self._label = model, label
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = onnx.IR_VERSION
         self._opsets = {
-            entry.domain: min(entry.version, onnx.defs.onnx_opset_version())
-            for entry in model.opset_import
+            domain: min(version, onnx.defs.onnx_opset_version())
+            for domain, version in model.opset_imports.items()
         }
         opset = self._opsets.setdefault("", onnx.defs.onnx_opset_version())
         self._is_lifted = opset in LIFTED_OPSETS
         if self._is_lifted:
             self._opsets[""] = LIFTED_OPSETS.stop
         self._context.opset_imports = self._opsets
+        self._stand_ins = {node: self._sound_stand_ins(node) for node in model.graph.all_nodes()}
 
-    def infer(self) -> dict[tuple[str, str], ValueInfoProto]:
+    def infer(self, *, keeps_recorded: bool) -> Infos:
         model = helper.make_model(
-            self._graph(self._model.graph),
+            self._graph(self._model.graph, keeps_recorded),
             opset_imports=[helper.make_opsetid(*entry) for entry in self._opsets.items()],
         )
         # A node that contradicts the file stops inference, and leaves only what was declared.
-        model = (
-            inferred(model, self._path, follows_values=True) or inferred(model, self._path) or model
-        )
+        label = self._label
+        model = inferred(model, label, follows_values=True) or inferred(model, label) or model
         infos = {
             (graph.name, info.name): info
-            for graph in graphs_in(model.graph)
+            for graph in _graphs_in(model.graph)
             for info in (
                 *graph.output,
                 *graph.value_info,
-                *map(_declaration, graph.initializer),
+                *(
+                    helper.make_tensor_value_info(t.name, t.data_type, t.dims)
+                    for t in graph.initializer
+                ),
                 *graph.input,
             )
             if info.type.HasField("tensor_type")
         }
-        if not self._keeps_recorded:
+        if not keeps_recorded:
             outermost = {name: info for (at, name), info in infos.items() if at == model.graph.name}
-            fill_sizes(model, outermost, self._path)
+            fill_sizes(model, outermost, label)
             infos.update(((model.graph.name, name), info) for name, info in outermost.items())
         return infos
 
-    def _graph(self, graph: GraphProto) -> GraphProto:
-        constants = {tensor.name for tensor in graph.initializer}
+    def _graph(self, graph: ir.Graph, keeps_recorded: bool) -> GraphProto:
         result = GraphProto(name=graph.name)
-        result.input.extend(each for each in graph.input if each.name not in constants)
-        if self._keeps_recorded:
-            result.output.extend(graph.output)
-            result.value_info.extend(e for e in graph.value_info if e.name not in constants)
-        else:
-            result.output.extend(ValueInfoProto(name=each.name) for each in graph.output)
-        for info in (*result.input, *result.output, *result.value_info):
-            for dim in dims_of(info):
-                if dim.dim_value < 0:  # some exporters' way to say unknown
-                    dim.ClearField("dim_value")
-        for tensor in graph.initializer:
-            self._add_constant(result, tensor, tensor.name)
-        for node in in_running_order(graph):
-            value = attributes_of(node).get("value") if node.op_type == "Constant" else None
-            if isinstance(value, TensorProto) and node.output:
-                self._add_constant(result, value, node.output[0])
-            else:
-                result.node.extend(self._nodes(node))
+        result.input.extend(_declared(each) for each in graph.inputs if not each.is_initializer())
+        for value in graph.outputs:
+            unknown = ValueInfoProto(name=name_of(value))
+            result.output.append(_declared(value) if keeps_recorded else unknown)
+        for value in (*graph.initializers.values(), *_outputs_in(graph)):
+            if (tensor := stored_tensor(value)) is not None:
+                _add_constant(result, tensor, name_of(value))
+            elif keeps_recorded and value.type is not None and not value.is_graph_output():
+                result.value_info.append(_declared(value))
+        for node in graph:
+            subgraphs = dict(subgraphs_of(node))
+            for stand_in in self._stand_ins[node]:
+                result.node.append(stand_in)
+                for attribute in result.node[-1].attribute:
+                    if attribute.name in subgraphs:
+                        attribute.g.CopyFrom(self._graph(subgraphs[attribute.name], keeps_recorded))
         return result
 
-    def _add_constant(self, graph: GraphProto, tensor: TensorProto, name: str) -> None:
-        if len(tensor.dims) <= 1 and sum(tensor.dims) <= MAX_SHAPE_OPERAND_SIZE:
-            with suppress(Unreadable):
-                values = stored_array(tensor, self._path.parent)
-                graph.initializer.append(onnx.numpy_helper.from_array(values, name))
-                return
-        graph.value_info.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-
-    def _nodes(self, node: NodeProto) -> list[NodeProto]:
-        """The nodes that stand for this one.
+    def _sound_stand_ins(self, node: ir.Node) -> list[NodeProto]:
+        """The nodes that stand for this one. A stored constant has none.
 
         A malformed node is left out: inference trusts what it is given, and can crash on one.
         """
+        if node.outputs and stored_tensor(node.outputs[0]) is not None:
+            return []
         try:
             nodes = stand_ins(node, self._opsets[""])
-            if self._is_lifted and not node.domain:
-                nodes = [each for original in nodes for each in lifted(original)]
         except Unreadable:
             return []
-        if not any(subgraphs_of(node)):
-            return nodes if all(map(self._is_sound, nodes)) else []
-        copy = NodeProto()
-        copy.CopyFrom(node)
-        for subgraph in subgraphs_of(copy):
-            subgraph.CopyFrom(GraphProto(name=subgraph.name))
-        if not self._is_sound(copy):
-            return []
-        for subgraph, original in zip(subgraphs_of(copy), subgraphs_of(node), strict=True):
-            subgraph.CopyFrom(self._graph(original))
-        return [copy]
+        if self._is_lifted and not node.domain:
+            nodes = [each for original in nodes for each in lifted(original)]
+        return nodes if all(map(self._is_sound, nodes)) else []
 
     def _is_sound(self, node: NodeProto) -> bool:
         if node.domain or not onnx.defs.has(node.op_type):
@@ -162,5 +158,50 @@ class _Skeleton:
         return all(min(each, default=1) > 0 for each in divisors)
 
 
-def _declaration(tensor: TensorProto) -> ValueInfoProto:
-    return helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+def _outputs_in(graph: ir.Graph) -> Iterator[ir.Value]:
+    return (value for node in graph for value in node.outputs if value.name)
+
+
+def _graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and all that are nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs_in(attribute.g)
+
+
+def _sizes(value: ir.Value) -> list[int | str | None]:
+    """The recorded sizes, with their names for dynamic ones. Some exporters write those as -1."""
+    sizes: list[int | str | None] = list(shape_of(value) or ())
+    for axis, size in enumerate(value.shape or ()):
+        if isinstance(size, ir.SymbolicDim) and size.value:
+            sizes[axis] = text(size.value)
+    return sizes
+
+
+def _declared(value: ir.Value) -> ValueInfoProto:
+    """What the file records of a tensor."""
+    if not isinstance(value.type, ir.TensorType):
+        return ValueInfoProto(name=name_of(value))
+    sizes = None if value.shape is None else _sizes(value)
+    return helper.make_tensor_value_info(name_of(value), element_of(value), sizes)
+
+
+def _add_constant(graph: GraphProto, tensor: ir.TensorProtocol, name: str) -> None:
+    """Add its values if they could decide a shape, and otherwise only its type."""
+    sizes = tensor.shape.numpy()
+    if len(sizes) <= 1 and sum(sizes) <= MAX_SHAPE_OPERAND_SIZE:
+        with suppress(Unreadable):
+            values = stored_array(tensor, name)
+            if values.dtype.kind in NUMBER_KINDS:
+                graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+                return
+    graph.value_info.append(helper.make_tensor_value_info(name, _element(tensor), sizes))
+
+
+def _element(tensor: ir.TensorProtocol) -> int:
+    try:
+        return tensor.dtype
+    except ValueError:  # onnx-ir looks the file's number up only now
+        return ir.DataType.UNDEFINED
