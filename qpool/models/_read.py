@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import os
 import stat
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._extras import needing
 from qpool._files.writing import StrPath
-from qpool.models._formats import format_of
+from qpool.models._formats import format_of, other_format_of
 from qpool.models._node import PoolingNode
 from qpool.models._problems import KINDS, Damaged
 from qpool.models._survey import ModelSurvey
 
-# Neither a protobuf message nor a flatbuffer can be larger.
-MAX_FILE_BYTES = 2**31 - 1
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+# No protobuf message is larger. A TFLite file can be: it keeps its weights after its flatbuffer.
+MAX_ONNX_BYTES = 2**31 - 1
 
 
-def read(path: StrPath) -> list[PoolingNode]:
+def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
     """List the pooling nodes of a .tflite or .onnx file. This needs the extra `models`.
 
     Parameters
     ----------
-    path : str or path-like
-        The model file. If it has another suffix, its content tells the format.
+    path : str, path-like, bytes or onnx.ModelProto
+        The model file, its content, or a loaded ONNX model, which is left unchanged. If a file has
+        another suffix, its content tells the format.
 
     Returns
     -------
@@ -33,7 +40,8 @@ def read(path: StrPath) -> list[PoolingNode]:
     Raises
     ------
     InputError
-        If the file is damaged, is no model, or is past a limit. It is also a `ValueError`.
+        If the file is damaged, is no model, has a format that qpool does not read, or is past a
+        limit. It is also a `ValueError`.
 
     Examples
     --------
@@ -48,12 +56,12 @@ def read(path: StrPath) -> list[PoolingNode]:
     return list(survey(path).nodes)
 
 
-def survey(model: StrPath) -> ModelSurvey:
+def survey(model: StrPath | bytes | ModelProto) -> ModelSurvey:
     """Read a model as `read` does, and also count the reductions that are not pools.
 
     Parameters
     ----------
-    model : str or path-like
+    model : str, path-like, bytes or onnx.ModelProto
         What `read` takes.
 
     Returns
@@ -69,31 +77,56 @@ def survey(model: StrPath) -> ModelSurvey:
     >>> qpool.models.survey("head.onnx").format
     'onnx'
     """
-    path = Path(model)
-    _check_file(path)
-    file_format = format_of(path)
+    if isinstance(model, str | os.PathLike):
+        return _survey_file(Path(model), str(Path(model)))
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _survey_file(bytes(model), "the model given as bytes")
+    onnx = sys.modules.get("onnx")  # whoever holds a ModelProto has imported it
+    if onnx is not None and isinstance(model, onnx.ModelProto):
+        return _read_as("onnx", model, "the ModelProto")
+    raise InputTypeError(
+        "a model must be a path, the bytes of a .onnx or .tflite file, or an onnx.ModelProto, "
+        f"not {type(model).__name__}"
+    )
+
+
+def _survey_file(source: Path | bytes, label: str) -> ModelSurvey:
+    """Read a file or its bytes. Other formats are tried last, as an ONNX file may have any name."""
+    try:
+        size = len(source) if isinstance(source, bytes) else _size_of_file(source)
+        if size == 0:
+            raise InputValueError(f"{label} is empty, so it is not a model")
+        file_format = format_of(source)
+        if file_format == "onnx" and size > MAX_ONNX_BYTES:
+            raise InputValueError(
+                f"{label} is too large: it has {size} bytes, and an ONNX file must be under "
+                "2 GiB, not counting its external data"
+            )
+        return _read_as(file_format, source, label)
+    except InputValueError as error:
+        other = other_format_of(source)
+        if other is None:
+            raise
+        raise InputValueError(
+            f"{label} looks like {other.name}, and qpool reads only ONNX and TFLite: {other.advice}"
+        ) from error
+
+
+def _read_as(file_format: str, source: Any, label: str) -> ModelSurvey:
     with needing("models"):
         if file_format == "tflite":
             from qpool.models._tflite.nodes import read_tflite
         else:
             from qpool.models._onnx.nodes import read_onnx
     try:
-        if file_format == "tflite":
-            return read_tflite(path)
-        return read_onnx(path, str(path))
+        return read_tflite(source, label) if file_format == "tflite" else read_onnx(source, label)
     except Damaged as error:
         kind = KINDS[file_format]
-        raise InputValueError(f"{path} is damaged, or is not {kind}: {error}") from error
+        raise InputValueError(f"{label} is damaged, or is not {kind}: {error}") from error
 
 
-def _check_file(path: Path) -> None:
+def _size_of_file(path: Path) -> int:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise InputValueError(f"{path} is not a regular file: name a .tflite or .onnx file")
-    if status.st_size == 0:
-        raise InputValueError(f"{path} is empty, so it is not a model")
-    if status.st_size > MAX_FILE_BYTES:
-        raise InputValueError(
-            f"{path} is too large: it has {status.st_size} bytes, and a model file must be under "
-            "2 GiB, not counting ONNX's external data"
-        )
+    return status.st_size

@@ -21,7 +21,7 @@ each_format = pytest.mark.parametrize("kind", WRITERS)
 
 
 @each_format
-@pytest.mark.parametrize("name", ["model.{}", "model.bin", "model.json", "model"])
+@pytest.mark.parametrize("name", ["model.{}", "model.bin", "model.json", "model.pb", "model"])
 def test_the_format_is_found_from_the_suffix_or_the_content(tmp_path, kind, name):
     path = WRITERS[kind](tmp_path / name.format(kind.upper()))
     assert format_of(path) == kind
@@ -50,13 +50,70 @@ def test_a_path_that_is_no_file(tmp_path):
         read(tmp_path)
 
 
-@each_format
-def test_a_file_past_the_limit_is_refused(tmp_path, kind):
-    path = WRITERS[kind](tmp_path / "model")
+def test_an_onnx_file_past_the_limit_is_refused(tmp_path):
+    path = write_qdq_onnx(tmp_path / "model")
     os.truncate(path, 2**31)
     with pytest.raises(ValueError, match="too large"):
         read(path)
     path.unlink()
+
+
+def test_a_tflite_file_may_be_over_2_gib(tmp_path):
+    path = write_tflite(tmp_path / "model")
+    nodes = read(path)
+    os.truncate(path, 2**31 + 4096)
+    assert read(path) == nodes != []
+    path.unlink()
+
+
+@each_format
+@pytest.mark.parametrize("wrap", [bytes, bytearray, memoryview])
+def test_bytes_are_read_as_their_file_is(tmp_path, kind, wrap):
+    path = WRITERS[kind](tmp_path / "model")
+    content = path.read_bytes()
+    assert read(path=wrap(content)) == read(path) != []
+    assert qpool.models.survey(wrap(content)).format == kind
+    with pytest.raises(InputError, match="the model given as bytes is damaged"):
+        read(wrap(content[: len(content) // 2]))
+
+
+@pytest.mark.parametrize("model", [None, 3, ["a.onnx"], onnx.GraphProto()])
+def test_what_is_no_model_is_refused(model):
+    with pytest.raises(InputError, match=f"not {type(model).__name__}") as caught:
+        read(model)
+    assert isinstance(caught.value, TypeError)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("m.ort", bytes(16), "ONNX Runtime's own format.*the .onnx file"),
+        ("m.onnx", b"\x14\0\0\0ORTM" + bytes(16), "ONNX Runtime's own format"),
+        ("m.PT2", b"PK\x03\x04", "torch.export.load"),
+        ("m.pt", b"PK\x03\x04", "PyTorch.*torch.onnx.export"),
+        ("m.bin", b"PK\x03\x04", "zip archive"),
+        ("saved_model.pb", b"\x08\x01\x12\x00", "SavedModel.*TFLiteConverter"),
+        ("m.keras", b"PK\x03\x04", "Keras model"),
+        ("m.tflite", b"\x89HDF\r\n\x1a\n", "Keras model"),
+        ("m", b"\x1c\0\0\0ET12", "ExecuTorch"),
+        ("m.mlmodel", b"\x08\x04", "Core ML"),
+        ("m", b'<?xml version="1.0"?>\n<net name="m">', "OpenVINO"),
+        ("m.mnn", bytes(16), "MNN"),
+        ("m.engine", b"ftrt", "TensorRT"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+    ],
+)
+def test_another_format_is_named_and_not_called_damaged(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=words) as caught:
+        read(tmp_path / name)
+    assert "damaged" not in str(caught.value).replace(str(tmp_path), "")
+
+
+def test_a_saved_model_folder_is_named(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(InputError, match="SavedModel"):
+        read(tmp_path)
 
 
 @each_format

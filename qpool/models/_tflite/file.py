@@ -30,14 +30,12 @@ class TfliteFile:
     flatbuffers has no verifier for Python, so opening visits every table that may be read.
     """
 
-    def __init__(self, path: Path) -> None:
-        if not has_tflite_identifier(path):
+    def __init__(self, source: Path | bytes, label: str) -> None:
+        if not has_tflite_identifier(source):
             raise Damaged("it lacks the identifier TFL3")
-        with path.open("rb") as file:
-            # Left to close with its last reference: an exception may still hold views of it.
-            self._data = FileBytes(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._data = _mapped(source)
         self._tables_left = MAX_TABLES
-        model = Table.root(self._data, path)
+        model = Table.root(self._data, label)
         self._operator_names = list(map(_operator_name, self._tables(model, "OperatorCodes")))
         self._buffers = list(map(self._contents, self._tables(model, "Buffers")))
         self.subgraphs = list(self._tables(model, "Subgraphs"))
@@ -96,6 +94,16 @@ class TfliteFile:
             used = operator.numbers("Inputs") + operator.numbers("Outputs")
             if not all(NO_TENSOR <= index < tensor_count for index in used):
                 raise Damaged("an operator refers to a tensor that is not there")
+
+
+def _mapped(source: Path | bytes) -> FileBytes:
+    """The map is left to close with its last reference: an exception may still hold views of it."""
+    if isinstance(source, bytes):
+        data = FileBytes(-1, len(source))  # memory with no file behind it
+        data.write(source)
+        return data
+    with source.open("rb") as file:
+        return FileBytes(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _operator_name(code: Table) -> str:

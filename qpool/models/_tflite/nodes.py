@@ -33,9 +33,9 @@ FUSED_ACTIVATIONS = names_in(tflite.ActivationFunctionType)
 NOT_NUMPY_NUMBERS = ("STRING", "RESOURCE", "VARIANT", "INT4", "BFLOAT16")
 
 
-def read_tflite(path: Path) -> ModelSurvey:
+def read_tflite(source: Path | bytes, label: str) -> ModelSurvey:
     """The pooling nodes of every subgraph, in order."""
-    file = TfliteFile(path)
+    file = TfliteFile(source, label)
     nodes = (
         _read_operator(file, subgraph, index)
         for subgraph in file.subgraphs

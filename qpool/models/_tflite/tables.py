@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,15 +32,15 @@ class FileBytes(mmap.mmap):
 class Table:
     """One table of a TFLite file. Fields are named as the generated classes name them."""
 
-    def __init__(self, generated: Any, path: Path) -> None:
-        self._generated, self._path = generated, path
+    def __init__(self, generated: Any, label: str) -> None:
+        self._generated, self._label = generated, label
 
     @classmethod
-    def root(cls, data: FileBytes, path: Path) -> Table:
+    def root(cls, data: FileBytes, label: str) -> Table:
         """The file's Model table."""
-        with reading(path, KINDS["tflite"]):
+        with reading(label, KINDS["tflite"]):
             model = tflite.Model.GetRootAs(data)
-        return cls(model, path)
+        return cls(model, label)
 
     def number(self, field: str) -> int:
         return int(self._call(field))
@@ -49,7 +48,7 @@ class Table:
     def number_in_slot(self, slot: int) -> int:
         """An int32 field as it is stored, for where the generated method alters it."""
         get_slot = self._generated._tab.GetSlot
-        with reading(self._path, KINDS["tflite"]):
+        with reading(self._label, KINDS["tflite"]):
             return int(get_slot(slot, 0, Int32Flags))
 
     def string(self, field: str) -> str:
@@ -65,13 +64,13 @@ class Table:
 
     def table(self, field: str) -> Table | None:
         generated = self._call(field)
-        return None if generated is None else Table(generated, self._path)
+        return None if generated is None else Table(generated, self._label)
 
     def length(self, field: str) -> int:
         return self.number(f"{field}Length")
 
     def table_at(self, field: str, index: int) -> Table:
-        return Table(self._call(field, index), self._path)
+        return Table(self._call(field, index), self._label)
 
     def tables(self, field: str) -> Iterator[Table]:
         return (self.table_at(field, index) for index in range(self.length(field)))
@@ -82,13 +81,13 @@ class Table:
         if untyped is None:
             return None
         generated = generated_class()
-        with reading(self._path, KINDS["tflite"]):
+        with reading(self._label, KINDS["tflite"]):
             generated.Init(untyped.Bytes, untyped.Pos)
-        return Table(generated, self._path)
+        return Table(generated, self._label)
 
     def _call(self, name: str, *arguments: int) -> Any:
         method = getattr(self._generated, name)  # a wrong name is qpool's fault, not the file's
-        with reading(self._path, KINDS["tflite"]):
+        with reading(self._label, KINDS["tflite"]):
             return method(*arguments)
 
 
