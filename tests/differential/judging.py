@@ -126,6 +126,7 @@ def _check_bytes(drawn, path, report, outputs, tally):
         x = _input_of(layer, drawn, known)
         claims = _claimed_bytes(layer, report.home, path, x)
         if not claims:
+            tally.counts["models with a pool whose bytes are not claimed"] += 1
             return
         first, y = next(iter(claims.items()))
         for name, other in claims.items():
@@ -194,7 +195,8 @@ def _as_tensor(y, node, like):
     if y.size != like.size * (len(y) // (src.shape[0] or 1)):
         raise Contradiction(f"qpool's outputs have shape {y.shape}, and a real one {like.shape}")
     if like.dtype.kind == "f":
-        y = real_values(y, dst.quant.scale, dst.quant.zero_point).astype(like.dtype)
+        quant = dst.quant or src.quant  # a max whose result is left in float keeps its input's
+        y = real_values(y, quant.scale, quant.zero_point).astype(like.dtype)
     return list(y.reshape(-1, *like.shape))
 
 
