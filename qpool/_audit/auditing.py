@@ -72,7 +72,9 @@ def audit(
     names = tuple(runtime.name for runtime in chosen)
     omitted = omitted_by_default() if targets is None else ()
     label = str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>"
-    return AuditReport(label, home.name, names, tuple(layers), omitted, survey.other_reductions)
+    return AuditReport(
+        label, home.name, names, tuple(layers), omitted, survey.other_reductions, home.processor
+    )
 
 
 def _what_decides(node: PoolingNode) -> object:

@@ -133,6 +133,8 @@ class AuditReport:
         The runtimes that the default targets left out. Empty if the targets were given.
     other_reductions : int
         How many of its reductions are not pools, such as a layer normalization's.
+    home_processor : str
+        The processor that the home runtime stands for.
 
     Examples
     --------
@@ -151,6 +153,7 @@ class AuditReport:
     layers: tuple[LayerAudit, ...]
     omitted: tuple[str, ...] = ()
     other_reductions: int = 0
+    home_processor: str = "any"
 
     def passes(self) -> bool:
         """Whether every node was read, has no problem anywhere, and is "equal" or "close"."""

@@ -9,6 +9,7 @@ import click
 import qpool
 from qpool._cli.failures import Command
 from qpool._cli.flags import (
+    RUNTIME,
     RUNTIMES,
     Chosen,
 )
@@ -25,6 +26,7 @@ from qpool._cli.terminal import (
     text,
 )
 from qpool._report import wording
+from qpool.runtimes import Runtime
 
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
 
@@ -42,12 +44,19 @@ _STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
     help="One or more runtimes that qpool info lists, groups (arm, x86, micro, all), or your "
     "own as FILE.py:CLASS.  [default: the group default, without exact and the file's own]",
 )
+@click.option(
+    "--home",
+    type=RUNTIME,
+    metavar="NAME",
+    help="The runtime to hold the targets against.  [default: tflite-xnnpack or onnxruntime]",
+)
 @output_option("--html", help="Also write the audit to this page.")
 @json_option
 def audit(
     model: Path,
     more_targets: Chosen,
     targets: Chosen,
+    home: Runtime | None,
     html: Path | None,
     as_json: bool,
 ) -> None:
@@ -60,7 +69,7 @@ def audit(
     Example:
       qpool audit model.tflite --target acl onnxruntime --html audit.html
     """
-    report = qpool.audit(model, (*targets, *more_targets) or None)
+    report = qpool.audit(model, (*targets, *more_targets) or None, home=home)
     if html:
         report.save_html(html)
     if as_json:
@@ -75,6 +84,8 @@ def _show(report: qpool.AuditReport) -> None:
     for answer in wording.answers(report):
         verdicts = text("; ").join(text(each.words, _STYLES[each.tone]) for each in answer.verdicts)
         say(text(f"  {answer.targets}: ") + verdicts)
+    if report.other_reductions:
+        say(f"  {wording.other_reductions(report)}", "dim")
     if report.omitted:
         say(f"  {wording.omissions(report)}", "dim")
     if advice := wording.advice(report):

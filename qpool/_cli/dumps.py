@@ -129,9 +129,12 @@ def compare(
         x,
         spec.config,
         **array_keywords(spec),
-        runtimes=runtimes or None,
+        runtimes=given.runtimes(spec, runtimes or "default"),
         convert=given.converts(convert),
     )
+    if not runtimes:
+        omitted = tuple(name for name in qpool.runtimes.names() if name not in result)
+        result = qpool.Comparison(dict(result), omitted)
     if as_json:
         figures = (
             "differing",
@@ -142,6 +145,7 @@ def compare(
             "processor",
             "translations",
             "unknown",
+            "caveat",
         )
         results = {
             name: {figure: getattr(each, figure) for figure in figures}
@@ -191,7 +195,7 @@ def explain(
         spec.config,
         index,
         **array_keywords(spec),
-        runtimes=runtimes or None,
+        runtimes=given.runtimes(spec, runtimes or "all"),
         convert=given.converts(convert),
     )
     if as_json:
@@ -244,7 +248,7 @@ def identify(
         y,
         spec.config,
         **keywords,
-        runtimes=runtimes or None,
+        runtimes=given.runtimes(spec, runtimes or "all"),
         convert=given.converts(convert),
         one_at_a_time=holds_vectors(path),
     )

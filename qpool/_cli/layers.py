@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 import qpool
 from qpool._cli import flags
 from qpool._cli.failures import Mistake
-from qpool._cli.flags import dtype_named
+from qpool._cli.flags import Chosen, dtype_named
 from qpool._files.dumps import read_dump
 from qpool._files.layers import FIELDS, Fields, fields_of, read_fields, spec_from
 from qpool._files.saved_vectors import holds_vectors
+from qpool._files.text import printable
 from qpool.calibration import load_calibration
 from qpool.runtimes import Runtime
 
@@ -38,6 +39,11 @@ _OPTIONS = (
     ),
     _option(
         "--padding", "-p", type=flags.PADDING, help="1, same, or before:after per axis: 0:1,0:1."
+    ),
+    _option(
+        "--pad-value",
+        type=flags.REAL,
+        help="Make the padding cells of this real value, as a Pad operator does: 0 or -inf.",
     ),
     _option("--dilation", type=flags.INTEGERS, help="The step between a window's taps."),
     _option("--ceil-mode/--no-ceil-mode", default=None, help="Keep a last window that overhangs."),
@@ -89,6 +95,7 @@ class GivenLayer:
 
     fields: Fields
     converts_by_default: bool
+    node: qpool.NodeLayer | None = None  # with --model
 
     def completed_by(self, path: Path) -> GivenLayer:
         """If the user gave no whole layer, the one in a file of vectors, under the user's flags."""
@@ -107,12 +114,30 @@ class GivenLayer:
         """Whether to convert, given the value of `--convert`."""
         return self.converts_by_default if flag is None else flag
 
+    def runtimes(self, spec: qpool.LayerSpec, chosen: Chosen | str) -> tuple[Runtime, ...]:
+        """The chosen runtimes. One that reads the model's format runs the node as it stands there.
+
+        What it does with the node is printed.
+        """
+        selected = qpool.runtimes.select(chosen)
+        if self.node is None:
+            return selected
+        node = replace(self.node, spec=spec)
+        told: dict[str, list[str]] = {}
+        for runtime in selected:
+            for note in node.notes_for(runtime):
+                told.setdefault(note, []).append(runtime.name)
+        for note, names in told.items():
+            click.echo(printable(f"On {', '.join(names)}: {note}"), err=True)
+        return tuple(map(node.runtime_for, selected))
+
     def deployed(
         self, spec: qpool.LayerSpec, runtime: Runtime, convert: bool | None
     ) -> qpool.Deployment:
         """The layer on a runtime, for a command that writes its outputs."""
         # Indices are numbered in the runtime's own layout, so a converted layer's would mislead.
         converts = self.converts(convert) and not spec.return_indices
+        (runtime,) = self.runtimes(spec, (runtime,))
         return qpool.Deployment(spec, runtime, convert=converts)
 
     def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
@@ -153,14 +178,19 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(layer: Path | None, model: Path | None, node: str | None, **options: Any) -> None:
-        fields = _stored_fields(layer, model, node)
+        if (layer and model) or (node is not None and not model):
+            raise click.UsageError("Give either --layer, or --model with its --node.")
+        node_layer = _node_layer(model, node) if model else None
+        fields = read_fields(layer) if layer else {}
+        if node_layer:
+            fields = fields_of(node_layer.spec)
         flagged = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
         if _is_tried_in_floats(fields, flagged):
             fields = {name: fields[name] for name in fields if name not in _QUANTIZATION}
         for prefix in ("", "out_"):
             if path := options.pop(f"{prefix}quant"):
                 fields |= _calibrated(path, prefix, (fields | flagged).get(f"{prefix}dtype"))
-        command(given=GivenLayer(fields | flagged, model is not None), **options)
+        command(given=GivenLayer(fields | flagged, model is not None, node_layer), **options)
 
     decorated: Callable[..., None] = wrapper
     for add_option in reversed(_OPTIONS):
@@ -181,23 +211,15 @@ def _is_tried_in_floats(stored: Fields, flagged: Fields) -> bool:
     return dtype_named(stored["dtype"]).kind in "iu" and dtype_named(flagged["dtype"]).kind == "f"
 
 
-def _stored_fields(layer: Path | None, model: Path | None, node: str | None) -> Fields:
-    if (layer and model) or (node is not None and not model):
-        raise click.UsageError("Give either --layer, or --model with its --node.")
-    if layer:
-        return read_fields(layer)
-    return _node_fields(model, node) if model else {}
-
-
-def _node_fields(path: Path, wanted: str | None) -> Fields:
+def _node_layer(path: Path, wanted: str | None) -> qpool.NodeLayer:
     nodes = qpool.models.read(path)
     chosen = [node for node in nodes if wanted in (None, node.name)]
     chosen = chosen or [node for node in nodes if wanted in (str(node.index), f"#{node.index}")]
     if len(chosen) == 1:
         layer = qpool.layer_of(chosen[0])
         for note in layer.notes:
-            click.echo(f"Node {chosen[0].index}: {note}", err=True)
-        return fields_of(layer.spec)
+            click.echo(printable(f"Node {chosen[0].index}: {note}"), err=True)
+        return layer
     if not nodes:
         raise Mistake(f"{path} has no pooling node")
     listed = "".join(f"\n  {node.index}  {node.name!r}" for node in chosen or nodes)

@@ -61,6 +61,7 @@ def verdict_entries(deployed: qpool.Deployment) -> dict[str, Any]:
         "translations": deployed.translations,
         "problems": problem_entries(deployed.status),
         "unknown": deployed.unknown,
+        "caveat": deployed.caveat,
         "processor": deployed.runtime.processor,
     }
 
@@ -68,6 +69,8 @@ def verdict_entries(deployed: qpool.Deployment) -> dict[str, Any]:
 def show_problems(deployed: qpool.Deployment) -> None:
     for problem in deployed.status.problems:
         say(problem)
+    if deployed.caveat:
+        say(f"These are the likeliest bytes: {deployed.caveat}.", "yellow")
     if deployed.unknown:
         say(f"Nothing was written: {deployed.unknown}.")
 

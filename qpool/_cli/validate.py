@@ -58,7 +58,7 @@ def validate(
     spec = given.spec()
     deployments = [
         qpool.Deployment(spec, runtime, convert=given.converts(convert))
-        for runtime in qpool.runtimes.select(runtimes or "exact")
+        for runtime in given.runtimes(spec, runtimes or "exact")
     ]
     if save:
         qpool.save_layer(save, spec)
@@ -131,6 +131,10 @@ def equivalent(
       qpool equivalent tflite acl --model model.tflite -o counterexample.npy
     """
     spec = given.spec()
+    if a is b:
+        a = b = given.runtimes(spec, (a,))[0]
+    else:
+        (a,), (b,) = given.runtimes(spec, (a,)), given.runtimes(spec, (b,))
     result = qpool.equivalent(
         spec.src, spec.config, a, b, **output_keywords(spec), convert=given.converts(convert)
     )

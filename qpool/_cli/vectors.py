@@ -95,7 +95,7 @@ def vectors(
             spec.src,
             spec.config,
             **output_keywords(spec),
-            runtime=runtime,
+            runtime=deployed.runtime,
             convert=bool(deployed.translations),
             count=count,
             seed=seed,

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from qpool import runtimes
 from qpool._converting.layouts import in_layout, layouts_to_try
+from qpool._converting.requantizing import can_requantize_afterwards
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
+from qpool._converting.wording import translations
 from qpool._descriptions.arguments import as_bool
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.geometry import covers_input
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import spatial_axes
 from qpool.runtimes import Runtime
@@ -26,8 +30,8 @@ def on_runtimes(spec: LayerSpec, chosen: Runtimes, convert: bool) -> dict[str, R
 def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> RuntimeLayer:
     """The layer on a runtime, as it is written or converted.
 
-    Converting gives the nearest spelling that the runtime takes, or else the one with the fewest
-    errors.
+    Converting gives the nearest spelling that the runtime takes. If there is none, it adds the
+    fewest steps that make one. Failing that too, it gives the attempt with the fewest errors.
     """
     runtime = runtimes.get(runtime)
     if not as_bool(convert, "convert") or not runtime.is_converted:
@@ -35,22 +39,70 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
     exact = RuntimeLayer(spec, "exact")
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)
-    config = _without_what_it_lacks(spec.config, runtime)
     tried = []
-    for layout in layouts_to_try(spec.src.layout, runtime):
-        for spelling in _spellings(exact, config):
-            converted = in_layout(replace(spec, config=spelling), layout)
-            candidate = RuntimeLayer(spec, runtime, converted, _in_words(spec, spelling, layout))
-            if candidate.status and have_same_windows(candidate, exact, and_divisors=False):
-                return candidate
-            tried.append(candidate)
-    return min(tried, key=lambda each: len(each.errors))
+    for attempts in _attempts_by_steps(exact, runtime):
+        failing = []
+        for attempt in attempts:
+            tried.append(attempt)
+            if not attempt.status.accepted or _ignores_quantization(attempt):
+                continue
+            if not attempt.status:
+                failing.append(attempt)
+            elif have_same_windows(attempt, exact, and_divisors=False):
+                return attempt
+        if failing:  # a converter sees only that the runtime accepts it, and adds no further step
+            return min(failing, key=_error_count)
+    running = [attempt for attempt in tried if attempt.status]
+    alike = (each for each in running if have_same_windows(each, exact, and_divisors=False))
+    return next(alike, min(tried, key=_error_count))
 
 
 def omitted_by_default() -> tuple[str, ...]:
     """The names of the runtimes that `compare` and `audit` use only when asked."""
     default = runtimes.names("default")
     return tuple(name for name in runtimes.names() if name not in default)
+
+
+def _error_count(attempt: RuntimeLayer) -> int:
+    return len(attempt.errors)
+
+
+def _ignores_quantization(attempt: RuntimeLayer) -> bool:
+    return any(problem.code == "quant-ignored" for problem in attempt.warnings)
+
+
+def _attempts_by_steps(exact: RuntimeLayer, runtime: Runtime) -> Iterator[Iterator[RuntimeLayer]]:
+    """For each set of added steps, the fewest first, the ways to spell the layer with them."""
+    spec = exact.spec
+    config = _without_what_it_lacks(spec.config, runtime)
+    configs = [config]
+    if config.activation is not None:
+        configs.append(replace(config, activation=None))
+    # A step would leave the indices those of another tensor.
+    can_requantize = can_requantize_afterwards(spec) and not spec.return_indices
+    for requantizes in (False, True) if can_requantize else (False,):
+        for each in configs:
+            if each.pad_value is None or runtime.takes_pad_value:
+                yield _attempts(spec, runtime, _spellings(exact, each), requantizes)
+            if runtime.mean_kernel == "own" and _is_global_average(exact):
+                mean = PoolConfig(
+                    "mean", "global", activation=each.activation, keep_dims=each.keep_dims
+                )
+                yield _attempts(spec, runtime, [mean], requantizes)
+            if not spec.return_indices:
+                yield _attempts(spec, runtime, _padded_spellings(exact, each), requantizes)
+
+
+def _attempts(
+    spec: LayerSpec, runtime: Runtime, spellings: Iterable[PoolConfig], requantizes: bool
+) -> Iterator[RuntimeLayer]:
+    """Each spelling in each of the runtime's layouts."""
+    layouts = layouts_to_try(spec.src.layout, runtime)
+    for layout, in_turn in zip(layouts, itertools.tee(spellings, len(layouts)), strict=True):
+        for spelling in in_turn:
+            converted = in_layout(replace(spec, config=spelling), layout)
+            words = translations(spec, spelling, layout, runtime, requantizes=requantizes)
+            yield RuntimeLayer(spec, runtime, converted, words, pads=True, requantizes=requantizes)
 
 
 def _without_what_it_lacks(config: PoolConfig, runtime: Runtime) -> PoolConfig:
@@ -61,26 +113,64 @@ def _without_what_it_lacks(config: PoolConfig, runtime: Runtime) -> PoolConfig:
     return config
 
 
+def _is_global_average(exact: RuntimeLayer) -> bool:
+    if exact.spec.config.op != "avg":
+        return False
+    is_unpadded = not exact.layer.is_padded and exact.spec.config.pad_value is None
+    covers_plane = _has_known_plane(exact) and is_unpadded and all(map(covers_input, exact.axes))
+    return exact.layer.is_global or covers_plane
+
+
+def _has_known_plane(exact: RuntimeLayer) -> bool:
+    src = exact.spec.src
+    return all(src.shape[axis] is not None for axis in spatial_axes(src.layout))
+
+
+def _padding_as_far_as_read(exact: RuntimeLayer) -> tuple[tuple[int, int], ...]:
+    return tuple((a.before, max(a.last_start + a.span - a.size, 0)) for a in exact.axes)
+
+
+def _padded_spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolConfig]:
+    """Configurations with a `pad_value` that mean the same under `exact`.
+
+    An average that leaves its padding out of the divisor has none.
+    """
+    if config.pad_value is not None:
+        pads_nothing = _has_known_plane(exact) and not exact.layer.is_padded
+        yield replace(config, pad_value=None) if pads_nothing else config
+        return
+    if not any(axis.has_borders for axis in exact.axes):
+        return
+    padded = replace(config, pad_value=-math.inf if config.op == "max" else 0.0)
+    if _has_known_plane(exact):
+        in_full = replace(padded, padding=_padding_as_far_as_read(exact), ceil_mode=False)
+        options = [in_full, padded] if config.ceil_mode else [padded]
+    else:  # in ceil mode, the last window depends on the size
+        options = [] if config.ceil_mode else [padded]
+    yield from (option for option in options if _means_the_same(exact, option))
+
+
+def _means_the_same(exact: RuntimeLayer, config: PoolConfig) -> bool:
+    respelled = RuntimeLayer(replace(exact.spec, config=config), "exact")
+    return bool(respelled.status) and have_same_windows(respelled, exact, and_divisors=True)
+
+
 def _spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolConfig]:
     """Configurations that mean the same under `exact`, the least changed first."""
     yield config
-    src = exact.spec.src
     # Another spelling holds for some sizes only.
-    if config.kernel == "global" or any(src.shape[a] is None for a in spatial_axes(src.layout)):
+    if config.kernel == "global" or config.pad_value is not None or not _has_known_plane(exact):
         return
     symmetric = tuple(axis.before for axis in exact.axes)
     explicit = tuple((axis.before, axis.after) for axis in exact.axes)
-    as_far_as_read = tuple((a.before, max(a.last_start + a.span - a.size, 0)) for a in exact.axes)
+    as_far_as_read = _padding_as_far_as_read(exact)
     for ceil_mode, counted, padding in itertools.product(
         (config.ceil_mode, not config.ceil_mode),
         dict.fromkeys((config.count_include_pad, False)),
         dict.fromkeys((config.padding, "valid", "same", symmetric, explicit, as_far_as_read)),
     ):
         other = replace(config, padding=padding, ceil_mode=ceil_mode, count_include_pad=counted)
-        if other == config:
-            continue
-        respelled = RuntimeLayer(replace(exact.spec, config=other), "exact")
-        if respelled.status and have_same_windows(respelled, exact, and_divisors=True):
+        if other != config and _means_the_same(exact, other):
             yield other
 
 
@@ -91,17 +181,3 @@ def have_same_windows(a: RuntimeLayer, b: RuntimeLayer, *, and_divisors: bool) -
     if and_divisors and any(one.divisor != other.divisor for one, other in pairs):
         return False
     return all(one.taps == other.taps for one, other in pairs)
-
-
-def _in_words(spec: LayerSpec, config: PoolConfig, layout: str) -> tuple[str, ...]:
-    """What changes when the layer gets this configuration and layout."""
-    was = spec.config
-    changes = {
-        f"{spec.src.layout} as {layout}": spec.src.layout != layout,
-        "mean as avg": was.op != config.op,
-        f"padding {was.padding!r} as {config.padding!r}": was.padding != config.padding,
-        f"ceil_mode {'on' if config.ceil_mode else 'off'}": was.ceil_mode != config.ceil_mode,
-        "count_include_pad off": was.count_include_pad != config.count_include_pad,
-        "the activation as a step of its own": was.activation != config.activation,
-    }
-    return tuple(change for change, is_made in changes.items() if is_made)

@@ -25,7 +25,8 @@ class Deployment:
     runtime : str or Runtime, default "exact"
         The runtime that is to run it.
     convert : bool, default False
-        Whether to respell the layer in the runtime's own terms, such as its layout.
+        Whether to respell the layer in the runtime's own terms, such as its layout, and to add a
+        pad step or a requantize step where it needs one.
 
     Attributes
     ----------
@@ -34,15 +35,17 @@ class Deployment:
     runtime : Runtime
         The runtime.
     converted : LayerSpec
-        The layer as the runtime gets it.
+        The layer as the runtime gets it, between any steps that converting added.
     translations : tuple of str
-        How `converted` differs from `spec`, in words.
+        How `converted` differs from `spec`, and each added step, in words.
     status : Status
         The runtime's verdict on `converted`.
     dst : TensorInfo or None
-        The output of `converted`, so in the runtime's layout. None if the layer cannot run.
+        The output of the last step, in the runtime's layout. None if the layer cannot run.
     unknown : str or None
         For a runtime that runs the layer and gives verdicts only, a sentence that says so.
+    caveat : str or None
+        If `run` gives only the likeliest bytes, a sentence that says why.
 
     Examples
     --------
@@ -62,6 +65,7 @@ class Deployment:
     status: Status
     dst: TensorInfo | None
     unknown: str | None
+    caveat: str | None
 
     def __init__(
         self, spec: LayerSpec, runtime: str | Runtime = "exact", *, convert: bool = False
@@ -69,11 +73,12 @@ class Deployment:
         self._target = target = on_runtime(as_instance(spec, LayerSpec, "spec"), runtime, convert)
         self.spec = spec
         self.runtime = target.runtime
-        self.converted = target.converted
+        self.converted = target.pool_spec
         self.translations = target.translations
         self.status = target.status
         self.dst = target.dst if target.status else None
         self.unknown = target.unknown
+        self.caveat = target.caveat
 
     def __repr__(self) -> str:
         return f"<Deployment of {self.spec.config} on {self.runtime.name}>"

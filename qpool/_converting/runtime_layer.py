@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,15 +13,17 @@ import numpy as np
 
 from qpool import runtimes
 from qpool._converting.layouts import to_layout
+from qpool._converting.requantizing import RequantizeStep
 from qpool._converting.windows import OutputWindow, WindowEdge
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.arithmetic import CellFormula
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, distinct_outputs, taps_below
 from qpool._descriptions.layer import Layer, output_layout
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
-from qpool._descriptions.tensor import spatial_axes
+from qpool._descriptions.tensor import TensorInfo, spatial_axes
 from qpool._dispatch.table import find_row, select
 from qpool._running.layer import PoolingLayer, cells_read
 from qpool._running.lowering import divisors_along, plan_for, stored_bounds
@@ -33,9 +36,12 @@ MAX_DISTINCT_WINDOWS = 2**12  # along one axis, which takes a padding of thousan
 class RuntimeLayer:
     """What the tools know of a layer on one runtime.
 
-    `spec` is the layer as the user gave it. `converted` is the layer as the runtime gets it, and
-    `translations` says in words how the two differ. Arrays go in and come out in the layout of
-    `spec`, while `dst` and `layer` describe `converted`.
+    `spec` is the layer as the user gave it. `converted` is the layer as a converter spells it, and
+    `translations` says in words how the two differ. With `pads`, its `pad_value` is a step before
+    the pool. With `requantizes`, the pool keeps the input's quantization, and a step follows it.
+
+    Arrays go in and come out in the layout of `spec`. `dst` and `layer` describe the whole chain
+    in the layout of `converted`, while `pool_spec` and `plan` describe the pool alone.
     """
 
     def __init__(
@@ -44,16 +50,24 @@ class RuntimeLayer:
         runtime: str | Runtime,
         converted: LayerSpec | None = None,
         translations: tuple[str, ...] = (),
+        *,
+        pads: bool = False,
+        requantizes: bool = False,
     ) -> None:
         self.spec = spec
         self.converted = converted or spec
         self.translations = translations
         self.out_layout = output_layout(spec.src, spec.config)
-        self._review = review(self.converted, runtime)
+        self._requantizes = requantizes
+        self._up_to_pool = self.converted
+        if requantizes:
+            self._up_to_pool = replace(self.converted, out_quant=None, out_dtype=None)
+        self._review = review(self._up_to_pool, runtime, may_pad=pads)
         self.runtime = self._review.runtime
         self.name = self.runtime.name
         self.status = self._review.status
-        self.dst = self._review.dst
+        self.dst = self._as_output(self._review.dst)
+        self.pad = self._review.pad
 
     @property
     def errors(self) -> tuple[Problem, ...]:
@@ -89,9 +103,45 @@ class RuntimeLayer:
             raise InputValueError(self.unknown)
 
     @property
+    def caveat(self) -> str | None:
+        """For bytes that are only the likeliest ones, a sentence that says so."""
+        if not (self.has_bytes and self.spec.is_integer and self._pool.has_outputs):
+            return None
+        if self.requantize and not (self.requantize.is_known or self.requantize.is_exact):
+            return f"the rounding of {self.name}'s requantize step is not known"
+        arithmetic = self.runtime.arithmetic(self._pool)
+        if isinstance(arithmetic, CellFormula) and not arithmetic.is_exact:
+            return f"{self.name}'s order of addition is not known, so near ties may differ"
+        return None
+
+    @property
+    def has_bounds_only(self) -> bool:
+        """Whether a window's cells leave its output open, so that a proof must use bounds."""
+        return bool(self.caveat or (self.requantize and not self.requantize.is_exact))
+
+    @cached_property
     def layer(self) -> Layer:
-        assert self._review.layer
-        return self._review.layer
+        """The whole chain as one layer, with a pad step's cells as its padding."""
+        layer = replace(self._pool, dst=self._as_output(self._pool.dst))
+        if self.pad is None:
+            return layer
+        return replace(layer, src=self.pad.src, axes=self.pad.on_its_input(layer.axes))
+
+    @property
+    def pool_spec(self) -> LayerSpec:
+        """The pool as the runtime gets it, between the steps."""
+        if self.pad is None:
+            return self._up_to_pool
+        src, padded = self.converted.src, self.pad.dst
+        sizes = zip(src.shape, padded.shape, strict=True)
+        shape = [None if given is None else size for given, size in sizes]
+        src = TensorInfo(shape, src.dtype, src.layout, src.quant)
+        return replace(self._up_to_pool, src=src, config=self._pool.config)
+
+    @cached_property
+    def requantize(self) -> RequantizeStep | None:
+        """The step after the pool, if converting added one. The layer must be valid."""
+        return RequantizeStep(self.layer, self.runtime) if self._requantizes else None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -106,20 +156,24 @@ class RuntimeLayer:
 
     @cached_property
     def plan(self) -> Plan:
-        """The runtime's plan, with any activation that follows it folded in."""
-        plan = plan_for(self.layer, self.runtime)
-        if self._bounds_afterwards is None:
+        """The pool's plan, with an activation that comes straight after it folded in."""
+        plan = plan_for(self._pool, self.runtime)
+        if self.bounds_afterwards is None or self._requantizes:
             return plan
-        return replace(plan, bounds=self._bounds_afterwards)
+        return replace(plan, bounds=self.bounds_afterwards)
 
     def edge(self, axis_number: int, output: int) -> WindowEdge:
         """The window of an output along one axis."""
-        axis = self.axes[axis_number]
+        axis, outer = self._pool_axes[axis_number], self.axes[axis_number]
         first_outputs, skipped_taps, divisors = self._distinct_windows[axis_number]
         row = first_outputs.searchsorted(output, "right") - 1
-        first = output * axis.stride - axis.before + int(skipped_taps[row]) * axis.dilation
+        first = output * axis.stride - outer.before + int(skipped_taps[row]) * axis.dilation
         taps = range(first, first + int(axis.cells[row]) * axis.dilation, axis.dilation or 1)
-        return WindowEdge(output, taps, int(divisors[row]), len(taps) == axis.kernel)
+        divisor, is_whole = int(divisors[row]), len(taps) == axis.kernel
+        if self.pad is None:
+            return WindowEdge(output, taps, divisor, is_whole)
+        start, end = bisect_left(taps, 0), bisect_left(taps, outer.size)
+        return WindowEdge(output, taps[start:end], divisor, is_whole, (start, len(taps) - end))
 
     def window(self, position: Iterable[int]) -> OutputWindow:
         """The window of the output at a spatial position."""
@@ -128,11 +182,12 @@ class RuntimeLayer:
     def run(self, x: Array) -> Array:
         """The output for `x`, without indices."""
         layout, runtimes_layout = self.spec.src.layout, self.converted.src.layout
-        result = self._prepared(to_layout(x, layout, runtimes_layout))
+        result = self._prepared(self._before_pooling(x))
         y: Array = result[0] if self.converted.return_indices else result
+        y = self._after_pooling(y, self.dst.layout)
         if self.spec.config.keep_dims:
             y = to_layout(y, runtimes_layout, layout)
-        return np.ascontiguousarray(self._after_pooling(y))
+        return np.ascontiguousarray(y)
 
     def run_at(self, x: Array, position: Sequence[int]) -> Array:
         """Each channel's output at one spatial position of the first image, and no other."""
@@ -141,18 +196,19 @@ class RuntimeLayer:
             plan = plan.of_one_output(
                 (0, *position)[-len(plan.axes) :]
             )  # converting may add an axis
-        image = to_layout(x[:1], self.spec.src.layout, self.converted.src.layout)
-        image = image[cells_read(self.layer) or ...]
-        y = np.empty((1, plan.channels), self.dst.dtype)
+        image = self._before_pooling(x[:1])[cells_read(self._pool) or ...]
+        y = np.empty((1, plan.channels), self._pool.dst.dtype)
         # This row needs no fitting, which would take longer than one window does.
         _, kernel = select(replace(plan, numbering=None), find_row("generic"))
         kernel.run(np.ascontiguousarray(image), y, None, 1)
-        return y[0]
+        return np.asarray(self._after_pooling(y, "NC")[0])
 
     @property
     def depends_on_batch(self) -> bool:
         """Whether `run` may give an image other bytes in another batch size than `spec` has."""
-        return self.runtime.depends_on_batch(self.layer)
+        if self.requantize and self.requantize.depends_on_position:
+            return True
+        return self.runtime.depends_on_batch(self._pool)
 
     @property
     def has_few_windows(self) -> bool:
@@ -171,16 +227,37 @@ class RuntimeLayer:
         y, indices = self._prepared(x)
         return {"output": y, "indices": indices}
 
-    def _after_pooling(self, y: Array) -> Array:
-        """The steps that the converter put after the pool."""
-        if self._bounds_afterwards is None:
+    @property
+    def _pool(self) -> Layer:
+        assert self._review.layer
+        return self._review.layer
+
+    @property
+    def _pool_axes(self) -> tuple[Axis, ...]:
+        return self._pool.axes[-len(self.axes) :]
+
+    def _as_output(self, pooled: TensorInfo) -> TensorInfo:
+        """The pool's output, once any requantize step has had it."""
+        if not self._requantizes:
+            return pooled
+        converted = self.converted
+        return TensorInfo(pooled.shape, converted.result_dtype, pooled.layout, converted.out_quant)
+
+    def _before_pooling(self, x: Array) -> Array:
+        x = to_layout(x, self.spec.src.layout, self.converted.src.layout)
+        return self.pad.run(x) if self.pad else x
+
+    def _after_pooling(self, y: Array, layout: str) -> Array:
+        if self.requantize:
+            y = self.requantize.run(y)
+        if self.bounds_afterwards is None:
             return y
-        low, high = (bound.astype(y.dtype) for bound in self._bounds_afterwards)
-        clamped = np.clip(np.moveaxis(y, self.out_layout.index("C"), -1), low, high)
-        return np.moveaxis(clamped, -1, self.out_layout.index("C"))
+        low, high = (bound.astype(y.dtype) for bound in self.bounds_afterwards)
+        clamped = np.clip(np.moveaxis(y, layout.index("C"), -1), low, high)
+        return np.moveaxis(clamped, -1, layout.index("C"))
 
     @cached_property
-    def _bounds_afterwards(self) -> tuple[Array, Array] | None:
+    def bounds_afterwards(self) -> tuple[Array, Array] | None:
         """The stored bounds of an activation that the converter made a step of its own."""
         if self.converted.config.activation == self.spec.config.activation:
             return None
@@ -190,13 +267,13 @@ class RuntimeLayer:
     def _distinct_windows(self) -> list[tuple[Array, Array, Array]]:
         """Per axis and distinct window: the first output, taps before the input, and divisor."""
         return [
-            (distinct_outputs(a), taps_below(a, 0), divisors_along(self.layer, self.runtime, a))
-            for a in self.axes
+            (distinct_outputs(a), taps_below(a, 0), divisors_along(self._pool, self.runtime, a))
+            for a in self._pool_axes
         ]
 
     @cached_property
     def _prepared(self) -> PoolingLayer:
-        spec = self.converted
+        spec = self.pool_spec
         with warnings.catch_warnings():  # the status carries them
             warnings.simplefilter("ignore", RuntimeWarning)
             return PoolingLayer(

@@ -16,7 +16,8 @@ class WindowEdge(NamedTuple):
     output: int
     taps: range  # the input positions that it reads
     divisor: int
-    is_whole: bool  # no tap falls outside the input
+    is_whole: bool  # no tap falls outside the pool's input
+    padded: tuple[int, int] = (0, 0)  # its taps in a pad step's cells, before and after `taps`
 
 
 class OutputWindow(NamedTuple):
@@ -26,11 +27,17 @@ class OutputWindow(NamedTuple):
     cells: int
     divisor: int
     is_whole: bool
+    padded: tuple[tuple[int, int], ...]
 
     @classmethod
     def from_edges(cls, edges: Iterable[WindowEdge]) -> OutputWindow:
-        _, taps, divisors, wholes = zip(*edges, strict=True)
-        return cls(taps, math.prod(map(len, taps)), math.prod(divisors), all(wholes))
+        _, taps, divisors, wholes, padded = zip(*edges, strict=True)
+        return cls(taps, math.prod(map(len, taps)), math.prod(divisors), all(wholes), padded)
+
+    def with_its_padding(self) -> OutputWindow:
+        """A window of the size that the pool sees, after a pad step."""
+        sizes = [sum(ends) + len(taps) for ends, taps in zip(self.padded, self.taps, strict=True)]
+        return self._replace(taps=tuple(map(range, sizes)), cells=math.prod(sizes))
 
     def view(self, x: Array, layout: str) -> Array:
         """Its cells in `x`, as [image, *position, channel]."""

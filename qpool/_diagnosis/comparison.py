@@ -53,6 +53,8 @@ class Accuracy:
         For a runtime that runs the layer and gives verdicts only, a sentence that says so.
     processor : str
         The processor that the runtime stands for.
+    caveat : str or None
+        If `output` holds only the likeliest bytes, a sentence that says why.
 
     Examples
     --------
@@ -72,6 +74,7 @@ class Accuracy:
     sqnr_db: float | None = None
     unknown: str | None = None
     processor: str = field(default="any", repr=False)
+    caveat: str | None = field(default=None, repr=False)
 
 
 class Comparison(Tabular, Mapping[str, Accuracy]):
@@ -121,6 +124,7 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
         notes = processor_lines({name: result.processor for name, result in self.items()})
         notes += [f"{name} refuses: {r.refusal}" for name, r in self.items() if r.refusal]
         notes += [result.unknown for result in self.values() if result.unknown]
+        notes += [result.caveat for result in self.values() if result.caveat]
         notes += [
             f"{name}, warning [{problem.code}]: {problem.message}"
             for name, result in self.items()
@@ -215,6 +219,7 @@ def compare(
             target.translations,
             unknown=target.unknown,
             processor=target.runtime.processor,
+            caveat=target.caveat,
         )
         if not target.has_bytes:
             return verdict

@@ -21,8 +21,9 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.tables import Table, Tabular
 from qpool._files.text import abridged, processor_lines
+from qpool._proof.chain_function import function_of
 from qpool._proof.differences import unequal
-from qpool._proof.window_function import WindowFunction, of_channel
+from qpool._proof.window_function import of_channel
 
 # The step that each of these warnings spoils.
 _STEPS_OF_WARNINGS = {
@@ -62,7 +63,7 @@ class Outcome:
         "divisor", "scaling", "rounding" or "activation". It is "unknown" for a runtime that gives
         verdicts only, and None where the values agree.
     reason : str
-        What it does at that step.
+        What it does at that step, and whether `value` is only the likeliest.
 
     Examples
     --------
@@ -240,6 +241,11 @@ class _Element:
         self.position = [places.get(a, 0) for a in exact.spec.src.layout if a not in "NC"]
         self.window = exact.window(self.position)
         self.cells = self.window.view(self.x, exact.spec.src.layout)[0, ..., self.channel]
+        self._input_total = int(self.cells.sum(dtype=np.int64)) if exact.spec.is_integer else 0
+        if exact.pad:
+            values = exact.pad.stored_values
+            value = values[self.channel % len(values)]
+            self.cells = np.pad(self.cells, self.window.padded, constant_values=value)
         self.result = exact.run(self.x)[(0, *index[1:])]
         with np.errstate(all="ignore"):
             self.total, self.value = self._total_and_value()
@@ -268,8 +274,9 @@ class _Element:
         else:
             value = target.run(self.x)[(0, *self.index[1:])]
         if not unequal(value, self.result):
-            return Outcome(value.item())
-        return Outcome(value.item(), *self._parting(target, value.item()))
+            return Outcome(value.item(), reason=target.caveat or "")
+        step, reason = self._parting(target, value.item())
+        return Outcome(value.item(), step, "; ".join(filter(None, [reason, target.caveat])))
 
     def _parting(self, target: RuntimeLayer, value: float) -> tuple[str, str]:
         """The first step that accounts for the target's other value, and what it does there."""
@@ -287,11 +294,13 @@ class _Element:
                 return step, warned[step].message
         if not target.spec.is_integer or target.plan.reduction == "squares":
             return "sum", "it adds in another order"
-        function = WindowFunction(target.plan, window, self.channel)
-        usual = WindowFunction(self.exact.plan, self.window, self.channel)
+        function = function_of(target, window, self.channel)
+        usual = function_of(self.exact, self.window, self.channel)
         for own, other in zip(function.limits, usual.limits, strict=True):
             if own != other and (value == own or self.result == other):
                 return "activation", f"it clamps at {own}, not at {other}"
+        if target.requantize:
+            return "rounding", "it rounds at the input's scale, and again in a requantize step"
         if function.ordered:
             with np.errstate(all="ignore"):
                 added = function.ordered.sums(self.cells.reshape(1, -1).astype(np.int64))[0]
@@ -299,7 +308,7 @@ class _Element:
                 return "sum", f"it adds real values in float32, and reaches {float(added):.9g}"
         elif function.depends_on_cells:
             with np.errstate(all="ignore"):
-                low, high = function.bounds(np.array([int(self.total)]))
+                low, high = function.bounds(np.array([self._input_total]))
             if low < high:
                 return "sum", "it adds the cells in a way of its own, which decides this output"
         if not is_near:

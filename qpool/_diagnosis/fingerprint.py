@@ -125,7 +125,7 @@ def fingerprint_of(nearest: RuntimeLayer, x: Array, y: Array) -> Fingerprint | N
     if not spec.is_integer or spec.config.op not in ("avg", "mean", "sum", "max"):
         return None
     exact = RuntimeLayer(spec, "exact")
-    if not exact.status or exact.counts != nearest.counts:
+    if not exact.status or exact.pad or exact.counts != nearest.counts:
         return None
     windows = windows_of(exact, x, y)
     of_total = is_function_of_total(windows)

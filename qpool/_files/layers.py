@@ -17,7 +17,8 @@ from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo
 from qpool._files.documents import opened_document, write_document
 from qpool._files.writing import StrPath
 
-_FORMAT, _VERSION = "qpool-layer", 1
+_FORMAT, _VERSION = "qpool-layer", 2  # version 2 added `pad_value`
+_INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no number for them
 _CONFIG_FIELDS = tuple(field.name for field in dataclasses.fields(PoolConfig))
 FIELDS = (
     *_CONFIG_FIELDS,
@@ -103,7 +104,11 @@ def save_layer(path: StrPath, spec: LayerSpec) -> None:
 
 
 def layer_document(spec: LayerSpec) -> Fields:
-    return {"format": _FORMAT, "version": _VERSION, **fields_of(spec)}
+    """A layer file's content, in the oldest version that holds it."""
+    fields, pad_value = fields_of(spec), spec.config.pad_value
+    if pad_value is not None and math.isinf(pad_value):
+        fields["pad_value"] = str(pad_value)
+    return {"format": _FORMAT, "version": 1 if pad_value is None else 2, **fields}
 
 
 def spec_from(fields: Fields) -> LayerSpec:
@@ -118,6 +123,8 @@ def spec_from(fields: Fields) -> LayerSpec:
             -math.inf if low is None else low,
             math.inf if high is None else high,
         )
+    if isinstance(config.get("pad_value"), str):
+        config["pad_value"] = _INFINITIES[as_name(config["pad_value"], _INFINITIES, "pad_value")]
     layout = as_name(fields.get("layout", "NHWC"), POOLED_LAYOUTS, "layout")
     axis = -1 if layout.endswith("C") else 1
     scale, zero_point = fields.get("scale", 1), fields.get("zero_point", 0)

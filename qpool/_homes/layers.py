@@ -12,7 +12,9 @@ from qpool.models import PoolingNode
 def layer_for(node: PoolingNode) -> tuple[LayerSpec, tuple[str, ...]]:
     """The layer of a node that was read in full, and notes on what the layer leaves out."""
     src, dst, config = node.src, node.dst, node.config
-    assert src and dst and config
+    assert src is not None
+    assert dst is not None
+    assert config is not None
     bare = LayerSpec(src, config, return_indices=node.has_indices)
     reads_floats, writes_floats = src.dtype.kind == "f", dst.dtype.kind == "f"
     if not node.is_qdq or reads_floats == writes_floats:

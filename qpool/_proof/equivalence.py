@@ -18,10 +18,16 @@ from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
+from qpool._descriptions.tensor import (
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    value_range,
+    zero_points_of,
+)
+from qpool._proof.chain_function import function_of
 from qpool._proof.probes import TooLargeError, blank_input
-from qpool._proof.prover import Prover
-from qpool._proof.window_function import WindowFunction
+from qpool._proof.prover import INEXACT, Prover
 from qpool._proof.witnesses import Witness, search, witness_in_window
 from qpool.runtimes import Runtime
 
@@ -122,7 +128,7 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
             return Equivalence("unknown", f"{side.name} cannot run the layer: {side.refusal}")
     if unknown := a.unknown or b.unknown:
         return Equivalence("unknown", unknown)
-    if a.runtime is b.runtime and a.converted == b.converted:
+    if a.runtime is b.runtime and (a.converted, a.pool_spec) == (b.converted, b.pool_spec):
         return Equivalence("equal", "they are the same runtime")
     warned = (*a.warnings, *b.warnings)
     for problem in warned:
@@ -145,6 +151,13 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     return found
 
 
+def doubt_about_bytes(target: RuntimeLayer) -> str | None:
+    """The target's caveat, unless its bounds prove that it changes no output of this layer."""
+    if target.caveat is None or None in target.spec.src.shape[1:]:
+        return target.caveat
+    return None if _decide_by_windows(target, target) else target.caveat
+
+
 def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     if a.counts != b.counts:
         reason = f"{a.name} gives {_sizes(a)} outputs a channel, and {b.name} {_sizes(b)}"
@@ -165,7 +178,8 @@ def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     divide_alike = all(one.divisor == other.divisor for one, other in pairs)
     if not a.spec.is_integer or a.plan.reduction == "squares":
         return _decide_by_rule(a, b, divide_alike)
-    if divide_alike and a.axes == b.axes and _have_one_rule(a.plan, b.plan):
+    is_plain = not any(side.pad or side.requantize or side.caveat for side in (a, b))
+    if is_plain and divide_alike and a.axes == b.axes and _have_one_rule(a.plan, b.plan):
         return Equivalence("equal", _ALL_AGREE)
     return _decide_by_totals(a, b, pairs_by_axis)
 
@@ -185,7 +199,8 @@ def _clamp_alike(a: Plan, b: Plan) -> bool:
 def _one_of_each_size(pairs: list[_EdgePair]) -> list[_EdgePair]:
     """One pair for each size of window. The largest come first: they make the plainest examples."""
     by_size = {
-        (len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole): (a, b) for a, b in pairs
+        (len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole, a.padded, b.padded): (a, b)
+        for a, b in pairs
     }
     return [by_size[size] for size in sorted(by_size, reverse=True)]
 
@@ -200,7 +215,7 @@ def _decide_by_totals(
     for pairs, channel in itertools.islice(kinds, _MOST_KINDS):
         a_window, b_window = map(OutputWindow.from_edges, zip(*pairs, strict=True))
         cells = prover.differing_window(
-            WindowFunction(a.plan, a_window, channel), WindowFunction(b.plan, b_window, channel)
+            function_of(a, a_window, channel), function_of(b, b_window, channel)
         )
         if cells is not None:
             x = blank_input(a.spec)
@@ -211,6 +226,8 @@ def _decide_by_totals(
             return Equivalence("unknown", "they differ on a total that no input was found to reach")
         if prover.is_spent:
             break
+    if prover.doubt == INEXACT:
+        return Equivalence("unknown", f"they may agree, but {a.caveat or b.caveat or INEXACT}")
     if prover.doubt:
         return Equivalence("unknown", prover.doubt)
     if next(kinds, None):
@@ -224,6 +241,10 @@ def _decide_by_rule(a: RuntimeLayer, b: RuntimeLayer, divide_alike: bool) -> Equ
     """For results that are no function of an integer total, only the same rule proves anything."""
     if not divide_alike:
         return _search(a, b, "their divisors differ")
+    if a.requantize or b.requantize:
+        return _search(a, b, "a requantize step rounds again")
+    if _padding_that_counts(a) != _padding_that_counts(b):
+        return _search(a, b, "they pad with different values")
     if (a.plan.arithmetic, a.plan.outside) != (b.plan.arithmetic, b.plan.outside):
         return _search(a, b, "they treat the scales or the borders differently")
     if not _clamp_alike(a.plan, b.plan):
@@ -236,20 +257,60 @@ def _decide_by_rule(a: RuntimeLayer, b: RuntimeLayer, divide_alike: bool) -> Equ
     return Equivalence("unknown", reason, _is_close=True)
 
 
+def _padding_that_counts(target: RuntimeLayer) -> object:
+    """A pad step's values and widths, or None if its cells leave every total as it is."""
+    if target.pad is None:
+        return None
+    values, rule = target.pad.stored_values, target.plan.arithmetic
+    if target.plan.reduction != "max":
+        neutral: object = zero_points_of(rule.quant if isinstance(rule, Exact) else None)
+    else:
+        neutral = -np.inf if target.layer.is_float else value_range(target.plan.dtype)[0]
+    if (values == neutral).all():
+        return None
+    return values.tolist(), target.pad.widths[-len(target.axes) :]
+
+
 def _distinct_channels(a: RuntimeLayer, b: RuntimeLayer) -> Iterator[int]:
     """Enough channels to stand for all."""
     rules = [target.plan.arithmetic for target in (a, b)]
     quants = [q for rule in rules if isinstance(rule, Exact) for q in (rule.quant, rule.out_quant)]
     if any(len(scales_of(quant)) > 1 for quant in (*quants, a.layer.dst.quant)):
         return iter(range(a.layer.channels))
+    if any(side.pad and len(side.pad.stored_values) > 1 for side in (a, b)):
+        return iter(range(a.layer.channels))
     return iter(sorted({*a.plan.bands, *b.plan.bands}))
 
 
 def _search(a: RuntimeLayer, b: RuntimeLayer, why: str) -> Equivalence:
     """Looks for an input that shows a difference, which is expected for the reason `why`."""
-    if witness := search(a, b, _suspect_positions(a, b)):
+    witness = search(a, b, _suspect_positions(a, b))
+    if witness and _is_certain(a, b, witness):
         return _different(a, b, witness, f"{why}: ")
     return Equivalence("unknown", f"{why}, yet no input was found that shows it")
+
+
+def _is_certain(a: RuntimeLayer, b: RuntimeLayer, witness: Witness) -> bool:
+    """Whether the two differ there, whatever is not known of their rounding."""
+    if not (a.has_bounds_only or b.has_bounds_only):
+        return True
+    if a.plan.reduction == "squares" or a.plan.dtype != b.plan.dtype:
+        return False
+    places = dict(zip(a.out_layout, witness.position, strict=True))
+    position = [places.get(letter, 0) for letter in a.spec.src.layout if letter not in "NC"]
+    ranges = []
+    for side, value in zip((a, b), witness.values, strict=True):
+        window = side.window(position)
+        cells = window.view(witness.x, a.spec.src.layout)[0, ..., places["C"]].astype(np.int64)
+        lowest, _ = value_range(side.plan.dtype)
+        total = cells.max(initial=lowest) if side.plan.reduction == "max" else cells.sum()
+        function = function_of(side, window, places["C"])
+        with np.errstate(all="ignore"):
+            ranges.append(
+                function.bounds(np.array([total])) if side.has_bounds_only else (value, value)
+            )
+    (a_low, a_high), (b_low, b_high) = ranges
+    return bool(np.any((a_high < b_low) | (b_high < a_low)))
 
 
 def _suspect_positions(a: RuntimeLayer, b: RuntimeLayer) -> list[tuple[int, ...]]:

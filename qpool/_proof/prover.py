@@ -8,8 +8,8 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import value_range
+from qpool._proof.chain_function import OutputFunction
 from qpool._proof.probes import TooLargeError, level_windows, windows_with_sums
-from qpool._proof.window_function import WindowFunction
 
 _CHUNK = 2**16  # totals that are evaluated at once
 _MAX_EXAMPLE_CELLS = 2**24
@@ -27,6 +27,7 @@ _EXTREME_STEPS = 2**30  # for finding the extremes of ordered sums
 _COST_OF_A_WINDOW = 2**13
 _COST_OF_BOUNDS = 3
 _CODES = 256  # of an 8-bit cell
+INEXACT = "an element's place in the tensor decides how it is rounded"
 
 
 class Prover:
@@ -46,9 +47,10 @@ class Prover:
         """Whether it has failed to prove, and has no budget left to look for a difference."""
         return self._samples_left <= 0 or self._searches_left <= 0
 
-    def differing_window(self, a: WindowFunction, b: WindowFunction) -> Array | None:
+    def differing_window(self, a: OutputFunction, b: OutputFunction) -> Array | None:
         """Cells on which the two differ, if it finds any."""
-        if a.key == b.key or (a.key, b.key) in self._seen:
+        is_one_function = a.key == b.key and a.is_exact and b.is_exact
+        if is_one_function or (a.key, b.key) in self._seen:
             return None
         self._seen.add((a.key, b.key))
         open_totals = np.empty(0, np.int64)
@@ -59,12 +61,16 @@ class Prover:
                 if len(apart):
                     middle = apart[[len(apart) // 2]]
                     return self._windows(a, middle).ravel()
-                if (a.depends_on_cells or b.depends_on_cells) and len(open_totals) < _CHUNK:
-                    is_open = (a_low < a_high) | (b_low < b_high)
+                is_open = (a_low < a_high) | (b_low < b_high)
+                for function, low, high in ((a, a_low, a_high), (b, b_low, b_high)):
+                    if not function.is_exact and (low < high).any():
+                        self.doubt = INEXACT
+                        is_open &= low == high  # no search can show what it gives for the others
+                if len(open_totals) < _CHUNK:
                     open_totals = np.append(open_totals, totals[is_open])
             return self._settle(a, b, open_totals) if len(open_totals) else None
 
-    def _totals(self, function: WindowFunction, has_bounds: bool) -> Iterator[Array]:
+    def _totals(self, function: OutputFunction, has_bounds: bool) -> Iterator[Array]:
         """Every total in chunks, from the middle outwards; or past the budget, a sample."""
         cells = function.window.cells
         low, high = function.plan.total_range(cells)
@@ -83,7 +89,7 @@ class Prover:
         yield drawn >> self._rng.integers(0, count.bit_length(), _CHUNK)
         yield np.append(drawn, (low, high))
 
-    def _windows(self, function: WindowFunction, totals: Array) -> Array:
+    def _windows(self, function: OutputFunction, totals: Array) -> Array:
         """A row of cells for each total."""
         cells = function.window.cells
         if cells > _MAX_EXAMPLE_CELLS:
@@ -94,7 +100,7 @@ class Prover:
             return level_windows(totals, cells)
         return windows_with_sums(self._rng, totals, cells, *value_range(function.plan.dtype))
 
-    def _settle(self, a: WindowFunction, b: WindowFunction, totals: Array) -> Array | None:
+    def _settle(self, a: OutputFunction, b: OutputFunction, totals: Array) -> Array | None:
         """Cells on which the two differ, among totals where the order of the cells may decide."""
         cells = a.window.cells
         if cells > _LARGEST_SEARCHED_WINDOW:
@@ -123,7 +129,7 @@ class Prover:
         self.doubt = "the order of the cells may decide some outputs, and a search found no case"
         return None
 
-    def _can_find_extremes(self, a: WindowFunction, b: WindowFunction, totals: Array) -> bool:
+    def _can_find_extremes(self, a: OutputFunction, b: OutputFunction, totals: Array) -> bool:
         """Whether the least and the greatest sums decide, and the budget pays for finding them."""
         cells = a.window.cells
         ordered = [function.ordered for function in (a, b) if function.ordered]

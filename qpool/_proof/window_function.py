@@ -54,6 +54,12 @@ class WindowFunction:
         return isinstance(self.plan.arithmetic, OrderedSum | CellFormula)
 
     @property
+    def is_exact(self) -> bool:
+        """False if only its bounds can be trusted."""
+        arithmetic = self.plan.arithmetic
+        return arithmetic.is_exact if isinstance(arithmetic, CellFormula) else True
+
+    @property
     def _shape(self) -> tuple[int, ...]:
         """The window's cells along the plan's axes, of which converting may have added one."""
         sizes = (1, *map(len, self.window.taps))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from qpool import AuditReport, Finding, LayerAudit, TensorInfo, runtimes
+from qpool import AuditReport, Finding, LayerAudit, TensorInfo
 from qpool._files.text import percent, processor_lines, shape_text
 
 _VERDICTS = {
@@ -57,6 +57,9 @@ def headline(audit: AuditReport) -> str:
     if not count:
         return f"{audit.model} has no pooling layer."
     layers = "1 pooling layer" if count == 1 else f"{count} pooling layers"
+    unread = [layer for layer in audit.layers if layer.node.problem]
+    if unread:
+        layers += f" ({len(unread)} not checked)"
     return f"{audit.model}: {layers}, compared with {audit.home}"
 
 
@@ -64,7 +67,17 @@ def processors(audit: AuditReport) -> list[str]:
     """Which processor the home runtime and each target stand for."""
     findings = (finding for layer in audit.layers for finding in layer.findings.values())
     of_targets = {finding.target: finding.processor for finding in findings}
-    return processor_lines({audit.home: runtimes.get(audit.home).processor, **of_targets})
+    return processor_lines({audit.home: audit.home_processor, **of_targets})
+
+
+def other_reductions(audit: AuditReport) -> str:
+    """The line that counts the reductions which are not pools. Empty if there are none."""
+    count = audit.other_reductions
+    if not count:
+        return ""
+    if count == 1:
+        return "1 other reduction is not a pool, and was not checked."
+    return f"{count} other reductions are not pools, and were not checked."
 
 
 def omissions(audit: AuditReport) -> str:
@@ -161,6 +174,11 @@ def description(layer: LayerAudit) -> list[str]:
     if node.src and node.dst:
         lines.append(f"{_tensor(node.src)} -> {_tensor(node.dst)}")
     lines += layer.notes
+    targets: dict[str, list[str]] = {}
+    for finding in layer.findings.values():
+        for note in finding.notes:
+            targets.setdefault(note, []).append(finding.target)
+    lines += [f"On {', '.join(names)}: {note}" for note, names in targets.items()]
     if node.problem:
         lines.append(f"Not checked: {node.problem}")
     return lines

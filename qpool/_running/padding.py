@@ -42,12 +42,12 @@ class PadStep:
         src = self.src
         shape = [
             None if size is None else size + before + after
-            for size, (before, after) in zip(src.shape, self._along_every_axis, strict=True)
+            for size, (before, after) in zip(src.shape, self.widths_of_all_axes, strict=True)
         ]
         return TensorInfo(shape, src.dtype, src.layout, src.quant)
 
     def run(self, x: Array) -> Array:
-        widths = list(zip(x.shape, self._along_every_axis, strict=True))
+        widths = list(zip(x.shape, self.widths_of_all_axes, strict=True))
         padded = np.empty([before + size + after for size, (before, after) in widths], x.dtype)
         np.moveaxis(padded, self.src.layout.index("C"), -1)[...] = self.stored_values
         padded[tuple(slice(before, before + size) for size, (before, _) in widths)] = x
@@ -66,6 +66,6 @@ class PadStep:
         )
 
     @property
-    def _along_every_axis(self) -> list[tuple[int, int]]:
+    def widths_of_all_axes(self) -> list[tuple[int, int]]:
         spatial = iter(self.widths)
         return [(0, 0) if letter in "NC" else next(spatial) for letter in self.src.layout]

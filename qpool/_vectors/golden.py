@@ -17,6 +17,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._files.vectors import write_vectors
 from qpool._files.writing import StrPath, replacing
+from qpool._proof.equivalence import doubt_about_bytes
 from qpool._vectors.cases import choose_cases
 from qpool._vectors.header import c_header
 from qpool._vectors.model import model_bytes
@@ -99,6 +100,7 @@ class GoldenVectors:
     def save_model(self, path: StrPath) -> None:
         """Write the layer as a model of one pooling operator, for a device's toolchain to compile.
 
+        A pad step or a requantize step that converting added is written too.
         Its tensors "input" and "output" hold one case, in the layout of these arrays. A layer that
         the format cannot express raises `InputError` with the reason, and nothing is written. It
         needs the extra `models`.
@@ -179,6 +181,9 @@ def golden_vectors(
     target.require_bytes()
     if 0 in (*src.shape[1:], *target.dst.shape[1:]):
         raise InputValueError(f"there is nothing to test from {src.shape} to {target.dst.shape}")
+
+    if doubt := doubt_about_bytes(target):
+        raise InputValueError(f"a sound device could fail these vectors: {doubt}")
 
     choice = choose_cases(target, count, seed)
     results = [{"input": case.input, **target.outputs(case.input)} for case in choice.cases]

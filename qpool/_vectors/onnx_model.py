@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.geometry import ceil_div
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.tensor import TensorInfo, scales_of, zero_points_of
 from qpool._vectors.inexpressible import Inexpressible
+from qpool._vectors.steps import Steps
 
 _POOLS = {"max": "MaxPool", "avg": "AveragePool", "l2": "LpPool"}
 _AUTO_PADS = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
@@ -24,12 +25,19 @@ _OPSET_OF_SIXTEEN_BITS = 21
 _OPSET_THAT_DROPS_WINDOWS = 22  # those that ceil mode would start past the input
 
 
-def onnx_model(exact: RuntimeLayer, *, has_own_mean: bool) -> bytes:
+def onnx_model(steps: Steps, *, has_own_mean: bool) -> bytes:
     """The file's bytes, for a batch of one. Without `has_own_mean`, a mean is a global average."""
-    layer = exact.layer
+    layer = steps.pool.layer
+    if steps.requantized:
+        if layer.op != "max":
+            raise Inexpressible("a toolchain may merge its requantize step into the average")
+        layer = replace(layer, dst=steps.requantized)  # a max commutes with the step
     _check(layer)
     rank = len(layer.src.layout)
     chain = _Chain()
+    if steps.pad:
+        widths = np.array(steps.pad.widths_of_all_axes, np.int64).T.ravel()
+        chain.add("Pad", {"pads": widths, "pad_value": np.array(steps.pad.stored_values[0])})
     # The axes are moved outside the QDQ pair, which a toolchain fuses only if it is unbroken.
     if layer.channels_last:
         chain.add("Transpose", perm=[0, rank - 1, *range(1, rank - 1)])
@@ -48,7 +56,7 @@ def onnx_model(exact: RuntimeLayer, *, has_own_mean: bool) -> bytes:
         chain.add("Transpose", perm=[0, *range(2, rank), 1])
     chain.nodes[-1].output[0] = "output"
 
-    inputs = [_value("input", layer.dtype, layer.src.shape)]
+    inputs = [_value("input", layer.dtype, (steps.pad.src if steps.pad else layer.src).shape)]
     graph = helper.make_graph(chain.nodes, "pool", inputs, outputs, chain.constants)
     model = helper.make_model_gen_version(
         graph, opset_imports=[helper.make_opsetid("", _opset(layer))], producer_name="qpool"

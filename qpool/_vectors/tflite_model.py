@@ -1,4 +1,4 @@
-"""A layer as a TFLite file of one builtin operator."""
+"""A layer as a TFLite file of one pool, with any steps round it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,18 @@ import tflite  # type: ignore[import-untyped]
 
 from qpool._converting.converter import have_same_windows
 from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.arguments import Array
 from qpool._descriptions.config import ACTIVATIONS
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import QuantParams, scales_of, spatial_axes, zero_points_of
+from qpool._descriptions.tensor import (
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    spatial_axes,
+    zero_points_of,
+)
 from qpool._vectors.inexpressible import Inexpressible
+from qpool._vectors.steps import Steps
 
 _POOLS = {"avg": "AVERAGE_POOL_2D", "max": "MAX_POOL_2D", "rms": "L2_POOL_2D"}
 _POOL_DTYPES = ("float32", "uint8", "int8", "int16")
@@ -33,63 +41,115 @@ _OPERATOR_VERSIONS = {"int8": 2, "int16": 3}
 _SCHEMA_VERSION = 3
 _MAX_OPTION = 2**31 - 1  # a kernel's size and a stride are int32
 _BUFFER_ALIGNMENT = 16  # the schema asks it of a buffer's data
-# Positions in the list of tensors. Buffer 0 is empty by convention, so tensor n has buffer n + 1.
-_INPUT, _OUTPUT, _AXES = range(3)
 
 
-def tflite_model(exact: RuntimeLayer) -> bytes:
+def tflite_model(steps: Steps) -> bytes:
     """The file's bytes, for a batch of one."""
+    pad, exact, requantized = steps
     layer = exact.layer
     operator = _operator_for(layer)
     _check_tensors(layer, operator)
-    file = _Flatbuffer()
-    dtype = layer.dtype.name
-    tensors = [
-        file.tensor(_INPUT, "input", (1, *layer.src.shape[1:]), dtype, layer.src.quant),
-        file.tensor(_OUTPUT, "output", (1, *layer.output_shape()[1:]), dtype, layer.dst.quant),
-    ]
-    buffers = [file.table("Buffer") for _ in range(1 + len(tensors))]
+    graph = _Graph(pad.src if pad else layer.src)
+    if pad:
+        widths = graph.constant("paddings", np.array(pad.widths_of_all_axes, "<i4"))
+        value = graph.constant("pad_value", pad.stored_values[:1], layer.src.quant)
+        graph.add("PADV2", [widths, value], layer.src, "padded")
+    pooled = TensorInfo(layer.output_shape(), layer.dtype, layer.dst.layout, layer.dst.quant)
+    name = "pooled" if requantized else "output"
     if operator in _POOLS.values():
-        inputs = [_INPUT]
-        options_name, options = "Pool2DOptions", _pool_options(exact)
+        graph.add(operator, [], pooled, name, "Pool2DOptions", _pool_options(exact))
     else:
-        axes = np.array(spatial_axes(layer.src.layout), "<i4")
-        tensors.append(file.tensor(_AXES, "axes", axes.shape, "int32", None))
-        buffers.append(file.buffer(axes.tobytes()))
-        inputs = [_INPUT, _AXES]
-        options_name, options = "ReducerOptions", {"KeepDims": layer.config.keep_dims}
+        axes = graph.constant("axes", np.array(_reduced_axes(layer), "<i4"))
+        options = {"KeepDims": layer.config.keep_dims}
+        graph.add(operator, [axes], pooled, name, "ReducerOptions", options)
+    if requantized:
+        if requantized.dtype.name not in _POOL_DTYPES:
+            raise Inexpressible(f"QUANTIZE gives no {requantized.dtype}")
+        graph.add("QUANTIZE", [], requantized, "output")
+    return graph.finish()
 
-    node = file.table(
-        "Operator",
-        Inputs=file.numbers(inputs, "int32"),
-        Outputs=file.numbers([_OUTPUT], "int32"),
-        BuiltinOptionsType=getattr(tflite.BuiltinOptions, options_name),
-        BuiltinOptions=file.table(options_name, **options),
-    )
-    graph = file.table(
-        "SubGraph",
-        Name=file.string("main"),
-        Tensors=file.tables(tensors),
-        Inputs=file.numbers([_INPUT], "int32"),
-        Outputs=file.numbers([_OUTPUT], "int32"),
-        Operators=file.tables([node]),
-    )
-    number = getattr(tflite.BuiltinOperator, operator)
-    code = file.table(
-        "OperatorCode",
-        BuiltinCode=number,
-        DeprecatedBuiltinCode=number,  # the only one that older readers know
-        Version=_OPERATOR_VERSIONS.get(dtype, 1),
-    )
-    model = file.table(
-        "Model",
-        Version=_SCHEMA_VERSION,
-        Description=file.string("qpool"),
-        OperatorCodes=file.tables([code]),
-        Subgraphs=file.tables([graph]),
-        Buffers=file.tables(buffers),
-    )
-    return file.finish(model)
+
+def _reduced_axes(layer: Layer) -> list[int]:
+    positions = spatial_axes(layer.src.layout)
+    return [at for at, axis in zip(positions, layer.axes, strict=True) if axis.count == 1]
+
+
+class _Graph:
+    """Operators that each read the output of the one before."""
+
+    def __init__(self, src: TensorInfo) -> None:
+        self._file = _Flatbuffer()
+        self._version = _OPERATOR_VERSIONS.get(src.dtype.name, 1)
+        self._tensors: list[int] = []
+        self._buffers = [self._file.table("Buffer")]  # buffer 0 is empty by convention
+        self._operators: list[int] = []
+        self._codes: list[int] = []
+        self._input = self._latest = self._activation("input", src)
+
+    def constant(self, name: str, values: Array, quant: QuantParams | None = None) -> int:
+        self._buffers.append(self._file.buffer(values.tobytes()))
+        return self._tensor(name, values.shape, values.dtype.name, quant)
+
+    def add(
+        self,
+        operator: str,
+        constants: list[int],
+        dst: TensorInfo,
+        name: str,
+        options_name: str = "NONE",
+        options: dict[str, int] | None = None,
+    ) -> None:
+        file = self._file
+        output = self._activation(name, dst)
+        fields = {
+            "OpcodeIndex": len(self._codes),
+            "Inputs": file.numbers([self._latest, *constants], "int32"),
+            "Outputs": file.numbers([output], "int32"),
+            "BuiltinOptionsType": getattr(tflite.BuiltinOptions, options_name),
+        }
+        if options:
+            fields["BuiltinOptions"] = file.table(options_name, **options)
+        self._operators.append(file.table("Operator", **fields))
+        number = getattr(tflite.BuiltinOperator, operator)
+        code = file.table(
+            "OperatorCode",
+            BuiltinCode=number,
+            DeprecatedBuiltinCode=number,  # the only one that older readers know
+            Version=self._version,
+        )
+        self._codes.append(code)
+        self._latest = output
+
+    def finish(self) -> bytes:
+        file = self._file
+        graph = file.table(
+            "SubGraph",
+            Name=file.string("main"),
+            Tensors=file.tables(self._tensors),
+            Inputs=file.numbers([self._input], "int32"),
+            Outputs=file.numbers([self._latest], "int32"),
+            Operators=file.tables(self._operators),
+        )
+        model = file.table(
+            "Model",
+            Version=_SCHEMA_VERSION,
+            Description=file.string("qpool"),
+            OperatorCodes=file.tables(self._codes),
+            Subgraphs=file.tables([graph]),
+            Buffers=file.tables(self._buffers),
+        )
+        return file.finish(model)
+
+    def _activation(self, name: str, tensor: TensorInfo) -> int:
+        self._buffers.append(self._file.table("Buffer"))
+        return self._tensor(name, (1, *tensor.shape[1:]), tensor.dtype.name, tensor.quant)
+
+    def _tensor(
+        self, name: str, shape: Sequence[Any], dtype: str, quant: QuantParams | None
+    ) -> int:
+        position = len(self._tensors)
+        self._tensors.append(self._file.tensor(position, name, shape, dtype, quant))
+        return position
 
 
 def _operator_for(layer: Layer) -> str:

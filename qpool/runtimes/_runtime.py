@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
 
 from qpool._descriptions.arithmetic import Arithmetic
 from qpool._descriptions.config import OPS
-from qpool._descriptions.geometry import Axis
+from qpool._descriptions.geometry import Axis, Ints
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering
 from qpool._descriptions.status import Problems
@@ -193,6 +193,25 @@ class Runtime:
         Exact, Formula, OrderedSum or CellFormula
         """
         return self.choose_path(layer).arithmetic()
+
+    def requantize(self, layer: Layer, values: Ints) -> Sequence[ArrayLike]:
+        """Say what the requantize step gives, which a converter adds if the pool cannot rescale.
+
+        Parameters
+        ----------
+        layer : Layer
+            The step goes from the quantization and dtype of its `src` to those of its `dst`.
+        values : array of int64
+            Stored outputs of the pool, as a flat tensor. The function may change it.
+
+        Returns
+        -------
+        list of arrays
+            One array, with a whole number for each value, which qpool saturates. If an element's
+            place chooses among several kernels, add what each kernel would give for all. The
+            default is an empty list: the step is not known, and may round either up or down.
+        """
+        return []
 
     def numbering(self, layer: Layer) -> Numbering:
         """Say how it numbers the positions of maxima. The default counts within a plane.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from qpool.runtimes import Layer
 from qpool.runtimes.rounding import fma
 
 from .builtin import LiteRt
@@ -15,6 +16,10 @@ class LiteRtArm(LiteRt):
     processor = "Arm Neoverse N1"
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []
 
 
 class LiteRtXnnpackArm(LiteRtArm, LiteRtXnnpack):

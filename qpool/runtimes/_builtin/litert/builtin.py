@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from qpool.runtimes import Axis, KernelPath, Layer, Problems, Runtime
 from qpool.runtimes.rounding import trunc_div
 
 from .mean import EightBitMean, Int32Mean, Mean
 from .pool import Pool
+from .quantize import builtin_quantize
 
 
 class LiteRt(Runtime):
@@ -43,6 +45,9 @@ class LiteRt(Runtime):
 
     def refusals(self, layer: Layer) -> Problems:
         return self.choose_path(layer).refusals()
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        return builtin_quantize(layer, values)
 
 
 def _placed(layer: Layer, axis: Axis) -> Axis:

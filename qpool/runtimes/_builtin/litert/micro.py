@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from qpool.runtimes import (
     Arithmetic,
@@ -54,6 +55,10 @@ class LiteRtMicro(LiteRt):
 
     def destination_faults(self, layer: Layer) -> Problems:
         return checks.layout_matches(layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []
 
 
 def is_reduce_max(layer: Layer) -> bool:

@@ -25,6 +25,7 @@ from qpool.runtimes.rounding import f32, reciprocal, ties_even, wrap
 from .builtin import LiteRt
 from .mean import Mean
 from .pool import Pool, fits
+from .quantize import delegated_quantize
 
 MultiplyAdd = Callable[[Any, Any, Any], Any]
 
@@ -51,6 +52,9 @@ class LiteRtXnnpack(LiteRt):
         if layer.kernel == (1, 1) and layer.config.activation is not None:
             return _Clamp(self, layer, self.multiply_add)
         return _DelegatedPool(self, layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        return delegated_quantize(layer, values)
 
 
 def _is_delegated(layer: Layer) -> bool:

@@ -51,3 +51,7 @@ class OnnxRuntimeArm(OnnxRuntime):
         if layer.dtype == "float16" and layer.op != "l2" and layer.src.quant is None:
             return Float16Operator(self, layer)
         return super().choose_path(layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []

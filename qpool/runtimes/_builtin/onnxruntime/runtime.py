@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from qpool.runtimes import Axis, KernelPath, Layer, Numbering, Problems, Runtime, checks, defects
-from qpool.runtimes.rounding import ceil_div, trunc_div
+from qpool.runtimes.rounding import ceil_div, f32, ties_even, trunc_div
 
 from .operators import QLinearAverage, QLinearWholeImage, UnquantizedOperator, X86QLinearAverage
 
@@ -80,6 +81,11 @@ class OnnxRuntime(Runtime):
         return Numbering(
             per_image=layer.channels * layer.plane_cells, per_channel=layer.plane_cells
         )
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """DequantizeLinear, and then QuantizeLinear."""
+        real = f32(values - layer.zero_point) * f32(layer.scale)
+        return [ties_even(real / f32(layer.out_scale)) + layer.out_zero_point]
 
 
 def _auto_padded(axis: Axis, is_lower: bool) -> Axis:

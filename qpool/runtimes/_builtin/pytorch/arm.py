@@ -25,6 +25,10 @@ class TorchArm(TorchQnnpack):
             return _ChannelsFirstGlobalAverage(self, layer)
         return _FusedAverage(self, layer)
 
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []
+
 
 class _FusedAverage(WrappingAverage):
     """There is no vector part, so every channel rounds alike."""

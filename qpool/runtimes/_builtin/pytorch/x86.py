@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from qpool.runtimes import KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+from qpool.runtimes.rounding import f32, reciprocal, ties_even
 
 from .kernels import (
     AtenKernel,
@@ -92,6 +94,11 @@ class Torch(Runtime):
         yield from defects.empty_output(layer)
         yield from defects.empty_windows(layer, f"{self.name} returns garbage")
         yield from super().defects(layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """`dequantize`, and then `quantize_per_tensor`."""
+        real = f32(values - layer.zero_point) * f32(layer.scale)
+        return [ties_even(real * reciprocal(layer.out_scale)) + layer.out_zero_point]
 
 
 class TorchAvx2(Torch):

@@ -1,0 +1,41 @@
+"""What converting changed, in words."""
+
+from __future__ import annotations
+
+import math
+
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.spec import LayerSpec
+from qpool.runtimes import Runtime
+
+
+def translations(
+    spec: LayerSpec, config: PoolConfig, layout: str, runtime: Runtime, *, requantizes: bool
+) -> tuple[str, ...]:
+    """What changes when the layer gets this configuration and layout, in the order of the steps."""
+    was = spec.config
+    words = []
+    if spec.src.layout != layout:
+        words.append(f"{spec.src.layout} as {layout}")
+    if was.op != config.op:
+        words.append(f"{was.op} as {config.op}")
+    takes_it_as_written = runtime.takes_pad_value and was.pad_value is not None
+    if config.pad_value is not None and not takes_it_as_written:
+        words.append(f"a pad step with {_pad_value(spec, config.pad_value)}")
+    elif was.padding != config.padding:
+        words.append(f"padding {was.padding!r} as {config.padding!r}")
+    if was.ceil_mode != config.ceil_mode:
+        words.append(f"ceil_mode {'on' if config.ceil_mode else 'off'}")
+    if was.count_include_pad != config.count_include_pad:
+        words.append("count_include_pad off")
+    if requantizes:
+        words.append("a requantize step")
+    if was.activation != config.activation:
+        words.append("the activation as a step of its own")
+    return tuple(words)
+
+
+def _pad_value(spec: LayerSpec, value: float) -> str:
+    if value == -math.inf:
+        return "the lowest value"
+    return "the zero point" if value == 0 and spec.src.quant else f"{value:g}"
