@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -5,7 +7,7 @@ from model_files import write_onnx, write_qdq_onnx
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
-from qpool.models import PoolingNode, read
+from qpool.models import NodeLocation, PoolingNode, read
 
 CONSTANTS = "float s = {0.5}, uint8 z = {3}, float t = {0.25}, uint8 u = {7}"
 FIRST, SECOND = QuantParams(0.5, 3), QuantParams(0.25, 7)
@@ -107,8 +109,7 @@ def test_invalid_values_are_left_for_validate(path):
     ],
 )
 def test_an_unreadable_node_is_listed_with_its_problem(nodes, body, word):
-    (node,) = nodes(body)
-    assert word in node.problem
+    assert word in nodes(body)[-1].problem
 
 
 @pytest.mark.parametrize(("outputs", "has_indices"), [("y", False), ("y, i", True)])
@@ -245,7 +246,7 @@ def test_stale_shapes_give_way_to_inferred_ones(nodes):
 
 def test_recorded_shapes_bridge_an_unknown_operator(nodes):
     body = "a = local.Unknown (x) b = Relu (a) y = GlobalMaxPool (b)"
-    assert nodes(body, constants="float[1, 2, 5, 5] a")[0].src.shape == (1, 2, 5, 5)
+    assert nodes(body, constants="float[1, 2, 5, 5] a")[-1].src.shape == (1, 2, 5, 5)
 
 
 def test_a_computed_shape_is_followed_in_an_old_opset(nodes):
@@ -319,9 +320,45 @@ def test_local_functions_are_inlined(nodes):
     assert [node.dst.shape for node in found] == [(None, 2, 7, 7), (None, 2, 5, 5)]
 
 
+def test_a_functions_default_attribute_holds_where_a_call_gives_none(nodes):
+    down = function("b = MaxPool <kernel_shape = [2, 2], strides: ints = @k> (a)")
+    body = "h = local.Down (x) y = local.Down <k = [1, 3]> (h)"
+    found = nodes(body, functions=down.replace("<k>", "<k: ints = [2, 2]>"))
+    assert [node.config.stride for node in found] == [(2, 2), (1, 3)]
+
+
+def test_locations_lead_through_calls_and_branches(nodes):
+    found = nodes(
+        f"""q = QuantizeLinear (p, s) d = DequantizeLinear (x, s) r = Abs (d) p = {MAX} (d)
+        h = local.Down (r)
+        y = If (c) <then_branch = a () => (u1) {{ v = Abs (h) u1 = local.Down (v) }},
+                    else_branch = b () => (u2) {{ u2 = {MAX} (d) }}>""",
+        f"{BYTES}, bool c",
+        outputs="y, q",
+        functions=function("e = Abs (a) f = Abs (e) b = GlobalMaxPool (f)"),
+    )
+    assert [node.location for node in found] == [
+        NodeLocation((), (0, 1, 3)),
+        NodeLocation((4, "Down"), (2,)),
+        NodeLocation((5, "then_branch", 1, "Down"), (2,)),
+        NodeLocation((5, "else_branch"), (0,)),
+    ]
+
+
+def test_a_pool_that_reaches_out_of_a_function_is_located_at_the_call(nodes):
+    body = "d = DequantizeLinear (x, s) p = local.Down (d) y = QuantizeLinear (p, s)"
+    (node,) = nodes(body, BYTES, functions=function("b = GlobalMaxPool (a)"))
+    assert (node.input, node.output, node.location) == ("x", "y", NodeLocation((), (0, 1, 2)))
+
+
+def test_a_function_that_nothing_calls_has_no_pools(nodes):
+    assert nodes("y = Relu (x)", functions=function("b = GlobalMaxPool (a)", 13)) == []
+
+
 def test_a_function_of_another_opset_is_a_problem(nodes):
     (node,) = nodes("y = local.Down (x)", functions=function("b = GlobalMaxPool (a)", 13))
     assert "local function Down" in node.problem
+    assert node.location == NodeLocation((0, "Down"), (0,))
 
 
 def test_a_recursive_function_is_refused(nodes):
@@ -334,6 +371,66 @@ def test_names_need_not_be_utf8(path):
     path.write_bytes(content.replace(b"pool", b"po\xffl").replace(b"real_x", b"real\xff\xfe"))
     (node,) = read(path)
     assert (node.name, node.problem, node.src.shape) == ("po\\xffl", None, (None, 16, 8, 8))
+
+
+def test_a_model_proto_is_read_and_left_unchanged(path):
+    text = f"g ({FLOATS}) => (y) {{ y = local.Down (r) r = Relu (x) }}"
+    model = onnx.load(write_onnx(path, text + function("b = GlobalMaxPool (a)")))
+    model.opset_import[0].domain = "ai.onnx"
+    before = model.SerializeToString()
+    assert read(model) == read(path) != []
+    assert model.SerializeToString() == before
+
+
+def test_sparse_tensors_and_binary_attributes_do_no_harm(path, caplog):
+    text = f"g ({FLOATS}) => (y) {{ a = Add (x, w) b = local.Words (a) y = GlobalMaxPool (a) }}"
+    model = onnx.load(write_onnx(path, text.replace("Words (a)", "Words (w)")))
+    values = onnx.numpy_helper.from_array(np.ones(1, "f4"), "w")
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(np.arange(1)), [8])
+    model.graph.sparse_initializer.append(sparse)
+    for name, value in {"one": b"\xff", "many": [b"\xff"], "sparse": sparse}.items():
+        model.graph.node[1].attribute.append(onnx.helper.make_attribute(name, value))
+    (node,) = read(model)
+    assert (node.src.shape, caplog.text) == ((None, 2, 8, 8), "")
+
+
+def calls_made(action):
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += 1
+
+    sys.setprofile(count)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("first", "link", "last"),
+    [
+        ("QuantizeLinear (x, s)", "MaxPool <kernel_shape = [1, 1]>", "Identity ({})"),
+        ("Cast <to = 2> (x)", "MaxPool <kernel_shape = [1, 1]>", "DequantizeLinear ({}, s)"),
+        ("Relu (x)", "local.Down", "Identity ({})"),
+    ],
+    ids=["scale before", "scale after", "calls"],
+)
+def test_the_work_is_linear_in_the_number_of_nodes(nodes, first, link, last):
+    def work(count):
+        chain = " ".join(f"t{n + 1} = {link} (t{n})" for n in range(count))
+        body = f"t0 = {first} {chain} y = {last.format(f't{count}')}"
+        down = function("e = Abs (a) b = GlobalMaxPool (e)")
+        found = []
+        calls = calls_made(lambda: found.extend(nodes(body, functions=down)))
+        assert [node.problem for node in found] == [None] * count
+        return calls
+
+    work(1)  # the first reading imports modules
+    small, medium, large = work(20), work(60), work(100)
+    assert large - medium == pytest.approx(medium - small, rel=0.01)
 
 
 def write_with_external_data(path, size_threshold):
@@ -360,6 +457,11 @@ def test_a_scale_is_read_from_external_data(path, monkeypatch):
     assert read(path.name)[0].dst.quant == QuantParams(0.5)
     path.with_name("data").unlink()
     assert "'s' cannot be loaded" in read(path)[0].problem
+
+
+def test_external_data_is_not_looked_for_without_a_path(path, monkeypatch):
+    monkeypatch.chdir(write_with_external_data(path, 0).parent)
+    assert "by its path" in read(path.read_bytes())[0].problem
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, helper
-from onnx_ir.passes.common import InlinePass
+from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
 from qpool._files.arrays import reading
 from qpool.models._onnx.places import mark_indices, mark_places
@@ -20,6 +20,8 @@ from qpool.models._problems import KINDS, Damaged, text
 # Older files need not name an operator set, and have the first.
 FIRST_IR_WITH_OPSETS = 3
 MAX_INLINED_NODES = 2**20
+# A longer string in an attribute is a payload, such as a compiled graph, and is never read.
+MAX_TEXT_BYTES = 1024
 SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
@@ -37,7 +39,7 @@ def load_model(source: Path | bytes | ModelProto, label: str) -> ir.Model:
         _check_functions(model)
         inline = InlinePass(criteria=_Inlining(model).prepare)
         with _calling_onnx_ir(label):
-            inline(model)
+            inline(RemoveUnusedFunctionsPass()(model))
     if any(version < 0 for version in model.opset_imports.values()):
         raise Damaged("an operator set has a negative version")
     mark_indices(model)
@@ -119,6 +121,8 @@ def _tidy(body: GraphProto | FunctionProto) -> None:
         for attribute in node.attribute:
             attribute.name = text(attribute.name)
             attribute.strings[:] = [text(each).encode() for each in attribute.strings]
+            if attribute.s:
+                attribute.s = text(attribute.s[:MAX_TEXT_BYTES]).encode()
             if attribute.type in SPARSE:
                 attribute.type = AttributeProto.UNDEFINED
             if attribute.type == AttributeProto.GRAPH:

@@ -11,31 +11,30 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from qpool._descriptions.tensor import TensorInfo
-from qpool.models._node import PoolingNode
+from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._onnx.channels import trace_channels
-from qpool.models._onnx.configs import POOLS, REDUCTIONS, has_channels_last
+from qpool.models._onnx.configs import POOLS, REDUCTIONS
 from qpool.models._onnx.ends import End, ends_of
 from qpool.models._onnx.file import load_model
 from qpool.models._onnx.graph import (
     FLOATS,
-    attributes_of,
     input_of,
     name_of,
     operator_of,
     shape_of,
 )
-from qpool.models._onnx.places import index_of, location_of, turn_of
+from qpool.models._onnx.padding import with_pad
+from qpool.models._onnx.places import index_of, location_of, place_of, turn_of
 from qpool.models._onnx.pools import read_pool
 from qpool.models._onnx.quantization import trace_quantization
 from qpool.models._onnx.reductions import read_reduction
+from qpool.models._onnx.regions import has_pool_in_name, read_region
 from qpool.models._onnx.spelling import Spelling, operands
 from qpool.models._onnx.types import infer_types
 from qpool.models._problems import (
     Damaged,
     FirstProblem,
     Unreadable,
-    is_named_as_pool,
-    unknown_operator,
 )
 from qpool.models._shapes import Shape, layout_of, pooled_shape, recorded_shape
 from qpool.models._survey import ModelSurvey
@@ -55,54 +54,59 @@ def read_onnx(source: Path | bytes | ModelProto, label: str) -> ModelSurvey:
     pools, other_reductions = [], 0
     taken: set[ir.Node] = set()
     for node in nodes:
-        if node in taken:
+        if node in taken or node.op_identifier() in model.functions:
             continue
-        if pool := _spelling_from(node, model):
+        if pool := _spelling_from(node):
             pools.append(pool)
             taken.update(pool.steps)
         elif operator_of(node) in REDUCTIONS:
             other_reductions += 1
     pools.sort(key=lambda pool: turn_of(pool.node))
-    left_over = (node for function in model.functions.values() for node in _read_function(function))
+    left_over = _pools_in_functions(model)
     return ModelSurvey("onnx", (*map(_describe_node, pools), *left_over), other_reductions)
 
 
-def _spelling_from(node: ir.Node, model: ir.Model) -> Spelling | None:
+def _spelling_from(node: ir.Node) -> Spelling | None:
     """The pool whose first pooling step is this node, if there is one."""
-    if not _may_pool(node):
-        return None
+    if operator_of(node) not in REDUCTIONS and operator_of(node) not in POOLS:
+        return read_region(node)
     if not (ends := operands(node)):
         raise Damaged(f"node {index_of(node)}, {node.op_type}, lacks its input or its output")
     if operator_of(node) in REDUCTIONS:
         return read_reduction(node, *ends)
-    if operator_of(node) in POOLS:
-        return read_pool(node, *ends)
-    problem = unknown_operator(_label(node))
-    return Spelling(
-        node, (node,), *ends, None, shape_of(ends[0]), has_channels_last(node), problem=problem
-    )
+    return _with_float_pad(read_pool(node, *ends))
 
 
-def _read_function(function: ir.Function) -> Iterator[PoolingNode]:
-    problem = f"it is in the local function {function.name}, which onnx cannot inline"
-    for index, node in enumerate(function.all_nodes()):
-        if _may_pool(node):
-            x, y = name_of(input_of(node, 0)), name_of(next(iter(node.outputs), None))
-            name, operator = node.name or y, node.op_type
-            yield PoolingNode(
-                name, problem=problem, index=index, operator=operator, input=x, output=y
-            )
+def _with_float_pad(pool: Spelling) -> Spelling:
+    """Take in a Pad of floats. One that follows a DequantizeLinear is left to `ends_of`."""
+    padded = with_pad(pool)
+    if padded is pool or ends_of(pool).src.source or ends_of(padded).src.source:
+        return pool
+    return padded
 
 
-def _label(node: ir.Node) -> str:
-    """The operator's name. PyTorch exports one that ONNX lacks as ATen, named in an attribute."""
-    inner = attributes_of(node).get("operator") if node.op_type == "ATen" else None
-    return f"ATen {inner}" if isinstance(inner, str) else operator_of(node)
-
-
-def _may_pool(node: ir.Node) -> bool:
-    name = _label(node) if node.op_type == "ATen" else node.op_type
-    return operator_of(node) in REDUCTIONS or is_named_as_pool(name)
+def _pools_in_functions(model: ir.Model) -> Iterator[PoolingNode]:
+    """The pools of the functions that were not inlined, each once, at its first call."""
+    calls = [(node, place_of(node)) for node in model.graph.all_nodes()]
+    unread = dict(model.functions)
+    for call, way in calls:
+        if (function := unread.pop(call.op_identifier(), None)) is None:
+            continue
+        problem = f"it is in the local function {function.name}, which has other operator sets"
+        for index, node in enumerate(function.all_nodes()):
+            place = (*way, *place_of(node))
+            calls.append((node, place))
+            if operator_of(node) in REDUCTIONS or has_pool_in_name(node):
+                y = name_of(next(iter(node.outputs), None))
+                yield PoolingNode(
+                    node.name or y,
+                    problem=problem,
+                    index=index,
+                    operator=node.op_type,
+                    input=name_of(input_of(node, 0)),
+                    output=y,
+                    location=NodeLocation(place[:-1], (int(place[-1]),)),
+                )
 
 
 def _describe_node(pool: Spelling) -> PoolingNode:
