@@ -1,18 +1,47 @@
-"""What LiteRT makes of a node of a .tflite file."""
+"""What the runtimes that read .tflite files make of a node. They get its operators as they are."""
 
 from __future__ import annotations
+
+from typing import cast
 
 from qpool._descriptions.spec import LayerSpec
 from qpool._homes.layers import layer_for
 from qpool._homes.result import HomeRun
+from qpool._homes.tflite.argmax import ArgmaxPool
+from qpool._homes.tflite.runtime import AsWritten
 from qpool.models import PoolingNode
+from qpool.models._tflite.steps import ARGMAX_POOL, POOLS, Steps
 from qpool.runtimes import Runtime
 
 __all__ = ["as_run_by", "layer_for"]
 
-_READERS = ("tflite", "tflite-xnnpack", "tflite-arm", "tflite-xnnpack-arm")
+_READERS = (
+    *("tflite", "tflite-xnnpack", "tflite-arm", "tflite-xnnpack-arm"),
+    *("tflite-micro", "ethos-u55", "ethos-u85"),
+)
 
 
 def as_run_by(node: PoolingNode, spec: LayerSpec, runtime: Runtime) -> HomeRun | None:
     """How the runtime runs the node, or None if it does not read this format."""
-    return HomeRun(runtime) if runtime.name in _READERS else None
+    if runtime.name not in _READERS:
+        return None
+    if node.operator == ARGMAX_POOL:
+        return HomeRun(ArgmaxPool(runtime))
+    steps = cast("Steps", node.details or ())
+    if all(step.operator in POOLS for step in steps):
+        return HomeRun(runtime)
+    if not _fits_the_steps(spec, node):
+        note = f"The layer is no longer the file's, so {runtime.name} gets it as one operator."
+        return HomeRun(runtime, (note,))
+    notes: tuple[str, ...] = ()
+    if len(steps) > 1:
+        operators = ", ".join(step.operator for step in steps)
+        notes = (f"{runtime.name} gets the file's operators as they are: {operators}.",)
+    return HomeRun(AsWritten(runtime, node, steps), notes)
+
+
+def _fits_the_steps(spec: LayerSpec, node: PoolingNode) -> bool:
+    """Whether the user has changed no more than the sizes and the quantization."""
+    assert node.src and node.dst
+    given = (spec.config, spec.src.dtype, spec.src.layout, spec.result_dtype)
+    return given == (node.config, node.src.dtype, node.src.layout, node.dst.dtype)

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from qpool.runtimes import Axis, KernelPath, Layer, Problem, Problems, Runtime, checks, defects
 
 from .litert import LiteRt
-from .litert.micro import is_reduce_max
 from .litert.pool import activation_is_fusable
+from .litert.reduce_max import is_reduce_max
 from .litert.stored_shape import natural_shape
 
 _NARROW_DTYPES = ("uint8", "int8", "int16")
@@ -32,7 +32,7 @@ class EthosU55(Runtime):
     measured_on = "the compiler alone, with no NPU"
     device_groups = ("micro",)
     ops = LiteRt.ops
-    layouts = LiteRt.layouts
+    layouts = ("NHWC",)
     lacks = LiteRt.lacks
     checks_quantization = False
     verdicts_only = True

@@ -11,6 +11,7 @@ from qpool.runtimes.rounding import trunc_div
 from .mean import EightBitMean, Int32Mean, Mean
 from .pool import Pool
 from .quantize import builtin_quantize
+from .reduce_max import ReduceMax, is_reduce_max
 
 
 class LiteRt(Runtime):
@@ -20,7 +21,7 @@ class LiteRt(Runtime):
     measured_on = "a real processor"
     device_groups = ("x86",)
     ops = ("max", "avg", "rms")
-    layouts = ("NHWC",)
+    layouts = ("NWC", "NHWC", "NDHWC")
     lacks = (
         *("explicit padding", "same_lower padding", "dilation", "ceil_mode", "count_include_pad"),
         *("indices", "per-channel quantization"),
@@ -35,11 +36,13 @@ class LiteRt(Runtime):
         return placed
 
     def choose_path(self, layer: Layer) -> KernelPath:
+        if is_reduce_max(layer) and layer.config.activation is None:
+            return ReduceMax(self, layer)
         if layer.config.op != "mean":
             return Pool(self, layer)
         if layer.dtype == "int32":
             return Int32Mean(self, layer)
-        if layer.dtype.itemsize == 1 and layer.config.keep_dims:
+        if layer.dtype.itemsize == 1 and layer.config.keep_dims and _reduces_an_image(layer):
             return EightBitMean(self, layer)
         return Mean(self, layer)
 
@@ -48,6 +51,11 @@ class LiteRt(Runtime):
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
         return builtin_quantize(layer, values)
+
+
+def _reduces_an_image(layer: Layer) -> bool:
+    """Whether a mean is over axes 1 and 2 of four. A kernel of 1 names no axis."""
+    return len(layer.axes) == 2 and (layer.is_global or 1 not in layer.kernel)
 
 
 def _placed(layer: Layer, axis: Axis) -> Axis:

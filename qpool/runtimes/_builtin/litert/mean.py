@@ -1,4 +1,4 @@
-"""The builtin MEAN over the height and width, which converters emit for a global average."""
+"""The builtin MEAN over spatial axes, which converters emit for a global average."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from qpool.runtimes import (
     Arithmetic,
     Formula,
     KernelPath,
+    Layer,
     Problem,
     Problems,
+    Runtime,
     Windows,
     checks,
     defects,
@@ -62,6 +64,16 @@ class Rescaler(NamedTuple):
         return shift_ties_up(wrap(values) * self.multiplier, 31)
 
 
+def int16_is_symmetric(runtime: Runtime, layer: Layer) -> Problems:
+    """Check what every builtin reduction asks of int16."""
+    if layer.dtype == "int16" and (layer.zero_point or layer.out_zero_point):
+        yield Problem(
+            "zero-point-range",
+            f"the int16 zero points are {layer.zero_point} and {layer.out_zero_point}",
+            f"{runtime.name} needs both to be 0: calibrate with symmetric=True.",
+        )
+
+
 class Mean(KernelPath):
     """The generic kernel. It takes the zero point off the total, and then rescales."""
 
@@ -75,13 +87,7 @@ class Mean(KernelPath):
         yield from self.zero_point_refusals()
 
     def zero_point_refusals(self) -> Problems:
-        runtime, layer = self.runtime, self.layer
-        if layer.dtype == "int16" and (layer.zero_point or layer.out_zero_point):
-            yield Problem(
-                "zero-point-range",
-                f"the int16 zero points are {layer.zero_point} and {layer.out_zero_point}",
-                f"{runtime.name} needs both to be 0: calibrate with symmetric=True.",
-            )
+        return int16_is_symmetric(self.runtime, self.layer)
 
     def defects(self) -> Problems:
         runtime, layer = self.runtime, self.layer
@@ -150,7 +156,7 @@ class Mean(KernelPath):
 
 
 class EightBitMean(Mean):
-    """The kernel for 8 bits with keep_dims. The zero point is an offset, rounded on its own."""
+    """The kernel for 8-bit images with keep_dims. The zero point is an offset, rounded alone."""
 
     def rescaling_defects(self) -> Problems:
         yield from defects.rounded_offset(self.runtime, self.layer, self._offset())

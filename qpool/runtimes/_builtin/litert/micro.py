@@ -20,7 +20,8 @@ from qpool.runtimes.rounding import f32
 
 from .builtin import LiteRt
 from .mean import Mean
-from .pool import Pool, activation_is_fusable
+from .pool import Pool, activation_is_fusable, is_an_image
+from .reduce_max import cannot_requantize, is_reduce_max
 from .stored_shape import natural_shape, stored_size, trusted_shape, trusted_shape_defects
 
 _DTYPES = ("int8", "int16", "float32")
@@ -35,7 +36,9 @@ class LiteRtMicro(LiteRt):
     dtypes = _DTYPES
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
-        return natural_shape(layer, axis) if layer.op == "rms" else trusted_shape(layer, axis)
+        if layer.config.op in ("rms", "mean"):
+            return natural_shape(layer, axis)
+        return trusted_shape(layer, axis)
 
     def choose_path(self, layer: Layer) -> KernelPath:
         if layer.config.op == "mean":
@@ -61,22 +64,18 @@ class LiteRtMicro(LiteRt):
         return []
 
 
-def is_reduce_max(layer: Layer) -> bool:
-    """Whether a converter writes REDUCE_MAX for the layer, and not MAX_POOL_2D."""
-    return layer.op == "max" and layer.is_global and not layer.config.keep_dims
-
-
 class _Pool(Pool):
     """AVERAGE_POOL_2D and MAX_POOL_2D, which take the model's output shape on trust."""
 
     def refusals(self) -> Problems:
         layer = self.layer
+        yield from is_an_image(self.runtime, layer)
         yield from activation_is_fusable(self.runtime, layer)
         if any(stored_size(layer, axis) is None for axis in layer.axes):
             yield from _has_windows(layer)
         scale_gap, zero_point_gap = _quantization_gaps(layer)
         if not layer.is_float and (scale_gap > _SCALE_TOLERANCE or zero_point_gap):
-            yield _cannot_requantize(self, "a pool")
+            yield cannot_requantize(self, "a pool")
 
     def defects(self) -> Problems:
         runtime, layer = self.runtime, self.layer
@@ -126,7 +125,7 @@ class _ReduceMax(KernelPath):
         yield from checks.feature_unused(runtime, layer, "dtype conversion")
         yield from checks.feature_unused(runtime, layer, "activation", "REDUCE_MAX")
         if not layer.is_float and any(_quantization_gaps(layer)):
-            yield _cannot_requantize(self, "REDUCE_MAX")
+            yield cannot_requantize(self, "REDUCE_MAX")
 
     def defects(self) -> Problems:
         yield from checks.destination_matches(self.layer)
@@ -149,12 +148,3 @@ def _quantization_gaps(layer: Layer) -> tuple[float, int]:
     out_scale = layer.out_scale if layer.dst.quant else 0
     scale_gap = float(f32(abs(scale - out_scale)))
     return scale_gap, abs(layer.zero_point - layer.out_zero_point)
-
-
-def _cannot_requantize(path: KernelPath, operator: str) -> Problem:
-    layer = path.layer
-    return checks.cannot_express(
-        path.runtime,
-        f"requantization (from {layer.src.quant} to {layer.dst.quant}) for {operator}",
-        "Give the output the input's scale and zero point, and requantize in a step of its own.",
-    )

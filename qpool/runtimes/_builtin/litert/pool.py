@@ -69,6 +69,7 @@ class Pool(StoredPool):
 
     def refusals(self) -> Problems:
         runtime, layer = self.runtime, self.layer
+        yield from is_an_image(runtime, layer)
         yield from checks.dtype_among(layer, self.dtypes(), f"{runtime.name}'s {layer.op}")
         yield from checks.feature_unused(runtime, layer, "dtype conversion")
         yield from checks.at_least_one(layer, "stride")
@@ -101,16 +102,7 @@ class Pool(StoredPool):
             yield defects.garbage(self.runtime, what, _TINY_SCALE_HINT)
 
     def requantization_defects(self) -> Problems:
-        layer = self.layer
-        hint = "Give the output the input's scale and zero point, and requantize afterwards."
-        if layer.op == "avg" and layer.is_global:
-            hint += " Or use MEAN, which takes a scale."
-        yield defects.warning(
-            "quant-ignored",
-            f"{self.runtime.name} pools the stored integers and labels them {layer.dst.quant}, "
-            f"without converting them from {layer.src.quant}",
-            hint,
-        )
+        yield ignored_quantization(self.runtime, self.layer)
 
     def _bounds_in_steps(self) -> list[float]:
         """How far each finite bound of the activation lies from the output's zero point."""
@@ -140,6 +132,26 @@ class Pool(StoredPool):
                 f"{layer.dtype}",
                 "Give the tensors quantization parameters, such as QuantParams(1, 0).",
             )
+
+
+def ignored_quantization(runtime: Runtime, layer: Layer) -> Problem:
+    """The warning for an operator that passes stored integers on under another quantization."""
+    hint = "Give the output the input's scale and zero point, and requantize afterwards."
+    if layer.op == "avg" and layer.is_global:
+        hint += " Or use MEAN, which takes a scale."
+    return defects.warning(
+        "quant-ignored",
+        f"{runtime.name} pools the stored integers and labels them {layer.dst.quant}, "
+        f"without converting them from {layer.src.quant}",
+        hint,
+    )
+
+
+def is_an_image(runtime: Runtime, layer: Layer) -> Problems:
+    """Check for the one rank that the pools take. Only the reductions take the others."""
+    if layer.channels_last and layer.src.layout != "NHWC":
+        what = f"the layout {layer.src.layout} in a pool"
+        yield checks.cannot_express(runtime, what, "Transpose or reshape the input to NHWC.")
 
 
 def activation_is_fusable(runtime: Runtime, layer: Layer) -> Problems:

@@ -26,6 +26,7 @@ from .builtin import LiteRt
 from .mean import Mean
 from .pool import Pool, fits
 from .quantize import delegated_quantize
+from .reduce_max import ReduceMax, is_reduce_max
 
 MultiplyAdd = Callable[[Any, Any, Any], Any]
 
@@ -45,6 +46,8 @@ class LiteRtXnnpack(LiteRt):
         return super().shape(layer, axis)
 
     def choose_path(self, layer: Layer) -> KernelPath:
+        if is_reduce_max(layer) and layer.config.activation is None:
+            return _ReduceMax(self, layer)
         if not _is_delegated(layer):
             return super().choose_path(layer)
         if layer.config.op == "mean":
@@ -134,6 +137,18 @@ class _Clamp(_Delegated):
         real = f32(windows.total - layer.zero_point) * f32(layer.scale)
         steps = self._multiply_add(real, reciprocal(layer.out_scale), layer.out_zero_point)
         return ties_even(steps)
+
+
+class _ReduceMax(ReduceMax):
+    """The delegate takes floats and quantized bytes, and does not look at their scales."""
+
+    def dtypes(self) -> tuple[str, ...]:
+        return (*super().dtypes(), "float16")
+
+    def compares_quantization(self) -> bool:
+        layer = self.layer
+        is_delegated = layer.dtype.itemsize == 1 and bool(layer.src.quant and layer.dst.quant)
+        return super().compares_quantization() and not is_delegated
 
 
 class _DelegatedMean(Mean):
