@@ -36,17 +36,15 @@ def to_layout(x: Array, layout: str, wanted: str) -> Array:
 def layouts_to_try(layout: str, runtime: Runtime) -> list[str]:
     """The runtime's layouts for a tensor of this rank, the preferred one first.
 
-    A runtime without 1-D pooling gets an image of one row.
+    An image of one row comes last, for a runtime without this operation in 1-D.
     """
     if runtime.prefers_channels_last:
         by_preference = CHANNELS_LAST + CHANNELS_FIRST
     else:
         by_preference = CHANNELS_FIRST + CHANNELS_LAST
-    for rank in (len(layout), max(len(layout), _IMAGE_RANK)):
-        taken = [each for each in by_preference if len(each) == rank and each in runtime.layouts]
-        if taken:
-            return taken
-    return [layout]
+    ranks = dict.fromkeys((len(layout), max(len(layout), _IMAGE_RANK)))
+    of_those_ranks = (each for rank in ranks for each in by_preference if len(each) == rank)
+    return [each for each in of_those_ranks if each in runtime.layouts] or [layout]
 
 
 def in_layout(spec: LayerSpec, layout: str) -> LayerSpec:

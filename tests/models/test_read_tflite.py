@@ -59,7 +59,7 @@ def test_a_spatial_reduction_is_a_global_pool(
     assert (node.dst.shape, node.dst.layout, node.problem) == (out_shape, layout, None)
 
 
-@pytest.mark.parametrize("axes", [[3], [1], [1, 2, 3], [0, 1, 2], []], ids=str)
+@pytest.mark.parametrize("axes", [[3], [1, 3], [1, 2, 3], [0, 1, 2], []], ids=str)
 def test_a_mean_over_other_axes_is_not_listed(path, axes):
     graph, x, y = started()
     graph.reduce("MEAN", x, y, axes)
@@ -133,7 +133,7 @@ def test_what_qpool_lacks_is_a_problem(path, options, word):
 
 
 @pytest.mark.parametrize(
-    "operator", ["MaxPool3D", "FlexAvgPool3D", "MaxPoolingWithArgmax2D", "STABLEHLO_REDUCE_WINDOW"]
+    "operator", ["MaxPool3D", "FlexAvgPool3D", "FlexMean", "STABLEHLO_REDUCE_WINDOW"]
 )
 def test_other_pools_are_listed_with_a_problem(path, operator):
     graph, x, y = started()

@@ -77,8 +77,16 @@ class Chain:
         self.dtype, self.quant = dtype, quant
         return self.unary("QUANTIZE")
 
-    def write(self, path):
-        return self.graph.write(path)
+    def as_argmax_pool(self, options):
+        """Make the last operator MediaPipe's max, whose indices are an output of the model."""
+        graph, code = self.graph.graph, self.graph.model.operatorCodes[-1]
+        code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
+        code.customCode = "MaxPoolingWithArgmax2D"
+        operator = graph.operators[-1]
+        operator.builtinOptions, operator.builtinOptionsType = None, 0
+        operator.customOptions = list(options)
+        operator.outputs = graph.outputs = [self.last, self._tensor()]
+        return self
 
     def run(self, x, runtime):
         """The real interpreter's output, or None if it fails."""

@@ -42,6 +42,7 @@ def as_run_by(node: PoolingNode, spec: LayerSpec, runtime: Runtime) -> HomeRun |
 
 def _fits_the_steps(spec: LayerSpec, node: PoolingNode) -> bool:
     """Whether the user has changed no more than the sizes and the quantization."""
-    assert node.src and node.dst
+    assert node.src
+    assert node.dst
     given = (spec.config, spec.src.dtype, spec.src.layout, spec.result_dtype)
     return given == (node.config, node.src.dtype, node.src.layout, node.dst.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,9 +32,8 @@ def arithmetic(runtime: Runtime, operations: list[Operation], layer: Layer) -> A
     bands = tuple(sorted({band for stage in stages for band in stage.rules[0].bands}))
     if len(stages) == 1:
         return Formula(_OneReduction(stages[0], layer), bands)
-    in_steps = _InSteps(stages)
-    can_be_bounded = all(stage.is_small for stage in stages)
-    return CellFormula(in_steps.outputs, bands, in_steps.bounds if can_be_bounded else None)
+    in_steps = _InSteps(stages, bands)
+    return CellFormula(in_steps, bands, in_steps.bounds if in_steps.is_small else None)
 
 
 @dataclass(frozen=True)
@@ -103,10 +102,28 @@ class _OneReduction:
 class _InSteps:
     """Reductions over one axis after another. The output depends on how the cells are placed."""
 
-    def __init__(self, stages: list[_Stage]) -> None:
-        self._stages = stages
+    def __init__(self, stages: list[_Stage], bands: tuple[int, ...]) -> None:
+        self._stages, self._bands = stages, bands
+        self.is_small = all(stage.is_small for stage in stages)
 
-    def outputs(self, cells: Cells) -> Any:
+    def __eq__(self, other: object) -> bool:
+        """Two runtimes are proved equal if each of their stages is, for every total."""
+        return isinstance(other, _InSteps) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    @cached_property
+    def _content(self) -> Hashable:
+        if not self.is_small:
+            return id(self)
+        return tuple(
+            (stage.reduction.reduced_axes, channel, stage.table(channel)[1].tobytes())
+            for stage in self._stages
+            for channel in (0, *self._bands)
+        )
+
+    def __call__(self, cells: Cells) -> Any:
         values = cells.values.reshape(-1, *cells.shape)
         for stage in self._stages:
             axes = tuple(1 + axis for axis in stage.reduction.reduced_axes)

@@ -74,7 +74,8 @@ def _window(step: Step, sizes: dict[str, int]) -> tuple[tuple[int, int], PoolCon
 
 def _out_quants(node: PoolingNode, steps: Steps, layer: Layer) -> list[QuantParams | None]:
     """The quantization after each step. One that the user has changed changes wherever it was."""
-    assert node.src and node.dst
+    assert node.src
+    assert node.dst
     changed = {node.dst.quant: layer.dst.quant, node.src.quant: layer.src.quant, None: None}
     quants = [changed.get(step.out_quant, step.out_quant) for step in steps]
     sets_a_scale = (*POOLS, *REDUCTIONS, *FACTORS, "QUANTIZE")

@@ -31,7 +31,7 @@ def is_modelled(runtime: Runtime, operation: Operation) -> bool:
     quants = [layer.src.quant, layer.dst.quant]
     if step.operator != "SUM":
         quants.append(step.constant_quant)
-    if not is_x86(runtime) or not all(quant and 0 < scales_of(quant)[0] for quant in quants):
+    if not is_x86(runtime) or not all(quant and scales_of(quant)[0] > 0 for quant in quants):
         return False
     if layer.dtype.name not in _QUANTIZED_DTYPES or layer.dst.dtype != layer.dtype:
         return False

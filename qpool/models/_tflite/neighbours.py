@@ -32,7 +32,9 @@ def take_in_neighbours(graph: Graph, span: Span) -> None:
 
 
 def _has_outputs(span: Span) -> bool:
-    assert span.shape and span.layout and span.config
+    assert span.shape
+    assert span.layout
+    assert span.config
     window = span.steps[0].window
     if window and (len(span.shape) != len("NHWC") or not _is_well_formed(window)):
         return False
@@ -46,7 +48,8 @@ def _is_well_formed(window: PoolConfig) -> bool:
 def _pad(graph: Graph, span: Span) -> None:
     """Make the pad before a pool its padding, if the pool adds none of its own."""
     pad, config, layout = graph.before(span.first, *PADS), span.config, span.layout
-    assert config and layout
+    assert config
+    assert layout
     is_pool = any(operator.kind in POOLS for operator in span.operators)
     if pad is None or not is_pool or config.padding != "valid" or not pad.x.is_stored_as(pad.y):
         return

@@ -35,9 +35,9 @@ COMPILED_REGIONS = {
 }
 
 
-def read_tflite(path: Path) -> ModelSurvey:
+def read_tflite(source: Path | bytes, label: str) -> ModelSurvey:
     """The pooling nodes of every subgraph, in order."""
-    file = TfliteFile(path)
+    file = TfliteFile(source, label)
     nodes: list[PoolingNode] = []
     other_reductions = 0
     for number in range(len(file.subgraphs)):

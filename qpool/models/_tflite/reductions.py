@@ -202,7 +202,8 @@ def _steps(stages: list[_Stage], layout: str) -> list[Step]:
         steps.append(reduction)
         if stage.factor:
             constant = _constant_of(stage.factor, stage.operator.y)
-            assert constant and constant.values is not None
+            assert constant
+            assert constant.values is not None
             stored = constant.values[0].item()
             step = plain_step(stage.factor)
             steps.append(replace(step, constant=stored, constant_quant=constant.quant))
