@@ -163,7 +163,7 @@ def test_several_changed_bytes_are_read_or_refused(tmp_path_factory, kind, data)
     [
         ("tflite", "_tflite.file._operator_name"),
         ("tflite", "_tflite.tables.text"),
-        ("tflite", "_tflite.nodes._quantization"),
+        ("tflite", "_tflite.nodes._describe"),
         ("onnx", "_onnx.file._tidy"),
         ("onnx", "_onnx.constants.is_small"),
         ("onnx", "_onnx.stand_ins._floor_window"),

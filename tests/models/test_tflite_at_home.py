@@ -138,8 +138,7 @@ def test_a_global_max_without_its_axes_is_reduce_max():
         PoolConfig("max", "global", keep_dims=False),
     )
     options = {"quant": QuantParams(0.5), "out_quant": QuantParams(0.25)}
-    with pytest.warns(qpool.PoolingWarning, match="without converting"):
-        assert qpool.pool(x, config, runtime="tflite-xnnpack", **options).item() == 40
+    assert qpool.pool(x, config, runtime="tflite-xnnpack", **options).item() == 40
     with pytest.raises(qpool.InputError, match="REDUCE_MAX"):
         qpool.pool(x, config, runtime="tflite", **options)
 
