@@ -232,6 +232,16 @@ def test_a_size_is_not_computed_from_strings(tmp_path):
     assert node.config.op == "max"
 
 
+@pytest.mark.parametrize("element", [0, 85])
+def test_a_constant_of_an_unknown_type_spoils_only_its_node(tmp_path, element):
+    text = """g (float[1, 8, 4, 4] x) => (y) {
+        s = Constant <value = float {1}> () p = GlobalMaxPool (x) y = QuantizeLinear (p, s)
+    }"""
+    model = onnx.load(write_onnx(tmp_path / "model.onnx", text))
+    model.graph.node[0].attribute[0].t.data_type = element
+    assert "'s' cannot be loaded" in read(model)[0].problem
+
+
 def test_a_negative_operator_set_is_refused(tmp_path):
     model = onnx.load(write_qdq_onnx(tmp_path / "model.onnx"))
     model.opset_import[0].version = -(2**40)

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from model_files import TfliteGraph, write_onnx
+from model_files import TfliteGraph, write_onnx, write_qdq_onnx
 from onnxruntime import quantization
 
 import qpool
@@ -71,6 +71,16 @@ def test_a_model_from_onnx_runtimes_quantizer(tmp_path, form):
     outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(names, {"x": x})
     for node in nodes:
         assert_reproduced(node, dict(zip(names, outputs, strict=True)), "onnxruntime")
+
+
+def test_a_negative_scale_runs_and_is_not_said_to_fail(tmp_path):
+    path = write_qdq_onnx(tmp_path / "model.onnx", quant=(-0.1, 0), out_quant=(-0.1, 0))
+    x = np.full((1, 16, 8, 8), 7, np.int8)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    assert (y == 7).all()
+    (layer,) = qpool.audit(path).layers
+    assert "negative" in layer.node.problem
+    assert not layer.findings
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

@@ -55,7 +55,8 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     attribute = node.attributes.get("value")
     if attribute is None or attribute.type != ir.AttributeType.TENSOR or attribute.is_ref():
         return None
-    return attribute.as_tensor()
+    tensor: ir.TensorProtocol = attribute.value  # as_tensor() would raise for an unknown type
+    return tensor
 
 
 def stored_array(tensor: ir.TensorProtocol, name: str) -> Array:

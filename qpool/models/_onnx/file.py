@@ -37,9 +37,10 @@ def load_model(source: Path | bytes | ModelProto, label: str) -> ir.Model:
     mark_places(model)
     if model.functions:
         _check_functions(model)
+        remove_unused = RemoveUnusedFunctionsPass()  # type: ignore[no-untyped-call]
         inline = InlinePass(criteria=_Inlining(model).prepare)
         with _calling_onnx_ir(label):
-            inline(RemoveUnusedFunctionsPass()(model))
+            inline(remove_unused(model))
     if any(version < 0 for version in model.opset_imports.values()):
         raise Damaged("an operator set has a negative version")
     mark_indices(model)

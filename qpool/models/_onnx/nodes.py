@@ -147,6 +147,8 @@ def _describe_node(pool: Spelling) -> PoolingNode:
 def _describe_end(end: End, shape: Shape, layout: str, problems: FirstProblem) -> TensorInfo:
     dtype = _dtype(end)
     quant = problems.attempt(end.source.read) if end.source else None
+    if quant and np.min(quant.scale) < 0:
+        problems.note("its scale is negative: ONNX Runtime accepts that, and qpool cannot model it")
     return TensorInfo(shape, dtype, layout, quant)
 
 
