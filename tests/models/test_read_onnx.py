@@ -118,7 +118,7 @@ def test_indices_count_only_when_used(nodes, outputs, has_indices):
 
 
 def test_a_qdq_output_may_stay_in_float(nodes):
-    body = f"d = DequantizeLinear (x, s) p = {MAX} (d) r = Relu (p) y = QuantizeLinear (r, s)"
+    body = f"d = DequantizeLinear (x, s) p = {MAX} (d) r = Neg (p) y = QuantizeLinear (r, s)"
     (node,) = nodes(body, BYTES)
     assert (node.src.quant, node.output, node.is_qdq) == (QuantParams(0.5, 0), "p", True)
     assert node.dst == TensorInfo((None, 2, 4, 4), "float32", "NCHW")
@@ -301,7 +301,7 @@ def test_nodes_need_not_be_sorted(nodes):
 def test_pools_in_branches_see_the_outer_graph(nodes):
     first, second = nodes(
         f"""d = DequantizeLinear (x, s, z)
-        y = If (c) <then_branch = a () => (p) {{ r = Relu (d) p = {MAX} (r) }},
+        y = If (c) <then_branch = a () => (p) {{ r = Neg (d) p = {MAX} (r) }},
                     else_branch = b () => (p) {{ p = {MAX} (d) }}>""",
         f"{BYTES}, bool c",
     )

@@ -114,6 +114,8 @@ def _describe_node(pool: Spelling) -> PoolingNode:
     if pool.problem:
         problems.note(pool.problem)
     ends = ends_of(pool)
+    if ends.problem:
+        problems.note(ends.problem)
     src = dst = None
     layout = problems.attempt(layout_of, pool.shape, pool.channels_last)
     if layout and pool.shape:
@@ -136,7 +138,7 @@ def _describe_node(pool: Spelling) -> PoolingNode:
         operator=pool.node.op_type,
         input=name_of(ends.src.value),
         output=name_of(ends.dst.value),
-        is_qdq=ends.src.value is not pool.x or ends.dst.value is not pool.y,
+        is_qdq=ends.is_qdq,
         has_indices=pool.has_indices,
         notes=(*pool.notes, *ends.notes),
         location=location_of([*pool.steps, *near]),
@@ -146,9 +148,11 @@ def _describe_node(pool: Spelling) -> PoolingNode:
 
 def _describe_end(end: End, shape: Shape, layout: str, problems: FirstProblem) -> TensorInfo:
     dtype = _dtype(end)
-    quant = problems.attempt(end.source.read) if end.source else None
+    quant = problems.attempt(end.read_quant)
     if quant and np.min(quant.scale) < 0:
         problems.note("its scale is negative: ONNX Runtime accepts that, and qpool cannot model it")
+    if end.is_transposed:
+        shape, layout = (shape[0], *shape[2:], shape[1]), f"N{layout[2:]}C"
     return TensorInfo(shape, dtype, layout, quant)
 
 

@@ -39,7 +39,7 @@ def with_pad(pool: Spelling) -> Spelling:
     try:
         if pool.has_indices:
             raise Unreadable("the indices count its cells")
-        value = _pad_value(pad)
+        value = pad_value(pad)
         pairs = _spatial_pairs(_pairs(pad, len(shape)), pool.channels_last)
         config = _padded(config, pairs, value)
     except Unreadable as error:
@@ -48,7 +48,8 @@ def with_pad(pool: Spelling) -> Spelling:
     return replace(pool, steps=(pad, *pool.steps), x=x, shape=shape, config=config, notes=notes)
 
 
-def _pad_value(pad: ir.Node) -> float:
+def pad_value(pad: ir.Node) -> float:
+    """What a Pad fills with. It is `Unreadable` unless that is one constant."""
     attributes = attributes_of(pad)
     if attributes.get("mode", "constant") != "constant":
         raise Unreadable(f"its mode is {attributes['mode']}")

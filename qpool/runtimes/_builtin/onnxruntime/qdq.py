@@ -49,7 +49,7 @@ class QdqOperators(OnnxOperator):
             return Exact(layer.src.quant, layer.dst.quant)
         if layer.op == "max":
             return Formula(self._maximum)
-        add = _sum_in_lanes if layer.is_global else sum_in_order
+        add = sum_in_lanes if layer.is_global else sum_in_order
         average = FloatAverage(self, self._quantize, add)
         if formula := average.of_totals():
             return formula
@@ -73,7 +73,7 @@ class QdqOperators(OnnxOperator):
         return ties_even(real / f32(self.layer.out_scale)) + self.layer.out_zero_point
 
 
-def _sum_in_lanes(terms: Any) -> Any:
+def sum_in_lanes(terms: Any) -> Any:
     """Add each row as GlobalAveragePool does: whole vectors, their lanes, and then the rest."""
     windows, cells = terms.shape
     vectors = cells // _LANES
