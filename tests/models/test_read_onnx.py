@@ -351,6 +351,19 @@ def test_a_pool_that_reaches_out_of_a_function_is_located_at_the_call(nodes):
     assert (node.input, node.output, node.location) == ("x", "y", NodeLocation((), (0, 1, 2)))
 
 
+def test_a_function_may_be_unsorted_and_have_outputs_that_a_call_omits(nodes):
+    down = function("b, i = MaxPool <kernel_shape = [2, 2]> (e) e = Abs (a)")
+    (node,) = nodes("y = local.Down (x)", functions=down.replace("=> (b)", "=> (b, i)"))
+    assert (node.dst.shape, node.has_indices) == ((None, 2, 7, 7), False)
+    assert node.location == NodeLocation((0, "Down"), (0,))
+
+
+def test_a_function_that_is_given_a_graph_is_a_problem(nodes):
+    down = function("p = GlobalMaxPool (a) b = SequenceMap <body: graph = @k> (p)")
+    (node,) = nodes("y = local.Down <k = h (i) => (o) { o = Abs (i) }> (x)", functions=down)
+    assert "cannot be inlined" in node.problem
+
+
 def test_a_function_that_nothing_calls_has_no_pools(nodes):
     assert nodes("y = Relu (x)", functions=function("b = GlobalMaxPool (a)", 13)) == []
 

@@ -14,6 +14,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, helper
 from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
 from qpool._files.arrays import reading
+from qpool.models._onnx.graph import subgraphs_of
 from qpool.models._onnx.places import mark_indices, mark_places
 from qpool.models._problems import KINDS, Damaged, text
 
@@ -22,6 +23,7 @@ FIRST_IR_WITH_OPSETS = 3
 MAX_INLINED_NODES = 2**20
 # A longer string in an attribute is a payload, such as a compiled graph, and is never read.
 MAX_TEXT_BYTES = 1024
+GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
@@ -37,9 +39,12 @@ def load_model(source: Path | bytes | ModelProto, label: str) -> ir.Model:
     mark_places(model)
     if model.functions:
         _check_functions(model)
+        _give_calls_all_outputs(model)
         remove_unused = RemoveUnusedFunctionsPass()  # type: ignore[no-untyped-call]
         inline = InlinePass(criteria=_Inlining(model).prepare)
         with _calling_onnx_ir(label):
+            for function in model.functions.values():
+                function.sort()
             inline(remove_unused(model))
     if any(version < 0 for version in model.opset_imports.values()):
         raise Damaged("an operator set has a negative version")
@@ -124,7 +129,8 @@ def _tidy(body: GraphProto | FunctionProto) -> None:
             attribute.strings[:] = [text(each).encode() for each in attribute.strings]
             if attribute.s:
                 attribute.s = text(attribute.s[:MAX_TEXT_BYTES]).encode()
-            if attribute.type in SPARSE:
+            # onnx-ir would try to walk a graph that is only referred to.
+            if attribute.type in SPARSE or (attribute.ref_attr_name and attribute.type in GRAPHS):
                 attribute.type = AttributeProto.UNDEFINED
             if attribute.type == AttributeProto.GRAPH:
                 _tidy(attribute.g)
@@ -158,19 +164,38 @@ def _check_functions(model: ir.Model) -> None:
         raise Damaged(f"its local functions expand to over {MAX_INLINED_NODES} nodes")
 
 
+def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """The nodes of every graph and every function."""
+    for body in (model.graph, *model.functions.values()):
+        yield from body.all_nodes()
+
+
+def _give_calls_all_outputs(model: ir.Model) -> None:
+    """A call may leave out a function's last outputs, but the inliner needs them."""
+    for node in _all_nodes(model):
+        function = model.functions.get(node.op_identifier())
+        if function is not None and len(node.outputs) < len(function.outputs):
+            node.resize_outputs(len(function.outputs))
+
+
 class _Inlining:
     """Answers the inliner, which asks before each call whether to inline it."""
 
     def __init__(self, model: ir.Model) -> None:
         self._opsets = model.opset_imports
+        self._given_graphs = {
+            node.op_identifier() for node in _all_nodes(model) if any(subgraphs_of(node))
+        }
         self._calls = 0
         self._names: dict[ir.Node | ir.Value, str] = {}
 
     def prepare(self, function: ir.Function) -> bool:
-        """Whether a function has the model's operator sets. If so, it gets names for this call.
+        """Whether a function can be inlined. If so, it gets names for this call.
 
         The inliner would count up from 1 to find each free name, which takes quadratic time.
         """
+        if function.identifier() in self._given_graphs:
+            return False
         for domain, version in function.opset_imports.items():
             if self._opsets.get(domain, version) != version:
                 return False

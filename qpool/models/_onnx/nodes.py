@@ -92,7 +92,7 @@ def _pools_in_functions(model: ir.Model) -> Iterator[PoolingNode]:
     for call, way in calls:
         if (function := unread.pop(call.op_identifier(), None)) is None:
             continue
-        problem = f"it is in the local function {function.name}, which has other operator sets"
+        problem = f"it is in the local function {function.name}, which cannot be inlined"
         for index, node in enumerate(function.all_nodes()):
             place = (*way, *place_of(node))
             calls.append((node, place))
