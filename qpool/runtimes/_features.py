@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from qpool._descriptions.layer import Layer
+from qpool.runtimes._wording import PAD_STEP
 
 
 class Feature(NamedTuple):
@@ -26,12 +27,12 @@ def _is_per_channel(layer: Layer) -> bool:
 BY_NAME = {
     "explicit padding": Feature(
         lambda layer: _lists_padding(layer) and layer.is_padded,
-        "Use 'valid' or 'same' where it pads alike, or pad the input in a step of its own.",
+        f"Use 'valid' or 'same' where it pads alike, or {PAD_STEP}.",
         " of {layer.config.padding}",
     ),
     "asymmetric padding": Feature(
         lambda layer: _lists_padding(layer) and any(a.before != a.after for a in layer.axes),
-        "Pad the input in a step of its own.",
+        f"Pad both sides alike, or {PAD_STEP}.",
         " {layer.config.padding}",
     ),
     "same padding": Feature(

@@ -16,7 +16,7 @@ from qpool._descriptions.layer import Layer, output_layout
 from qpool._descriptions.status import Problem, Problems
 from qpool._descriptions.tensor import DTYPES, TensorInfo
 from qpool.runtimes import _features
-from qpool.runtimes._wording import listed
+from qpool.runtimes._wording import PAD_STEP, listed
 
 if TYPE_CHECKING:
     from qpool.runtimes._runtime import Runtime
@@ -151,7 +151,7 @@ def padding_at_most(axis: Axis, most: int, rule: str) -> Problems:
             "padding-too-large",
             f"the {axis.name} is padded by {(axis.before, axis.after)} for a kernel of "
             f"{axis.kernel}, and {rule}",
-            f"Pad by at most {most}, or pad the input in a step of its own.",
+            f"Pad by at most {most}, or {PAD_STEP}.",
         )
 
 
@@ -460,7 +460,7 @@ def kernel_too_large(axis: Axis) -> Problem:
         "kernel-too-large",
         f"the kernel of {axis.kernel} is too long for a {axis.name} of {axis.size}, padded by "
         f"{(axis.before, axis.after)}",
-        "Use a smaller kernel, or pad the input in a step of its own.",
+        f"Use a smaller kernel, or {PAD_STEP}.",
     )
 
 

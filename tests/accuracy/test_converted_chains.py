@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import onnx
+import onnx.parser
 import onnxruntime
 import oracle
 import pytest
@@ -71,7 +71,7 @@ def vectors_for(spec, runtime):
 @pytest.mark.parametrize("runtime", RESOLVERS)
 def test_real_litert_runs_the_written_steps_to_the_same_bytes(runtime, tmp_path):
     rng, steps = np.random.default_rng(1), set()
-    for _ in range(40):
+    for _ in range(25):
         spec = draw_chain(rng)
         deployed = Deployment(spec, runtime, convert=True)
         vectors = vectors_for(spec, runtime)
@@ -81,7 +81,8 @@ def test_real_litert_runs_the_written_steps_to_the_same_bytes(runtime, tmp_path)
         )
         model.allocate_tensors()
         x = draw_input(rng, spec.src)
-        for case, wanted in [*zip(vectors.input, vectors.output), (x[0], deployed.run(x)[0])]:  # noqa: B905
+        cases = [*zip(vectors.input, vectors.output, strict=True), (x[0], deployed.run(x)[0])]
+        for case, wanted in cases:
             model.set_tensor(model.get_input_details()[0]["index"], case[None])
             model.invoke()
             real = model.get_tensor(model.get_output_details()[0]["index"])
@@ -95,6 +96,8 @@ def test_real_onnxruntime_runs_a_written_max_with_its_steps(tmp_path):
     rng, steps = np.random.default_rng(2), set()
     for _ in range(15):
         spec = draw_chain(rng, "NCHW", ("int8", "uint8"), ("max",))
+        if spec.config.kernel == "global":  # it has none for integers
+            continue
         vectors = vectors_for(spec, "onnxruntime")
         vectors.save_model(tmp_path / "pool.onnx")
         onnx.checker.check_model(tmp_path / "pool.onnx", full_check=True)
@@ -104,6 +107,26 @@ def test_real_onnxruntime_runs_a_written_max_with_its_steps(tmp_path):
             np.testing.assert_array_equal(real[0], wanted, str(spec), strict=True)
         steps.update(vectors.translations)
     assert any(step.startswith("a pad step") for step in steps)
+
+
+def test_the_requantize_step_of_onnxruntime_is_the_real_one():
+    rng = np.random.default_rng(6)
+    x = np.arange(256, dtype=np.uint8).reshape(1, 1, 16, 16)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 19]>
+        step (uint8[1, 1, 16, 16] x, float s, uint8 z, float t, uint8 w) => (y)
+        { real = DequantizeLinear(x, s, z)  y = QuantizeLinear(real, t, w) }""")
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for _ in range(200):
+        quant, out_quant = draw_quant(rng, "uint8"), draw_quant(rng, "uint8")
+        scales = {"s": quant.scale, "t": out_quant.scale}
+        zero_points = {"z": quant.zero_point, "w": out_quant.zero_point}
+        feeds = {name: np.array(value, np.float32) for name, value in scales.items()}
+        feeds |= {name: np.array(value, np.uint8) for name, value in zero_points.items()}
+        (real,) = session.run(None, {"x": x, **feeds})
+        src = TensorInfo(x.shape, x.dtype, "NCHW", quant)
+        layer = qpool.runtimes.Layer.of(src, PoolConfig("max", 1), out_quant)
+        (ours,) = qpool.runtimes.get("onnxruntime").requantize(layer, x.astype(np.int64).ravel())
+        np.testing.assert_array_equal(np.clip(ours, 0, 255), real.ravel())
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -52,6 +52,12 @@ def test_a_layer():
     )
 
 
+def test_a_layer_with_a_pad_value():
+    assert load_layer(SAVED / "qpool-layer-2.json") == LayerSpec(
+        TensorInfo((1, 6, 6, 2), "int8"), PoolConfig("max", 2, padding=1, pad_value=-np.inf)
+    )
+
+
 def test_vectors(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = SAVED / "qpool-vectors-1.npz"

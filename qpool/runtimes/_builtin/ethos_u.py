@@ -22,7 +22,10 @@ _KERNEL_CELLS = 2**16
 _READ_WIDTH = 2**16  # the most columns that one block of outputs can read
 _MEAN_AXIS = 4096
 _MEAN_CELLS = {"int16": 2**16, "uint8": 2**23}  # int8's limit is the axes'
-_UNPAD = "use 'valid', with a size that the windows fit or a pad in a step of its own"
+_UNPAD = (
+    "use 'valid', with a size that the windows fit or a pad in a step of its own (with the lowest "
+    "value for a max, and else with the zero point)"
+)
 
 
 class EthosU55(Runtime):

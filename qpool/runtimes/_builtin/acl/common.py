@@ -99,7 +99,8 @@ class AclPath(KernelPath):
             yield defects.warning(
                 "indices-wrong",
                 f"{name}'s indices can miss the maxima in windows at the borders",
-                "Pad in a step of its own, so that every window lies inside the input.",
+                "Pad in a step of its own, so that every window lies inside the input: with the "
+                "lowest value for a max, and else with the zero point.",
                 imitated=False,
             )
         if not layer.is_float:

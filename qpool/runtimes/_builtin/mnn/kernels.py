@@ -41,7 +41,8 @@ class EightBitKernel(KernelPath):
                     "kernel-shrunk",
                     f"{runtime.name} cuts the 8-bit kernel of {requested.kernel} to the "
                     f"{axis.name} of {axis.size}, so that windows lose cells",
-                    "Pad the input in a step of its own.",
+                    "Pad in a step of its own: with the lowest value for a max, and else with "
+                    "the zero point.",
                 )
         if self.reads_bytes_as() != layer.dtype and layer.largest_window > 1:
             yield self._wrong_sign()
@@ -117,7 +118,8 @@ class FloatKernel(KernelPath):
                 "indices-wrong",
                 f"with indices, {name} gives -2**24 and index 0 for windows that start in the "
                 "padding, which qpool does not imitate",
-                "Pad in a step of its own.",
+                "Pad in a step of its own: with the lowest value for a max, and else with "
+                "the zero point.",
                 imitated=False,
             )
 

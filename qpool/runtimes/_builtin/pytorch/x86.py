@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from qpool.runtimes import KernelPath, Layer, Problem, Problems, Runtime, checks, defects
-from qpool.runtimes.rounding import f32, reciprocal, ties_even
+from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even
 
 from .kernels import (
     AtenKernel,
@@ -98,7 +98,7 @@ class Torch(Runtime):
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
         """`dequantize`, and then `quantize_per_tensor`."""
         real = f32(values - layer.zero_point) * f32(layer.scale)
-        return [ties_even(real * reciprocal(layer.out_scale)) + layer.out_zero_point]
+        return [ties_even(fma(real, reciprocal(layer.out_scale), layer.out_zero_point))]
 
 
 class TorchAvx2(Torch):
