@@ -111,6 +111,5 @@ def layer_of(node: PoolingNode) -> NodeLayer:
 
 
 def _format_of(node: PoolingNode) -> str:
-    """TFLite names its operators in capitals, but for custom ones, and ONNX has no subgraph 0."""
-    graph = node.location.graph
-    return "tflite" if len(graph) == 1 or node.operator.isupper() else "onnx"
+    """A TFLite node's graph is one number. An ONNX node's is a path, with two entries a step."""
+    return "tflite" if len(node.location.graph) == 1 else "onnx"

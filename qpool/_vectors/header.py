@@ -70,6 +70,8 @@ def _macros(target: RuntimeLayer, arrays: dict[str, Array]) -> Iterator[tuple[st
         }
         for name, size in sizes.items():
             yield f"{name}_{axis.name.upper()}", size
+    if target.pad and len(set(target.pad.stored_values.tolist())) == 1 and target.spec.is_integer:
+        yield "PAD_VALUE", f"({target.pad.stored_values[0]})"
     for role, quant in (("INPUT", target.layer.src.quant), ("OUTPUT", target.layer.dst.quant)):
         if quant and quant.axis is None:
             yield f"{role}_SCALE", _literal(scales_of(quant)[0], "float")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
@@ -51,15 +51,15 @@ def tflite_model(steps: Steps) -> bytes:
     _check_tensors(layer, operator)
     graph = _Graph(pad.src if pad else layer.src)
     if pad:
-        widths = graph.constant("paddings", np.array(pad.widths_of_all_axes, "<i4"))
-        value = graph.constant("pad_value", pad.stored_values[:1], layer.src.quant)
+        widths = _Constant("paddings", np.array(pad.widths_of_all_axes, "<i4"))
+        value = _Constant("pad_value", pad.stored_values[:1], layer.src.quant)
         graph.add("PADV2", [widths, value], layer.src, "padded")
     pooled = TensorInfo(layer.output_shape(), layer.dtype, layer.dst.layout, layer.dst.quant)
     name = "pooled" if requantized else "output"
     if operator in _POOLS.values():
         graph.add(operator, [], pooled, name, "Pool2DOptions", _pool_options(exact))
     else:
-        axes = graph.constant("axes", np.array(_reduced_axes(layer), "<i4"))
+        axes = _Constant("axes", np.array(_reduced_axes(layer), "<i4"))
         options = {"KeepDims": layer.config.keep_dims}
         graph.add(operator, [axes], pooled, name, "ReducerOptions", options)
     if requantized:
@@ -74,6 +74,12 @@ def _reduced_axes(layer: Layer) -> list[int]:
     return [at for at, axis in zip(positions, layer.axes, strict=True) if axis.count == 1]
 
 
+class _Constant(NamedTuple):
+    name: str
+    values: Array
+    quant: QuantParams | None = None
+
+
 class _Graph:
     """Operators that each read the output of the one before."""
 
@@ -86,24 +92,20 @@ class _Graph:
         self._codes: list[int] = []
         self._input = self._latest = self._activation("input", src)
 
-    def constant(self, name: str, values: Array, quant: QuantParams | None = None) -> int:
-        self._buffers.append(self._file.buffer(values.tobytes()))
-        return self._tensor(name, values.shape, values.dtype.name, quant)
-
     def add(
         self,
         operator: str,
-        constants: list[int],
+        constants: list[_Constant],
         dst: TensorInfo,
         name: str,
         options_name: str = "NONE",
-        options: dict[str, int] | None = None,
+        options: Mapping[str, int] | None = None,
     ) -> None:
         file = self._file
         output = self._activation(name, dst)
         fields = {
             "OpcodeIndex": len(self._codes),
-            "Inputs": file.numbers([self._latest, *constants], "int32"),
+            "Inputs": file.numbers([self._latest, *map(self._constant, constants)], "int32"),
             "Outputs": file.numbers([output], "int32"),
             "BuiltinOptionsType": getattr(tflite.BuiltinOptions, options_name),
         }
@@ -139,6 +141,11 @@ class _Graph:
             Buffers=file.tables(self._buffers),
         )
         return file.finish(model)
+
+    def _constant(self, constant: _Constant) -> int:
+        name, values, quant = constant
+        self._buffers.append(self._file.buffer(values.tobytes()))
+        return self._tensor(name, values.shape, values.dtype.name, quant)
 
     def _activation(self, name: str, tensor: TensorInfo) -> int:
         self._buffers.append(self._file.table("Buffer"))

@@ -2,6 +2,7 @@ import re
 import sys
 from pathlib import Path
 
+import onnx.parser
 from commands import qpool_error, qpool_json, qpool_run
 from model_files import write_qdq_onnx, write_tflite
 
@@ -39,7 +40,41 @@ def test_a_mean_becomes_an_average():
     _, targets = audited("m.tflite -t onnxruntime tflite mxnet", 1)
     assert "mean as avg" in targets["onnxruntime"]["translations"]
     assert not targets["tflite"]["translations"]
-    assert (targets["mxnet"]["accepted"], targets["mxnet"]["verdict"]) == (False, "refused")
+    assert targets["mxnet"]["translations"][-1] == "a requantize step"
+    assert (targets["mxnet"]["accepted"], targets["mxnet"]["verdict"]) == (True, "different")
+
+
+def test_another_home():
+    write_tflite("m.tflite")
+    report = qpool_json("audit m.tflite --home acl -t acl tflite", 1)
+    (layer,) = report["layers"]
+    assert report["home"] == layer["baseline"] == "acl"
+    assert [each["verdict"] for each in layer["targets"].values()] == ["equal", "different"]
+
+
+def test_a_model_in_memory():
+    write_tflite("m.tflite")
+    from_bytes = qpool.audit(Path("m.tflite").read_bytes(), "acl")
+    assert from_bytes.model == "<tflite model>"
+    assert from_bytes.to_dict()["layers"] == qpool.audit("m.tflite", "acl").to_dict()["layers"]
+
+
+def test_reductions_that_are_not_pools_are_counted():
+    text = """<ir_version: 10, opset_import: ["" : 13]>
+    norm (float[1, 8, 4, 4] x) => (y) { y = ReduceMean<axes = [1]>(x) }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    screen = qpool_run("audit m.onnx -t acl").stdout
+    assert "no pooling layer" in screen
+    assert "1 other reduction is not a pool" in screen
+    assert qpool.audit(onnx.parser.parse_model(text)).to_dict()["other_reductions"] == 1
+
+
+def test_a_pad_value_as_a_flag():
+    layer = "--op max -k 2 -p 1 --pad-value -inf --shape 1x4x4x1 --dtype int8 --scale 0.5"
+    qpool_run(f"validate {layer} -r tflite", 1)
+    result = qpool_json(f"validate {layer} -r tflite --convert")
+    assert result["layer"]["pad_value"] == "-inf"
+    assert result["runtimes"]["tflite"]["translations"] == ["a pad step with the lowest value"]
 
 
 def test_the_first_screen_says_what_to_change():
