@@ -36,6 +36,12 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
     runtime = runtimes.get(runtime)
     if not as_bool(convert, "convert") or not runtime.is_converted:
         return RuntimeLayer(spec, runtime)
+    if runtime.converted_as:
+        return _converted(spec, runtimes.get(runtime.converted_as)).handed_to(runtime)
+    return _converted(spec, runtime)
+
+
+def _converted(spec: LayerSpec, runtime: Runtime) -> RuntimeLayer:
     exact = RuntimeLayer(spec, "exact")
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)

@@ -58,7 +58,7 @@ class RuntimeLayer:
         self.converted = converted or spec
         self.translations = translations
         self.out_layout = output_layout(spec.src, spec.config)
-        self._requantizes = requantizes
+        self._pads, self._requantizes = pads, requantizes
         self._up_to_pool = self.converted
         if requantizes:
             self._up_to_pool = replace(self.converted, out_quant=None, out_dtype=None)
@@ -68,6 +68,11 @@ class RuntimeLayer:
         self.status = self._review.status
         self.dst = self._as_output(self._review.dst)
         self.pad = self._review.pad
+
+    def handed_to(self, runtime: Runtime) -> RuntimeLayer:
+        """The same steps on another runtime."""
+        steps = {"pads": self._pads, "requantizes": self._requantizes}
+        return RuntimeLayer(self.spec, runtime, self.converted, self.translations, **steps)
 
     @property
     def errors(self) -> tuple[Problem, ...]:

@@ -28,6 +28,7 @@ class ChainFunction:
             values = target.pad.stored_values.astype(self.plan.dtype)  # as the pool reads them
             self._pad_value = int(values[channel % len(values)])
         self.depends_on_cells = self._pool.depends_on_cells
+        self.rule = self._pool.rule, self._requantize
         self.is_exact = self._pool.is_exact
         self.limits = self._pool.limits
         if self._requantize:
@@ -39,8 +40,8 @@ class ChainFunction:
 
     @property
     def key(self) -> object:
-        """Equal for functions that are the same function."""
-        return self._pool.key, self.window.padded, self._pad_value, self._requantize, self.limits
+        """Equal for the windows and channels that one chain treats alike."""
+        return self._pool.key, self.window.padded, self._pad_value, self.limits
 
     def of_windows(self, windows: Array) -> Array:
         """The output for each row of cells."""

@@ -49,7 +49,7 @@ class Prover:
 
     def differing_window(self, a: OutputFunction, b: OutputFunction) -> Array | None:
         """Cells on which the two differ, if it finds any."""
-        is_one_function = a.key == b.key and a.is_exact and b.is_exact
+        is_one_function = (a.rule, a.key) == (b.rule, b.key) and a.is_exact and b.is_exact
         if is_one_function or (a.key, b.key) in self._seen:
             return None
         self._seen.add((a.key, b.key))

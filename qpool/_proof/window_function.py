@@ -8,7 +8,7 @@ import numpy as np
 
 from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import CellFormula, Cells, Exact, OrderedSum, Windows
+from qpool._descriptions.arithmetic import CellFormula, Cells, Exact, Formula, OrderedSum, Windows
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.ordered import OrderedWindow
@@ -33,20 +33,20 @@ class WindowFunction:
             self.limits = low, high
         self._band = max(band for band in plan.bands if band <= channel)
         self._reads_zero = plan.outside == "zero" and not window.is_whole
-        self._rule: object
+        self._case: object
         self.ordered = None
         if isinstance(arithmetic := plan.arithmetic, Exact):
-            self._rule = self._quants = (
+            self._case = self._quants = (
                 *of_channel(arithmetic.quant, channel),
                 *of_channel(arithmetic.out_quant, channel),
             )
         elif isinstance(arithmetic, OrderedSum):
-            self._rule = arithmetic, arithmetic.weigh_cells and window.is_whole
+            self._case = arithmetic.weigh_cells and window.is_whole
             self.ordered = OrderedWindow(arithmetic, window, value_range(plan.dtype))
         elif isinstance(arithmetic, CellFormula):
-            self._rule = arithmetic.function, self._band, self._shape, window.is_whole
+            self._case = self._band, self._shape, window.is_whole
         else:
-            self._rule = arithmetic.function, self._band
+            self._case = self._band
 
     @property
     def depends_on_cells(self) -> bool:
@@ -67,8 +67,16 @@ class WindowFunction:
 
     @property
     def key(self) -> object:
-        """Equal for functions that are the same function."""
-        return self._rule, self.window.cells, self.window.divisor, self.limits, self._reads_zero
+        """Equal for the windows and channels that one plan treats alike."""
+        return self._case, self.window.cells, self.window.divisor, self.limits, self._reads_zero
+
+    @property
+    def rule(self) -> object:
+        """Equal, along with `key`, for two plans' functions that are the same function."""
+        arithmetic = self.plan.arithmetic
+        if isinstance(arithmetic, Formula | CellFormula):
+            return type(arithmetic), arithmetic.function
+        return Exact if isinstance(arithmetic, Exact) else arithmetic
 
     def of_windows(self, windows: Array) -> Array:
         """The output for each row of cells."""

@@ -156,12 +156,17 @@ def _faults(layer: LayerAudit) -> Iterator[tuple[str, _Fault]]:
             yield who, _Fault(rank, problem.message, problem.hint)
     for finding in layer.findings.values():
         if finding.verdict == "different" and not (finding.problems or layer.problems):
-            hint = "Trace it with qpool equivalent -o, and then qpool explain."
-            is_rounding = finding.max_steps in (0, 1)
-            yield (
-                finding.target,
-                _ROUNDING if is_rounding else _Fault(_WARNING, finding.reason, hint),
-            )
+            yield finding.target, _unwarned_difference(finding)
+
+
+def _unwarned_difference(finding: Finding) -> _Fault:
+    if finding.max_steps in (0, 1):
+        return _ROUNDING
+    if "a requantize step" in finding.translations:
+        message = "it rounds at the input's scale, and again in a requantize step"
+        return _Fault(_WARNING, message, "Give the pool's output the input's scale.")
+    hint = "Trace it with qpool equivalent -o, and then qpool explain."
+    return _Fault(_WARNING, finding.reason, hint)
 
 
 def title(layer: LayerAudit) -> str:

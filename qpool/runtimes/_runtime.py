@@ -48,6 +48,8 @@ class Runtime:
         hooks are asked about the padded input, with no padding.
     is_converted : bool
         False if no converter stands before it, so that it gets every layer as written.
+    converted_as : str
+        The name of another runtime, if it gets whatever a converter writes for that one.
     index_dtype : str
         The dtype of a max's indices.
     checks_quantization : bool
@@ -85,6 +87,7 @@ class Runtime:
     mean_kernel: Literal["own", "average", "none"] = "own"
     takes_pad_value: bool = False
     is_converted: bool = True
+    converted_as: str = ""
     index_dtype: str = "int64"
 
     checks_quantization: bool = True

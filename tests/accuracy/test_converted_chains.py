@@ -189,6 +189,13 @@ def test_other_targets_get_the_steps_by_what_they_declare(runtime):
     assert deployed.translations == ("a pad step with the lowest value",)
 
 
+@pytest.mark.parametrize("runtime", ["tflite-micro", "ethos-u55", "ethos-u85"])
+def test_a_target_of_the_tflite_converter_gets_its_mean_and_its_quantize(runtime):
+    for kernel, step in (("global", "avg as mean"), (2, "a requantize step")):
+        spec = LayerSpec(INT8, PoolConfig("avg", kernel), out_quant=RESCALED)
+        assert Deployment(spec, runtime, convert=True).translations == (step,)
+
+
 def test_an_average_that_leaves_its_padding_out_gets_no_pad_step():
     spec = LayerSpec(INT8, PoolConfig("avg", 3, stride=2, padding=1))
     deployed = Deployment(spec, "tflite", convert=True)

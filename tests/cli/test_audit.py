@@ -79,9 +79,10 @@ def test_a_pad_value_as_a_flag():
 
 def test_the_first_screen_says_what_to_change():
     write_qdq_onnx("m.onnx", op="GlobalAveragePool", out_quant=(0.02, -128))
-    screen = qpool_run("audit m.onnx -t tflite", 1).stdout.splitlines()[:6]
-    assert screen[1].strip() == "tflite: other bytes, by many steps"
-    assert "MEAN" in screen[-1]
+    screen = qpool_run("audit m.onnx -t mxnet", 1).stdout.splitlines()[:6]
+    assert screen[1].strip().startswith("mxnet: other bytes")
+    assert "again in a requantize step" in screen[-2]
+    assert "the input's scale" in screen[-1]
 
 
 def test_a_defect_at_home_is_a_finding():

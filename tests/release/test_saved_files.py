@@ -15,10 +15,14 @@ SAVED = Path(__file__).parent / "saved"
 OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.float32)
 
 
-@pytest.mark.parametrize("writer", [_observer_file, _scores, layers, vectors])
-def test_every_version_has_a_file(writer):
-    for version in range(1, writer._VERSION + 1):
-        assert list(SAVED.glob(f"{writer._FORMAT}-{version}.*"))
+NEWEST = {writer._FORMAT: writer._VERSION for writer in (_observer_file, _scores, layers)}
+NEWEST[vectors.FORMAT] = vectors.VERSION
+
+
+@pytest.mark.parametrize("name", NEWEST)
+def test_every_version_has_a_file(name):
+    for version in range(1, NEWEST[name] + 1):
+        assert list(SAVED.glob(f"{name}-{version}.*"))
 
 
 @pytest.mark.parametrize(("name", "axis"), [("1", None), ("1-channels", -1)])

@@ -37,6 +37,7 @@ class EthosU55(Runtime):
     ops = LiteRt.ops
     layouts = ("NHWC",)
     lacks = LiteRt.lacks
+    converted_as = LiteRt.name
     checks_quantization = False
     verdicts_only = True
     likely_bytes = "tflite-micro"
