@@ -166,8 +166,9 @@ def _check_functions(model: ir.Model) -> None:
 
 def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """The nodes of every graph and every function."""
-    for body in (model.graph, *model.functions.values()):
-        yield from body.all_nodes()
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
 
 
 def _give_calls_all_outputs(model: ir.Model) -> None:
