@@ -154,3 +154,8 @@ def test_mediapipes_max_is_read_with_its_indices():
     assert node.config == PoolConfig("max", (2, 3), stride=(1, 2), padding="same")
     assert (node.has_indices, node.problem) == (True, None)
     assert "options" in only_node(chain.as_argmax_pool(b"\1")).problem
+
+
+def test_steps_are_two_nodes_if_the_scale_between_them_is_unusable():
+    chain = Chain(IMAGE).reduce("MEAN", [2], quant=(0.0, 0)).reduce("MEAN", [1], quant=(0.5, 0))
+    assert [node.location.positions for node in surveyed(chain).nodes] == [(0,), (1,)]

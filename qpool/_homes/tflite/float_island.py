@@ -28,6 +28,7 @@ Conversion = Callable[[Layer, Any], Any]
 _LANES = 8
 _XNNPACK_TAPS = 9  # its average adds this many cells in one pass
 _ROUNDOFF = 2.0**-24
+_ROUNDINGS_PER_STEP = 3  # its scaling, the same scaling of the bound, and one to spare
 
 
 class Island:
@@ -51,7 +52,8 @@ class Island:
             len(self._dequantizers(channel)) == len(self._quantizers(channel)) == 1
             for channel in self._bands
         )
-        is_exact = has_one_way and all(map(self._order_is_known, self._operations))
+        knows_sums = all(map(self._order_is_known, self._operations)) or self._sums_are_exact()
+        is_exact = has_one_way and knows_sums
         return CellFormula(self._sums, self._bands[1:], self._bounds, is_exact=is_exact)
 
     def is_known(self) -> bool:
@@ -60,6 +62,16 @@ class Island:
             return True
         results = (self._maxima(self._every_input(), channel) for channel in self._bands)
         return all(np.array_equal(ways[0], way) for ways in results for way in ways)
+
+    def _adds_in_steps(self) -> bool:
+        return len([each for each in self._operations if each.reduced_axes]) > 1
+
+    def _sums_are_exact(self) -> bool:
+        """Whether no order of addition rounds, as with a scale that is a power of two."""
+        cells = self._layer.kernel_cells
+        one_step = Windows(np.array([cells * self._layer.zero_point + 1]), cells, cells, 0)
+        low, high = float_sum_range(self._layer, one_step)
+        return np.array_equal(low, high) and not self._adds_in_steps()
 
     def _every_input(self) -> Any:
         low, high = value_range(self._layer.dtype)
@@ -167,11 +179,10 @@ class Island:
     def _bounds(self, windows: Windows) -> tuple[Any, Any]:
         """The sum's bounds in any order, taken through the later steps, which all keep order."""
         layer, operations = self._layer, self._operations
-        scales_between_sums = len([each for each in operations if each.reduced_axes]) > 1
-        in_any_order = scales_between_sums or not all(map(self._order_is_known, operations))
         factors = [float(self._scaled(each, f32(1), windows.divisor)) for each in operations]
         scaling_is_exact = all(math.frexp(factor)[0] == 0.5 for factor in factors)
-        extra = 3 * len(operations) if in_any_order and not scaling_is_exact else 0
+        rounds_between_sums = self._adds_in_steps() and not scaling_is_exact
+        extra = _ROUNDINGS_PER_STEP * len(operations) if rounds_between_sums else 0
         low, high = float_sum_range(layer, windows, extra_roundings=extra)
         if _scale_and_centre in self._dequantizers(windows.channel):
             # Each of its two products is rounded, and so is the bound here.

@@ -67,12 +67,12 @@ def _constant(operation: Operation) -> int:
 
 
 def _ratio(operation: Operation) -> Any:
-    """What the integers' sum, product or quotient is scaled by, in float32."""
-    layer, constant_scale = operation.layer, f32(scales_of(operation.step.constant_quant)[0])
+    """What a quotient is scaled by in float64, or a sum or a product in float32."""
+    layer, constant_scale = operation.layer, scales_of(operation.step.constant_quant)[0]
+    if operation.operator == "DIV":
+        return layer.scale / (constant_scale * layer.out_scale)
     with np.errstate(all="ignore"):
-        if operation.operator == "DIV":
-            return f32(layer.scale) / (constant_scale * f32(layer.out_scale))
-        return f32(layer.scale) * constant_scale / f32(layer.out_scale)
+        return f32(layer.scale) * f32(constant_scale) / f32(layer.out_scale)
 
 
 def _sum(runtime: Runtime, operation: Operation, windows: Windows) -> Any:

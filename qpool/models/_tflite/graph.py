@@ -19,6 +19,7 @@ from qpool.models._tflite.tables import Table, as_list, names_in
 
 TYPES = names_in(tflite.TensorType)
 NOT_NUMPY_NUMBERS = ("STRING", "RESOURCE", "VARIANT", "INT4", "BFLOAT16")
+MAX_LISTED_AXES = 64
 
 
 class Tensor:
@@ -86,9 +87,11 @@ class Tensor:
 
     @cached_property
     def integers(self) -> list[int] | None:
-        """The numbers of an integer constant."""
+        """The numbers of a constant that lists axes or sizes."""
         if self.values is None or self.dtype.kind != "i":
             return None
+        if self.values.size > MAX_LISTED_AXES:
+            raise Unreadable(f"tensor {self.name!r} lists over {MAX_LISTED_AXES} axes or sizes")
         return as_list(self.values)
 
     def is_stored_as(self, other: Tensor) -> bool:

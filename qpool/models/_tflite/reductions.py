@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, spatial_axes
+from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, scales_of, spatial_axes
 from qpool.models._problems import FirstProblem, Unreadable
 from qpool.models._shapes import layout_of
 from qpool.models._tflite.graph import Graph, Operator, Tensor
@@ -90,6 +90,8 @@ def _stages(graph: Graph, first: Operator) -> list[_Stage]:
         reduced = frozenset(present[axis] for axis in axes)
         if reduced & _all_reduced(stages):
             break
+        if stages and not FirstProblem().attempt(_can_lie_inside, operator.x, first.x):
+            break
         factor = None
         if operator.kind == "SUM":
             undivided += [shape[axis] for axis in reduced]
@@ -106,6 +108,14 @@ def _stages(graph: Graph, first: Operator) -> list[_Stage]:
     return stages
 
 
+def _can_lie_inside(tensor: Tensor, x: Tensor) -> bool:
+    """Whether a tensor between two steps is sound. Only a node's two ends are validated."""
+    if tensor.dtype != x.dtype or (tensor.quant is None) != (x.quant is None):
+        return False
+    quant = tensor.quant
+    return quant is None or (quant.axis is None and 0 < scales_of(quant)[0] < math.inf)
+
+
 def _all_reduced(stages: list[_Stage]) -> set[int]:
     return {axis for stage in stages for axis in stage.reduced}
 
@@ -114,6 +124,8 @@ def _factor_after(graph: Graph, total: Operator, sizes: list[int | None]) -> Ope
     """The MUL or DIV by a constant that divides this sum by its number of cells."""
     operator = graph.after(total, *FACTORS)
     if operator is None or None in sizes or operator.y.rank != total.y.rank:
+        return None
+    if not _can_lie_inside(total.y, total.x):
         return None
     options = operator.options("MulOptions") or operator.options("DivOptions")
     constant = _constant_of(operator, total.y)
