@@ -82,6 +82,15 @@ def test_the_real_bytes_lie_within_the_stated_bounds(runtime):
     assert bounded >= DRAWS
 
 
+@on_linux
+@pytest.mark.parametrize("factor", ["MUL", "DIV"])
+def test_a_factor_is_right_for_every_int16(factor):
+    x = np.arange(-(2**15), 2**15).astype(np.int16)
+    chain = Chain((1, 1, x.size), "int16", (0.37, 0)).reduce("SUM", [1])
+    chain.scale(factor, 30000, (1 / 30000, 0), (0.4321, 0))
+    assert outputs(chain, x, "tflite") == chain.run(x, "tflite").ravel().tolist()
+
+
 ROWS = [3, 9, 30, -12, 0, 6, 50, 60, 100, -1, -2, -9]
 SUM_AND_MUL = Chain(FOUR).dequantize().reduce("SUM", [1, 2]).scale("MUL", 0.25).quantize((0.5, 0))
 # A chain, its input, and the outputs of the builtin kernels and of the default interpreter.

@@ -67,7 +67,7 @@ def _constant(operation: Operation) -> int:
 
 
 def _ratio(operation: Operation) -> Any:
-    """What a quotient is scaled by in float64, or a sum or a product in float32."""
+    """What a quotient is scaled by, in float64, or a sum or XNNPACK's product, in float32."""
     layer, constant_scale = operation.layer, scales_of(operation.step.constant_quant)[0]
     if operation.operator == "DIV":
         return layer.scale / (constant_scale * layer.out_scale)
@@ -90,13 +90,12 @@ def _sum(runtime: Runtime, operation: Operation, windows: Windows) -> Any:
 
 
 def _multiply(runtime: Runtime, operation: Operation, windows: Windows) -> Any:
-    layer, ratio = operation.layer, _ratio(operation)
+    layer = operation.layer
     product = (windows.total - layer.zero_point) * _constant(operation)
     if _is_delegated(runtime, operation):
-        return ties_even(f32(product) * ratio) + layer.out_zero_point
-    if is_micro(runtime):  # it forms the ratio in float64
-        ratio = layer.scale * scales_of(operation.step.constant_quant)[0] / layer.out_scale
-    return Rescaler.of(float(ratio)).apply(product) + layer.out_zero_point
+        return ties_even(f32(product) * _ratio(operation)) + layer.out_zero_point
+    in_float64 = layer.scale * scales_of(operation.step.constant_quant)[0] / layer.out_scale
+    return Rescaler.of(in_float64).apply(product) + layer.out_zero_point
 
 
 def _divide(runtime: Runtime, operation: Operation, windows: Windows) -> Any:
