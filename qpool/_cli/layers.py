@@ -123,12 +123,9 @@ class GivenLayer:
         if self.node is None:
             return selected
         node = replace(self.node, spec=spec)
-        told: dict[str, list[str]] = {}
         for runtime in selected:
             for note in node.notes_for(runtime):
-                told.setdefault(note, []).append(runtime.name)
-        for note, names in told.items():
-            click.echo(printable(f"On {', '.join(names)}: {note}"), err=True)
+                click.echo(printable(note), err=True)
         return tuple(map(node.runtime_for, selected))
 
     def deployed(

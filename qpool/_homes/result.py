@@ -11,7 +11,7 @@ class HomeRun(NamedTuple):
     """How a runtime runs one node of a file that it reads by itself.
 
     `runtime` has the name and the processor of the real one. It takes the node's layer as written,
-    and its rules cover the steps round the pool. `notes` say in plain words what it does.
+    and its rules cover the steps round the pool. `notes` name it, and say what it does.
     """
 
     runtime: Runtime

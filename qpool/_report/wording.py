@@ -179,11 +179,7 @@ def description(layer: LayerAudit) -> list[str]:
     if node.src and node.dst:
         lines.append(f"{_tensor(node.src)} -> {_tensor(node.dst)}")
     lines += layer.notes
-    targets: dict[str, list[str]] = {}
-    for finding in layer.findings.values():
-        for note in finding.notes:
-            targets.setdefault(note, []).append(finding.target)
-    lines += [f"On {', '.join(names)}: {note}" for note, names in targets.items()]
+    lines += [note for finding in layer.findings.values() for note in finding.notes]
     if node.problem:
         lines.append(f"Not checked: {node.problem}")
     return lines

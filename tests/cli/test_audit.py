@@ -2,6 +2,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx.parser
 from commands import qpool_error, qpool_json, qpool_run
 from model_files import write_qdq_onnx, write_tflite
@@ -50,6 +51,25 @@ def test_another_home():
     (layer,) = report["layers"]
     assert report["home"] == layer["baseline"] == "acl"
     assert [each["verdict"] for each in layer["targets"].values()] == ["equal", "different"]
+
+
+def test_the_home_runtimes_name_means_the_node_in_every_command():
+    text = """<ir_version: 10, opset_import: ["" : 19]>
+    net (float[1, 1, 4, 4] x) => (y) <float s = {0.0473}, int8 z = {0}> {
+        q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+        b = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+        c = QuantizeLinear(b, s, z)  y = DequantizeLinear(c, s, z) }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    np.save("x.npy", np.tile(np.int8([[111, -83], [60, -30]]), (1, 1, 2, 2)))
+    node = "--model m.onnx -r onnxruntime"
+    assert "rewriting int8 as uint8" in qpool_run(f"run x.npy -o y.npy {node}").stderr
+    assert np.load("y.npy").ravel().tolist() == [14] * 4  # the kernel by itself gives 15
+    traced = qpool_json(f"explain x.npy -i 0,0,0,0 {node}")
+    assert traced["results"]["onnxruntime"]["value"] == 14
+    assert qpool_json(f"identify x.npy y.npy {node}")["matches"] == ["onnxruntime"]
+    qpool_run(f"vectors -o v.npz {node}")
+    assert qpool_json(f"identify v.npz v.npz {node}")["matches"] == ["onnxruntime"]
+    assert "the pool by itself" in qpool_error(f"vectors --write-model p.onnx {node}")
 
 
 def test_a_model_in_memory():
