@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import Any
 
 from qpool._homes.onnx.kernels import Adder, FloatSteps
@@ -21,6 +23,8 @@ _ROUNDINGS_OF_A_FURTHER_STEP = 3
 def float_steps(around: Surroundings, layer: Layer, is_x86: bool, is_optimized: bool) -> FloatSteps:
     """How the pool's float operators round, as far as that is known."""
     is_half = any(end and end.scale_dtype == "float16" for end in (around.before, around.after))
+    if around.operators in (("ReduceSum", "Div"), ("ReduceSum", "Mul")):
+        return FloatSteps(None, 0, is_half, has_factor=around.operators[1] == "Mul")
     if len(around.operators) > 1:
         return FloatSteps(None, _ROUNDINGS_OF_A_FURTHER_STEP * len(around.operators), is_half)
     may_be_blocked = is_x86 and is_optimized and len(layer.axes) == 2
@@ -49,11 +53,25 @@ def _windowed_order(
     has_vector_kernel = layer.axes[-1].stride <= 2 and max(layer.kernel) <= _LARGEST_VECTOR_KERNEL
     if len(layer.axes) == 1 or not has_vector_kernel:
         return sum_in_order
-    if len(layer.axes) > 2 or layer.is_padded or any(axis.overhangs for axis in layer.axes):
-        return None  # a formula is not told the shape of a window that the border cuts
-    rows, columns = layer.kernel
+    return _by_columns(layer)
 
-    def by_columns(terms: Any) -> Any:
-        return sum_in_order(sum_in_order(terms.reshape(-1, rows, columns).swapaxes(1, 2)))
 
-    return by_columns
+def _by_columns(layer: Layer) -> Adder | None:
+    """Sums each column of a window, and then the columns.
+
+    A formula is told only how many cells a window has. So this gives None if the border cuts two
+    windows to different shapes of one size.
+    """
+    columns_of: dict[int, int] = {}
+    for *outer, columns in itertools.product(*(set(axis.cells.tolist()) for axis in layer.axes)):
+        cells = math.prod(outer) * columns
+        groups = 1 if cells == columns else columns  # one row is added as one column is
+        if cells == 0 or columns_of.setdefault(cells, groups) != groups:
+            return None
+
+    def add(terms: Any) -> Any:
+        windows, cells = terms.shape
+        grid = terms.reshape(windows, cells // columns_of[cells], columns_of[cells])
+        return sum_in_order(sum_in_order(grid.swapaxes(1, 2)))
+
+    return add

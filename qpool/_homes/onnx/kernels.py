@@ -57,6 +57,10 @@ class FloatSteps:
     add: Adder | None = None  # None if the order is not known
     extra_roundings: int = 0  # of each term, beyond those of one sum and one division
     is_half: bool = False  # whether the tensors between the operators are float16
+    has_factor: bool = False  # whether the sum is multiplied by the divisor's reciprocal
+
+    def divided(self, sums: Any, divisor: int) -> Any:
+        return sums * f32(1 / divisor) if self.has_factor else sums / f32(divisor)
 
 
 class FloatIsland(QuantizedPath, OnnxOperator):
@@ -76,9 +80,8 @@ class FloatIsland(QuantizedPath, OnnxOperator):
             yield defects.not_modelled(self.runtime, "a quantized l2")
         elif any(map(self._can_overflow, self._channels)):
             yield extreme_scales(self.runtime, layer)
-        elif layer.op == "max" and self.steps.is_half:
-            if any(map(self._is_maximum_in_doubt, range(len(self._channels)))):
-                yield defects.not_modelled(self.runtime, "a max with float16 scales")
+        elif any(map(self._is_maximum_in_doubt, range(len(self._channels)))):
+            yield defects.not_modelled(self.runtime, "a max with float16 scales")
 
     def arithmetic(self) -> Arithmetic:
         layer, steps = self.layer, self.steps
@@ -126,7 +129,9 @@ class FloatIsland(QuantizedPath, OnnxOperator):
         return _quantized(layer, self._as_stored(dequantized(layer, windows.total)))
 
     def _is_maximum_in_doubt(self, channel: int) -> bool:
-        """Whether rounding to float16, in one place or another, can change some output."""
+        """Whether rounding to float16, in one place or another, can change some maximum."""
+        if self.layer.op != "max" or not self.steps.is_half:
+            return False
         stored, output = np.iinfo(self.layer.dtype), np.iinfo(self.layer.dst.dtype)
         ends = self._bounds(Windows(np.arange(stored.min, stored.max + 1), 1, 1, channel))
         low, high = np.clip(ends, output.min, output.max)
@@ -136,7 +141,7 @@ class FloatIsland(QuantizedPath, OnnxOperator):
         layer = self._layer_of(cells.channel)
         terms = self._as_stored(dequantized(layer, cells.values))
         add = self.steps.add or sum_in_order
-        return _quantized(layer, self._as_stored(add(terms) / f32(cells.divisor)))
+        return _quantized(layer, self._as_stored(self.steps.divided(add(terms), cells.divisor)))
 
     def _as_stored(self, real: Any) -> Any:
         return f32(real.astype(np.float16)) if self.steps.is_half else real
@@ -147,7 +152,7 @@ class FloatIsland(QuantizedPath, OnnxOperator):
             low = high = dequantized(layer, windows.total)
         else:
             sums = float_sum_range(layer, windows, extra_roundings=self.steps.extra_roundings)
-            low, high = (each / f32(windows.divisor) for each in sums)
+            low, high = (self.steps.divided(each, windows.divisor) for each in sums)
         if self.steps.is_half:
             # Each cell, the result and its quotient by the scale may be rounded to float16.
             sizes = _largest_value(layer) + 2 * np.maximum(abs(low), abs(high))

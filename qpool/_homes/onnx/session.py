@@ -121,6 +121,8 @@ class Session(OnnxRuntime):
         is_half = any(end.scale_dtype == "float16" for end in ends)
         if self._outcomes and is_half and not self._is_x86 and layer.op != "max":
             yield "an average that it may add in float16"
+        if self._outcomes and is_half and layer.op != "max" and len(around.operators) > 1:
+            yield "a mean in several steps of float16"
         is_bare_mean = not self._outcomes and not layer.is_float and layer.op == "avg"
         if is_bare_mean and len(around.operators) > 1:
             yield "a mean of integers in several steps"
