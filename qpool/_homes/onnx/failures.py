@@ -37,6 +37,9 @@ def fusion_failures(name: str, around: Surroundings, spec: LayerSpec) -> Problem
     kernel = FUSED_AVERAGES.get(around.operators[0])
     if kernel is None:
         return
+    if around.has_half_scales:
+        why = f"it fuses the pool into {kernel}, which takes no float16 scales"
+        yield does_not_load(name, why, "Use float32 scales.")
     if around.has_dilations:
         why = f"it fuses the pool into {kernel}, which has no attribute `dilations`"
         yield does_not_load(name, why, "Remove the attribute, if it is all ones.")

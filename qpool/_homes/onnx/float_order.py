@@ -22,7 +22,7 @@ _ROUNDINGS_OF_A_FURTHER_STEP = 3
 
 def float_steps(around: Surroundings, layer: Layer, is_x86: bool, is_optimized: bool) -> FloatSteps:
     """How the pool's float operators round, as far as that is known."""
-    is_half = any(end and end.scale_dtype == "float16" for end in (around.before, around.after))
+    is_half = around.has_half_scales
     if around.operators in (("ReduceSum", "Div"), ("ReduceSum", "Mul")):
         return FloatSteps(None, 0, is_half, has_factor=around.operators[1] == "Mul")
     if len(around.operators) > 1:

@@ -34,7 +34,7 @@ from qpool.runtimes._builtin.float_average import (
     extreme_scales,
 )
 from qpool.runtimes._builtin.onnxruntime.operators import OnnxOperator, cropping_refusals
-from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order, ties_even, trunc_div
+from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order, ties_even
 
 Adder = Callable[[Any], Any]  # sums each row of float32 terms
 _INT8_TO_UINT8 = 128
@@ -332,7 +332,11 @@ class Reduction(KernelPath):
     def arithmetic(self) -> Arithmetic:
         if self.layer.op == "max":
             return Exact()
-        return Formula(lambda windows: trunc_div(windows.total, windows.divisor))
+        return Formula(_mean_toward_zero)
+
+
+def _mean_toward_zero(windows: Windows) -> Any:
+    return np.sign(windows.total) * (abs(windows.total) // windows.divisor)
 
 
 def unmodelled(runtime: Runtime, what: str) -> Problem:

@@ -40,12 +40,14 @@ def _unknown_part(around: Surroundings, spec: LayerSpec, is_one_pool: bool) -> s
         return None if is_plain else f"{' and '.join(around.operators)} of {spec.src.dtype}"
     if around.has_pad:
         return "a Pad before a pool, which it may fold"
-    if not spec.is_integer or around.before is None:
+    if not spec.is_integer:
         return None
+    if around.before is None:
+        return "a pool of integers with no DequantizeLinear before it"
     ends = [end for end in (around.before, around.after) if end]
     has_steps = any(end.steps for end in ends)
     if has_steps or around.is_in_a_graph or around.is_result_shared is not False:
         return "a quantized pool among other operators"
-    if around.after is None or any(end.scale_dtype != "float32" for end in ends):
+    if around.after is None or around.has_half_scales:
         return "a quantized pool without float32 scales at both ends"
     return around.unmodelled

@@ -48,12 +48,12 @@ class _Side:
     obstacle: str = ""
 
 
-def possible_outcomes(around: Surroundings, spec: LayerSpec, keeps_int8: bool) -> list[Outcome]:
-    """One outcome for each kernel that may run the pool. Arm's build `keeps_int8`."""
-    if obstacle := _own_obstacle(around, spec):
+def possible_outcomes(around: Surroundings, spec: LayerSpec, is_arm: bool) -> list[Outcome]:
+    """One outcome for each kernel that may run the pool."""
+    if obstacle := _own_obstacle(around, spec, is_arm):
         return [Outcome(Kernel.FLOAT, obstacle)]
-    inputs = _input_sides(around, spec, keeps_int8)
-    outputs = _output_sides(around, spec, keeps_int8)
+    inputs = _input_sides(around, spec, keeps_int8=is_arm)
+    outputs = _output_sides(around, spec, keeps_int8=is_arm)
     outcomes = (_outcome(spec, *sides) for sides in itertools.product(inputs, outputs))
     return list({outcome.kernel: outcome for outcome in outcomes}.values())
 
@@ -106,7 +106,7 @@ def _copies_of_input_pair(around: Surroundings) -> list[bool | None]:
     return [step.is_shared for step in moving]
 
 
-def _own_obstacle(around: Surroundings, spec: LayerSpec) -> str | None:
+def _own_obstacle(around: Surroundings, spec: LayerSpec, is_arm: bool) -> str | None:
     """What keeps the pool in float, whatever its neighbours are."""
     operator = around.operators[0]
     if len(around.operators) > 1 or operator not in (*FUSED_AVERAGES, "MaxPool"):
@@ -114,9 +114,9 @@ def _own_obstacle(around: Surroundings, spec: LayerSpec) -> str | None:
     for dtype in (spec.src.dtype.name, spec.result_dtype.name):
         if dtype not in _EIGHT_BITS:
             return "its integer kernels take 8 bits only"
-    for end in (around.before, around.after):
-        if end and end.scale_dtype != "float32":
-            return f"the scales are {end.scale_dtype}"
+    # Only an operator that has a kernel is fused, and only Arm's build has float16 averages.
+    if around.has_half_scales and (operator == "MaxPool" or not is_arm):
+        return "the scales are float16"
     if operator != "MaxPool":
         return None
     if around.opset < INTEGER_MAX_OPSET:

@@ -80,7 +80,7 @@ class Session(OnnxRuntime):
             return []
         if not self._is_optimized:
             return [Outcome(Kernel.FLOAT, "its graph optimization is off")]
-        return optimizer.possible_outcomes(around, self._spec, keeps_int8=not self._is_x86)
+        return optimizer.possible_outcomes(around, self._spec, is_arm=not self._is_x86)
 
     def _path_of(self, outcome: Outcome, layer: Layer) -> Fused | FloatIsland:
         if outcome.kernel is Kernel.FLOAT:
@@ -118,9 +118,9 @@ class Session(OnnxRuntime):
             yield "int8 with no zero point, which it may clamp to uint8 in passing"
         if not self._is_optimized and any(end.is_merged for end in ends):
             yield "two pairs in a row, which only its optimizer merges"
-        is_half = any(end.scale_dtype == "float16" for end in ends)
+        is_half = around.has_half_scales
         if self._outcomes and is_half and not self._is_x86 and layer.op != "max":
-            yield "an average that it may add in float16"
+            yield "an average that it may add in float16, or have no kernel for"
         if self._outcomes and is_half and layer.op != "max" and len(around.operators) > 1:
             yield "a mean in several steps of float16"
         is_bare_mean = not self._outcomes and not layer.is_float and layer.op == "avg"

@@ -23,7 +23,7 @@ from qpool.models._onnx.graph import (
 )
 from qpool.models._onnx.grid import Grid, with_clamps
 from qpool.models._onnx.neighbours import CLAMPS, RESHAPES, Way, does_nothing
-from qpool.models._onnx.padding import pad_value
+from qpool.models._onnx.padding import pad_value, with_pad
 from qpool.models._onnx.pairs import Pairing, pairing_of
 from qpool.models._onnx.quantization import (
     DEQUANTIZE,
@@ -85,6 +85,8 @@ def ends_of(pool: Spelling) -> Ends:
             ends = _to_integers(ends, pool, after)
     except Unreadable as error:
         return replace(ends, problem=str(error))
+    if _folds_despite_ceil_mode(pool):
+        ends = _with_pad_folded_at_home(ends)
     return _checked_for_values_between_steps(ends, pool, before) if before else ends
 
 
@@ -126,6 +128,26 @@ def _is_folded_pad(node: ir.Node, pool: Spelling) -> bool:
     has_axes = len(node.inputs) > _PAD_AXES_INPUT
     is_shared = neighbours.is_shared(node.outputs[0])
     return has_zero_bits and is_explicit and not has_axes and is_shared is False
+
+
+def _folds_despite_ceil_mode(pool: Spelling) -> bool:
+    """Whether a Pad that stays outside, for the pool's `ceil_mode`, is folded by ONNX Runtime."""
+    config = pool.config
+    if config is None or not (config.ceil_mode and config.count_include_pad):
+        return False
+    padded = with_pad(replace(pool, config=replace(config, ceil_mode=False)))
+    return _is_folded_pad(padded.steps[0], padded)
+
+
+def _with_pad_folded_at_home(ends: Ends) -> Ends:
+    before = ends.details.before
+    details = replace(
+        ends.details,
+        before=replace(before, steps=before.steps[:-1]) if before else None,
+        has_folded_pad=True,
+        unmodelled="a Pad that it folds into an average with ceil_mode, which can move its windows",
+    )
+    return replace(ends, details=details)
 
 
 def _from_integers(ends: Ends, pool: Spelling, way: Way, may_transpose: bool) -> Ends:

@@ -74,15 +74,7 @@ def _spelling_from(node: ir.Node) -> Spelling | None:
         raise Damaged(f"node {index_of(node)}, {node.op_type}, lacks its input or its output")
     if operator_of(node) in REDUCTIONS:
         return read_reduction(node, *ends)
-    return _with_float_pad(read_pool(node, *ends))
-
-
-def _with_float_pad(pool: Spelling) -> Spelling:
-    """Take in a Pad of floats. One that follows a DequantizeLinear is left to `ends_of`."""
-    padded = with_pad(pool)
-    if padded is pool or ends_of(pool).src.source or ends_of(padded).src.source:
-        return pool
-    return padded
+    return with_pad(read_pool(node, *ends))
 
 
 def _pools_in_functions(model: ir.Model) -> Iterator[PoolingNode]:

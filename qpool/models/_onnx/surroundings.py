@@ -52,3 +52,7 @@ class Surroundings:
     has_folded_pad: bool = False  # whether ONNX Runtime makes it counted padding too
     is_in_a_graph: bool = False  # whether any float work comes before or after the two ends
     unmodelled: str | None = None  # something here whose effect on the bytes is not known
+
+    @property
+    def has_half_scales(self) -> bool:
+        return any(end and end.scale_dtype == "float16" for end in (self.before, self.after))
