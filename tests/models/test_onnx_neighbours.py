@@ -186,7 +186,7 @@ STATED = PLAIN.replace("= QuantizeLinear", "= QuantizeLinear <output_dtype = 3>"
 )
 def test_a_file_that_fails_at_home_has_an_error(body, options, words):
     model = model_of(body, **options)
-    with pytest.raises(FAILURES, match="ONNXRuntimeError|Type Error"):
+    with pytest.raises(FAILURES, match=r"ONNXRuntimeError|Type Error"):
         run_untouched(model, np.zeros((1, 3, 8, 8), np.float32))
     assert words in errors_at_home(model)[0].message
 
