@@ -203,6 +203,12 @@ def test_a_reduction_runs_on_the_dtypes_of_its_own_operator(operator, dtype):
     np.testing.assert_array_equal(ours, run_untouched(model, x), strict=True)
 
 
+def test_a_sum_runs_at_home():
+    assert not errors_at_home(model_of("y = ReduceSum (x, hw)"))
+    model = model_of(f"{PAIR_IN} p = ReduceSum (d, hw) {PAIR_OUT}", quant=(0.125, 128))
+    assert len(np.unique(assert_home_has_the_real_bytes(model, random_bytes() // 16 + 121))) > 1
+
+
 def test_uint16_runs_and_is_judged_as_int16():
     body = f"d = DequantizeLinear (x, s, z) p = {AVERAGE} (d) y = QuantizeLinear (p, s, z)"
     model = model_of(body, "uint16[1, 3, 8, 8]", "uint16", (0.1, 300), opset=21)

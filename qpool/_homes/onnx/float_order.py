@@ -24,7 +24,7 @@ def float_steps(around: Surroundings, layer: Layer, is_x86: bool, is_optimized: 
     """How the pool's float operators round, as far as that is known."""
     is_half = around.has_half_scales
     if around.operators in (("ReduceSum", "Div"), ("ReduceSum", "Mul")):
-        return FloatSteps(None, 0, is_half, has_factor=around.operators[1] == "Mul")
+        return FloatSteps(None, 0, is_half, has_factor="Mul" in around.operators[1:])
     if len(around.operators) > 1:
         return FloatSteps(None, _ROUNDINGS_OF_A_FURTHER_STEP * len(around.operators), is_half)
     may_be_blocked = is_x86 and is_optimized and len(layer.axes) == 2

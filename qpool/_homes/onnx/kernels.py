@@ -330,7 +330,7 @@ class Reduction(KernelPath):
         return checks.dtype_among(self.layer, self._dtypes, kind)
 
     def arithmetic(self) -> Arithmetic:
-        if self.layer.op == "max":
+        if self.layer.op != "avg":
             return Exact()
         return Formula(_mean_toward_zero)
 

@@ -21,6 +21,7 @@ _DTYPES_OF_REDUCE_MAX = ("uint8", "int8", *_REDUCED_DTYPES)
 class Session(OnnxRuntime):
     """One build of ONNX Runtime at work on one node, with the node's neighbours."""
 
+    ops = ("max", "avg", "sum", "l2")
     dtypes = DTYPES
     lacks = ()
     mean_kernel = "own"
@@ -123,6 +124,8 @@ class Session(OnnxRuntime):
             yield "an average that it may add in float16, or have no kernel for"
         if self._outcomes and is_half and layer.op != "max" and len(around.operators) > 1:
             yield "a mean in several steps of float16"
+        if layer.op == "sum" and layer.dtype == "int32":
+            yield "a sum of int32, which can overflow"
         is_bare_mean = not self._outcomes and not layer.is_float and layer.op == "avg"
         if is_bare_mean and len(around.operators) > 1:
             yield "a mean of integers in several steps"

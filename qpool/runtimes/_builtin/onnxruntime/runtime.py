@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Literal
 from typing import Any
 
 from qpool.runtimes import Axis, KernelPath, Layer, Numbering, Problems, Runtime, checks, defects
@@ -18,10 +19,10 @@ class OnnxRuntime(Runtime):
     processor = "x86-64"
     measured_on = "a real processor"
     device_groups: Collection[str] = ("x86",)
-    ops = ("max", "avg", "l2")
+    ops: Collection[str] = ("max", "avg", "l2")
     dtypes: Collection[str] = ("uint8", "int8", "float16", "float32", "float64")
     lacks: Collection[str] = ("activation", "per-channel quantization", "dtype conversion")
-    mean_kernel = "average"
+    mean_kernel: Literal["own", "average", "none"] = "average"
     checks_quantization = False
     prefers_channels_last = False
     windowed_average: type[QLinearAverage] = X86QLinearAverage
