@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.geometry import requested_axes
 from qpool._descriptions.tensor import QuantParams
 from qpool.models._onnx import neighbours
 from qpool.models._onnx.graph import (
@@ -131,12 +132,19 @@ def _is_folded_pad(node: ir.Node, pool: Spelling) -> bool:
 
 
 def _folds_despite_ceil_mode(pool: Spelling) -> bool:
-    """Whether a Pad that stays outside, for the pool's `ceil_mode`, is folded by ONNX Runtime."""
+    """Whether a Pad that stays outside, for the pool's `ceil_mode`, is folded by ONNX Runtime.
+
+    It is if it adds cells only at the start of each axis.
+    """
     config = pool.config
-    if config is None or not (config.ceil_mode and config.count_include_pad):
+    if config is None or not config.ceil_mode:
         return False
     padded = with_pad(replace(pool, config=replace(config, ceil_mode=False)))
-    return _is_folded_pad(padded.steps[0], padded)
+    if not (padded.config and padded.shape and _is_folded_pad(padded.steps[0], padded)):
+        return False
+    sizes = (1,) * (len(padded.shape) - 2)
+    both = zip(requested_axes(config, sizes), requested_axes(padded.config, sizes), strict=True)
+    return all(own.after == with_the_pad.after for own, with_the_pad in both)
 
 
 def _with_pad_folded_at_home(ends: Ends) -> Ends:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Literal
-from typing import Any
+from typing import Any, Literal
 
 from qpool.runtimes import Axis, KernelPath, Layer, Numbering, Problems, Runtime, checks, defects
 from qpool.runtimes.rounding import ceil_div, f32, ties_even, trunc_div
