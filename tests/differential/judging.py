@@ -21,6 +21,7 @@ from qpool._cli import main
 LEAST_DECIDED = 0.85
 EXTRA_TARGETS = 2  # beside the default ones, drawn for each model
 SUCCESS, FINDING = 0, 1  # the command's exit statuses
+UINT16_OFFSET = 2**15  # qpool takes uint16 as int16, with values that are this much lower
 
 
 class Contradiction(Exception):
@@ -153,6 +154,8 @@ def _input_of(layer, drawn, known):
         if np.abs(steps - steps.round()).max() > 0.25:
             raise Contradiction(f"the pool's input is not quantized with {src.quant}")
         x = steps.round().astype(src.dtype)
+    if (x.dtype, src.dtype) == (np.uint16, np.int16):
+        x = (x.astype(np.int32) - UINT16_OFFSET).astype(np.int16)
     return x.reshape(-1, *src.shape[1:])
 
 
@@ -197,6 +200,8 @@ def _as_tensor(y, node, like):
     if like.dtype.kind == "f":
         quant = dst.quant or src.quant  # a max whose result is left in float keeps its input's
         y = real_values(y, quant.scale, quant.zero_point).astype(like.dtype)
+    if (like.dtype, y.dtype) == (np.uint16, np.int16):
+        y = (y.astype(np.int32) + UINT16_OFFSET).astype(np.uint16)
     return list(y.reshape(-1, *like.shape))
 
 

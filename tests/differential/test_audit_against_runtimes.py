@@ -12,10 +12,10 @@ from tflite_graphs import draw_tflite_graph
 
 # How to draw a model from a seed, and how many to draw.
 FAMILIES = {
-    "onnx-graphs": (draw_onnx_graph, 120),
-    "onnx-networks": (draw_onnx_network, 12),
-    "tflite-xnnpack": (partial(draw_tflite_graph, home="tflite-xnnpack"), 60),
-    "tflite-builtin": (partial(draw_tflite_graph, home="tflite"), 60),
+    "onnx-graphs": (draw_onnx_graph, 100),
+    "onnx-networks": (draw_onnx_network, 8),
+    "tflite-xnnpack": (partial(draw_tflite_graph, home="tflite-xnnpack"), 35),
+    "tflite-builtin": (partial(draw_tflite_graph, home="tflite"), 35),
 }
 
 

@@ -72,7 +72,8 @@ def test_bytes_that_differ_at_ties_alone_are_caught(judged, average):
 
 
 def test_the_other_resolvers_bytes_are_caught(tmp_path):
-    content = write_tflite(tmp_path / "mean.tflite", op="MEAN", quant=(0.5, 0)).read_bytes()
+    mean = write_tflite(tmp_path / "mean.tflite", op="MEAN", quant=(0.5, 1), out_quant=(0.2, 0))
+    content = mean.read_bytes()
     inputs = tied_inputs(np.random.default_rng(0), (1, 8, 8, 16), "int8", channel_axis=3)
     options, tally = {"home": "tflite-xnnpack"}, Tally()
     judge(OnTheBuiltinKernels(content, inputs, {"seed": 0}, audit_options=options), tmp_path, tally)
