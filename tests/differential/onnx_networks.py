@@ -17,6 +17,8 @@ from onnxruntime import quantization
 from torch import nn
 
 CHANNELS, SIDE = 8, 16
+# The ReLU then keeps a third of the range. Each step becomes three whole ones, so no tie arises.
+ZERO_POINT_BEFORE_RELU = 170
 QUANTIZERS = {
     "defaults": {},
     "uint8": {"activation_type": quantization.QuantType.QUInt8},
@@ -93,6 +95,8 @@ def draw_onnx_network(seed):
     choose = Choices(seed)
     network, pools = _network(choose)
     scale, zero_point = choose.quant("quant", "uint8")
+    if choose.made["relu"]:
+        zero_point = ZERO_POINT_BEFORE_RELU
     integers = tied_inputs(choose.rng, (1, CHANNELS, SIDE, SIDE), "uint8", channel_axis=1)
     inputs = [real_values(x, scale, zero_point) for x in integers]
     extremes = np.zeros_like(integers[0])

@@ -72,7 +72,8 @@ def test_bytes_that_differ_at_ties_alone_are_caught(judged, average):
 
 
 def test_the_other_resolvers_bytes_are_caught(tmp_path):
-    mean = write_tflite(tmp_path / "mean.tflite", op="MEAN", quant=(0.5, 1), out_quant=(0.2, 0))
+    quants = {"quant": (0.5, 1), "out_quant": (0.2, 0)}
+    mean = write_tflite(tmp_path / "mean.tflite", op="MEAN", name="y", keep_dims=True, **quants)
     content = mean.read_bytes()
     inputs = tied_inputs(np.random.default_rng(0), (1, 8, 8, 16), "int8", channel_axis=3)
     options, tally = {"home": "tflite-xnnpack"}, Tally()
