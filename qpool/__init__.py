@@ -4,7 +4,7 @@ from qpool import _built as _built  # first, so that its message is the one seen
 from qpool import calibration, models, reference, runtimes
 from qpool._audit.auditing import audit
 from qpool._audit.nodes import NodeLayer, layer_of
-from qpool._audit.results import AuditReport, Finding, LayerAudit
+from qpool._audit.results import AuditReport, Effect, Finding, Fix, LayerAudit
 from qpool._converting.deployment import Deployment
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputError
@@ -36,10 +36,12 @@ __all__ = [
     "BuildInfo",
     "Comparison",
     "Deployment",
+    "Effect",
     "Equivalence",
     "Explanation",
     "Finding",
     "Fingerprint",
+    "Fix",
     "GoldenVectors",
     "Identification",
     "ImplementationInfo",

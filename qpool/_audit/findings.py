@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qpool._audit.results import Finding, Verdict
+from qpool._audit.results import Finding, Grade, Verdict
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array
 from qpool._proof.differences import steps_between
@@ -15,6 +15,13 @@ from qpool._proof.probes import typical_input
 _SAMPLED_OUTPUTS = 2**14
 _SAMPLED_INPUTS = 2**21
 _SAMPLED_IMAGES = 256
+
+_GRADE_OF_VERDICT: dict[Verdict, Grade] = {
+    "equal": "same",
+    "close": "same",
+    "refused": "refused",
+    "fails": "refused",
+}
 
 
 def finding_for(
@@ -41,6 +48,7 @@ def finding_for(
         differences,
         target.runtime.processor,
         notes,
+        _GRADE_OF_VERDICT.get(verdict, "unknown"),
     )
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal, cast, get_args
 
+from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
 from qpool._extras import needing
@@ -15,6 +16,53 @@ from qpool._files.writing import StrPath, replacing
 from qpool.models import PoolingNode
 
 Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
+Grade = Literal["same", "unknown", "rounding", "bias", "wrong", "refused"]
+GRADES: tuple[Grade, ...] = get_args(Grade)  # from best to worst
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A change to a layer after which a target's bytes are provably the home runtime's.
+
+    Attributes
+    ----------
+    out_scale : float
+        The scale to give the layer's output.
+
+    Examples
+    --------
+    >>> qpool.Fix(out_scale=0.125).out_scale
+    0.125
+    """
+
+    out_scale: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a target's pools do to a model's first output, on the user's inputs.
+
+    Attributes
+    ----------
+    sqnr_db : float or None
+        The home runtime's output over the difference, in decibels. Infinite if none differs.
+    top1_changed : float or None
+        The share of the answers whose largest entry is another one.
+    max_steps : float or None
+        The largest difference, in steps of the output.
+    note : str
+        What to know of the figures, or why there are none.
+
+    Examples
+    --------
+    >>> qpool.Effect(sqnr_db=38.7, top1_changed=0.0025, max_steps=3).top1_changed
+    0.0025
+    """
+
+    sqnr_db: float | None = None
+    top1_changed: float | None = None
+    max_steps: float | None = None
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +89,14 @@ class Finding:
         difference from the baseline, in steps. Otherwise it is empty.
     notes : tuple of str
         For a target that reads the file's format, what it does with the node.
+    grade : {"same", "unknown", "rounding", "bias", "wrong", "refused"}
+        How much the verdict matters, from least to most. It never depends on the user's inputs.
+    fix : Fix or None
+        A change to the layer that is proved to make the bytes equal.
+    condition : str or None
+        What the verdict and the grade rest on, such as "if no value is below -2**24".
+    on_data : bool
+        Whether the sample is the user's inputs, and not a seeded one.
 
     Examples
     --------
@@ -62,6 +118,17 @@ class Finding:
     differences: Mapping[int, float] = field(default_factory=dict)
     processor: str = "any"
     notes: tuple[str, ...] = ()
+    grade: Grade = "unknown"
+    fix: Fix | None = None
+    condition: str | None = None
+    on_data: bool = False
+
+    @property
+    def bias(self) -> float | None:
+        """The sample's mean difference from the baseline in steps, or None without a sample."""
+        if not self.differences:
+            return None
+        return sum(steps * share for steps, share in self.differences.items())
 
     @property
     def differing(self) -> float | None:
@@ -135,6 +202,12 @@ class AuditReport:
         How many of its reductions are not pools, such as a layer normalization's.
     home_processor : str
         The processor that the home runtime stands for.
+    effects : mapping of str to Effect
+        What each target does to the model's output, by name. Empty without inputs.
+    notes : tuple of str
+        What to know of the whole run.
+    samples : int
+        How many samples of the user's the model ran on.
 
     Examples
     --------
@@ -154,6 +227,25 @@ class AuditReport:
     omitted: tuple[str, ...] = ()
     other_reductions: int = 0
     home_processor: str = "any"
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    samples: int = 0
+
+    def grade_of(self, target: str) -> Grade:
+        """Give a target's worst grade over the layers. A node that was not read is "unknown".
+
+        Parameters
+        ----------
+        target : str
+            One of `targets`.
+        """
+        if target not in self.targets:
+            raise InputValueError(f"{target!r} was not audited: the targets are {self.targets}")
+        grades: list[Grade] = [
+            "unknown" if layer.node.problem else layer.findings[target].grade
+            for layer in self.layers
+        ]
+        return max(grades, key=GRADES.index, default="same")
 
     def passes(self) -> bool:
         """Whether every node was read, has no problem anywhere, and is "equal" or "close"."""
