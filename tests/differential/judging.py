@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from capped import capped
 from click.testing import CliRunner
-from drawing import real_values
+from drawn_models import real_values
 
 import qpool
 from qpool._cli import main

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 import onnxruntime
-from drawing import Choices, Drawn, real_values, steps_towards, tied_inputs
+from drawn_models import Choices, Drawn, real_values, steps_towards, tied_inputs
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 

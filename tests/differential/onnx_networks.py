@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from drawing import Choices, real_values, tied_inputs
+from drawn_models import Choices, real_values, tied_inputs
 from onnx_graphs import DrawnOnnx
 from onnxruntime import quantization
 from torch import nn

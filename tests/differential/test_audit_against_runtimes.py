@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 from capped import on_linux
-from drawing import DRAWS_FACTOR
+from drawn_models import DRAWS_FACTOR
 from judging import LEAST_DECIDED, Tally, judge
 from onnx_graphs import draw_onnx_graph
 from onnx_networks import draw_onnx_network

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 from capped import on_linux
-from drawing import tied_inputs
+from drawn_models import tied_inputs
 from judging import LEAST_DECIDED, Tally, judge
 from model_files import write_qdq_onnx, write_tflite
 from onnx_graphs import DrawnOnnx

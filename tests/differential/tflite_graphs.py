@@ -5,7 +5,7 @@ import math
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from drawing import Choices, Drawn, steps_towards, tied_inputs
+from drawn_models import Choices, Drawn, steps_towards, tied_inputs
 from model_files import TfliteGraph
 
 RESOLVERS = {

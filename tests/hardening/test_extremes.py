@@ -44,7 +44,8 @@ def try_every_function(x, config, quant=None, out_quant=None):
     dst = TensorInfo((None,) * 4, x.dtype, quant=out_quant)
     for runtime, status in qpool.validate_all(src, config, dst=dst).items():
         y = answer(partial(qpool.pool, x, config, **quants, runtime=runtime))
-        assert (y is not None) == bool(status), (runtime, config, status)
+        has_bytes = bool(status) and not qpool.runtimes.get(runtime).verdicts_only
+        assert (y is not None) == has_bytes, (runtime, config, status)
         if runtime == "exact" and status and y.size and x.dtype.kind != "f":
             want, _ = oracle.pool(x, config, layout="NHWC", **quants)
             np.testing.assert_array_equal(y, want, strict=True)

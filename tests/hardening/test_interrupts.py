@@ -61,7 +61,7 @@ def test_an_interrupted_observer_holds_whole_batches(step, batches_kept, monkeyp
 
 
 def test_ctrl_c_and_a_closed_pipe_are_not_findings(monkeypatch):
-    def interrupted():
+    def interrupted(*arguments):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(qpool.runtimes, "names", interrupted)

@@ -58,11 +58,11 @@ def test_a_built_in_runtime_uses_public_names_alone(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             assert not any(alias.name.startswith("qpool") for alias in node.names)
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("qpool"):
+        if isinstance(node, ast.ImportFrom) and not node.level and node.module.startswith("qpool"):
             assert {alias.name for alias in node.names} <= set(public[node.module].__all__)
         if isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
-            assert owner == "self" or not node.attr.startswith("_") or node.attr == "__init__"
+            assert owner in ("self", "super()") or not node.attr.startswith("_")
             if owner in ("checks", "defects"):
                 assert node.attr in getattr(runtimes, owner).__all__
 
