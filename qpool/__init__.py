@@ -18,6 +18,8 @@ from qpool._diagnosis.identification import Identification, identify
 from qpool._dispatch.table import implementations
 from qpool._files.layers import load_layer, save_layer
 from qpool._files.saved_vectors import SavedVectors, load_vectors
+from qpool._fixing.fixing import fix_model
+from qpool._fixing.results import FixedModel, ScaleChange
 from qpool._proof.equivalence import Equivalence, equivalent
 from qpool._running.build import BuildInfo, ImplementationInfo, build_info
 from qpool._running.functions import pool
@@ -42,6 +44,7 @@ __all__ = [
     "Finding",
     "Fingerprint",
     "Fix",
+    "FixedModel",
     "GoldenVectors",
     "Identification",
     "ImplementationInfo",
@@ -55,6 +58,7 @@ __all__ = [
     "Problem",
     "QuantParams",
     "SavedVectors",
+    "ScaleChange",
     "Status",
     "TensorInfo",
     "ValidationError",
@@ -66,6 +70,7 @@ __all__ = [
     "dequantize",
     "equivalent",
     "explain",
+    "fix_model",
     "global_avg_pool",
     "golden_vectors",
     "identify",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from qpool import models, runtimes
 from qpool._audit.findings import finding_for
 from qpool._audit.nodes import layer_of
+from qpool._audit.nudging import ScaleSearch
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
 from qpool._files.writing import StrPath
@@ -97,11 +98,13 @@ def _audit_node(node: PoolingNode, home: Runtime, targets: tuple[Runtime, ...]) 
     layer = layer_of(node)
     baseline = on_runtime(layer.spec, layer.runtime_for(home), convert=True)
     findings = {}
+    search = ScaleSearch(layer, home, baseline)
     for runtime in targets:
         if runtime is home:
             findings[runtime.name] = finding_for(baseline, baseline)
             continue
         target = on_runtime(layer.spec, layer.runtime_for(runtime), convert=True)
-        findings[runtime.name] = finding_for(baseline, target, layer.notes_for(runtime))
+        finding = finding_for(baseline, target, layer.notes_for(runtime))
+        findings[runtime.name] = replace(finding, fix=search.fix_for(finding, runtime))
     notes = layer.notes + layer.notes_for(home)
     return LayerAudit(node, layer.spec, baseline.name, notes, baseline.status.problems, findings)

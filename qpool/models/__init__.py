@@ -2,6 +2,7 @@
 
 from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._read import read, survey
+from qpool.models._rescale import rescale
 from qpool.models._survey import ModelSurvey
 
-__all__ = ["ModelSurvey", "NodeLocation", "PoolingNode", "read", "survey"]
+__all__ = ["ModelSurvey", "NodeLocation", "PoolingNode", "read", "rescale", "survey"]

@@ -6,6 +6,7 @@ return a problem, and leave the condition to you.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,9 @@ import numpy as np
 
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.status import Problem, Problems
+from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool.runtimes import checks
+from qpool.runtimes._nudges import whole_offset_scales
 
 if TYPE_CHECKING:
     from qpool.runtimes._runtime import Runtime
@@ -362,7 +365,13 @@ def biased_mean(runtime: Runtime, how: str, hint: str) -> Problem:
     return warning("mean-biased", f"{runtime.name} {how}", hint)
 
 
-def rounded_offset(runtime: Runtime, layer: Layer, stored: float) -> Problems:
+def rounded_offset(
+    runtime: Runtime,
+    layer: Layer,
+    stored: float,
+    *,
+    stored_for: Callable[[Layer], float] | None = None,
+) -> Problems:
     """Warn where the input's zero point is rounded to output steps, which shifts every output.
 
     Parameters
@@ -373,6 +382,9 @@ def rounded_offset(runtime: Runtime, layer: Layer, stored: float) -> Problems:
         The layer to look at.
     stored : float
         The whole number that the library uses for `zero_point * scale / out_scale`.
+    stored_for : callable, optional
+        Gives that number for any layer, by the library's own arithmetic. With it, the hint names
+        an output scale within 2% that it shows to have no shift, if there is one.
 
     Examples
     --------
@@ -382,12 +394,30 @@ def rounded_offset(runtime: Runtime, layer: Layer, stored: float) -> Problems:
     >>> [problem.code for problem in defects.rounded_offset(Runtime(), layer, -42)]
     ['offset-rounded']
     """
-    error = layer.zero_point * layer.scale / layer.out_scale - stored
-    if abs(error) >= _FLOAT32_NOISE:
-        yield warning(
-            "offset-rounded",
-            f"{runtime.name} converts the input's zero point {layer.zero_point} to a whole number "
-            f"of output steps, which shifts every output by {error:+.2f} steps before rounding",
-            "Keep the input's scale, or choose scales that make zero_point * scale / out_scale "
-            "a whole number.",
-        )
+    shift = _shift(layer, stored)
+    if abs(shift) < _FLOAT32_NOISE:
+        return
+    hint = "Measure whether it matters, with qpool audit --inputs."
+    if stored_for and (scale := _scale_without_shift(layer, stored_for)):
+        hint = f"An output scale of {scale!s} has no such shift. Use every digit."
+    yield warning(
+        "offset-rounded",
+        f"{runtime.name} converts the input's zero point {layer.zero_point} to a whole number "
+        f"of output steps, which shifts every output by {shift:+.2f} steps before rounding",
+        hint,
+    )
+
+
+def _shift(layer: Layer, stored: float) -> float:
+    return layer.zero_point * layer.scale / layer.out_scale - stored
+
+
+def _scale_without_shift(layer: Layer, stored_for: Callable[[Layer], float]) -> np.float32 | None:
+    """A scale that only nearly makes the offset whole can be truncated a whole step off."""
+    dst = layer.dst
+    for scale in whole_offset_scales(layer.zero_point, layer.scale, layer.out_scale):
+        quant = QuantParams(scale, layer.out_zero_point)
+        nudged = replace(layer, dst=TensorInfo(dst.shape, dst.dtype, dst.layout, quant))
+        if abs(_shift(nudged, stored_for(nudged))) < _FLOAT32_NOISE:
+            return np.float32(scale)
+    return None

@@ -24,7 +24,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, wrap
 
-from .requantizer import Requantizer
+from .requantizer import Requantizer, stored_offset
 
 _FLOATS = ("float16", "float32")
 _UNROLLED_KERNELS = ((2, 2), (3, 3))  # NCHW has code of its own for these
@@ -109,8 +109,9 @@ class AclPath(KernelPath):
     def quantized_defects(self) -> Problems:
         """What goes wrong with integers only."""
         if self.layer.requantizes:
-            stored = self.layer.out_zero_point - Requantizer.of(self.layer).offset
-            yield from defects.rounded_offset(self.runtime, self.layer, stored)
+            yield from defects.rounded_offset(
+                self.runtime, self.layer, stored_offset(self.layer), stored_for=stored_offset
+            )
 
     def arithmetic(self) -> Arithmetic:
         if self.layer.op == "max" and not self.layer.requantizes:

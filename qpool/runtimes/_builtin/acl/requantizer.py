@@ -32,3 +32,8 @@ class Requantizer(NamedTuple):
 
     def by_division(self, values: Any) -> Any:
         return ties_away(f32(values) / self.step) + self.offset
+
+
+def stored_offset(layer: Layer) -> float:
+    """The input's zero point, in whole output steps."""
+    return layer.out_zero_point - Requantizer.of(layer).offset

@@ -159,7 +159,12 @@ class EightBitMean(Mean):
     """The kernel for 8-bit images with keep_dims. The zero point is an offset, rounded alone."""
 
     def rescaling_defects(self) -> Problems:
-        yield from defects.rounded_offset(self.runtime, self.layer, self._offset())
+        yield from defects.rounded_offset(
+            self.runtime,
+            self.layer,
+            self._offset(),
+            stored_for=lambda layer: EightBitMean(self.runtime, layer)._offset(),
+        )
         yield from super().rescaling_defects()
 
     def can_overflow(self) -> bool:

@@ -1,0 +1,132 @@
+"""Looks for an output scale, near a layer's own, at which a target provably agrees with home."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from qpool._audit.nodes import NodeLayer
+from qpool._audit.results import Finding, Fix
+from qpool._converting.converter import on_runtime
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._proof.chain_function import function_of
+from qpool._proof.equivalence import decide
+from qpool.models._onnx.surroundings import Surroundings
+from qpool.runtimes import Runtime
+from qpool.runtimes._nudges import whole_offset_scales
+
+# Where no offset must be whole, any small nudge may break the ties. These are shares of the scale.
+_TIE_BREAKING_NUDGES = (5e-5, -5e-5, 3e-4, -1e-3, 3e-3)
+_SAME_SCALE = 1e-5  # a converter may take two scales that are this near for one
+_SIMPLE_RATIO = 16  # ties are many where the scales' ratio has a denominator up to this
+_LARGEST_SCALE = float(np.finfo(np.float32).max)
+_SCREENED_TOTALS = 2**13
+# Near ties are few. Runtimes that part on a larger share of the totals round by different rules.
+_NEAR_TIES = 0.02
+# The budgets of one target. They count work and not time, so every machine finds the same scale.
+_HOPELESS_SCALES = 2
+_SCREENED_SCALES = 12
+_PROOFS = 3
+
+
+class ScaleSearch:
+    """The search for one layer. The targets share the home's side of each candidate."""
+
+    def __init__(self, layer: NodeLayer, home: Runtime, baseline: RuntimeLayer) -> None:
+        self._layer, self._home, self._baseline = layer, home, baseline
+        self._baselines: dict[QuantParams, RuntimeLayer] = {}
+
+    def fix_for(self, finding: Finding, runtime: Runtime) -> Fix | None:
+        """The nearest candidate that is proved, and that brings neither side a new problem."""
+        if finding.verdict != "different" or not _can_be_nudged(self._layer):
+            return None
+        known_codes = {problem.code for problem in finding.problems} - {"offset-rounded"}
+        home_codes = {problem.code for problem in self._baseline.status.problems}
+        hopeless = screened = proofs = 0
+        for quant in self._candidates(finding):
+            if hopeless == _HOPELESS_SCALES or screened == _SCREENED_SCALES or proofs == _PROOFS:
+                break
+            target = self._nudged(quant, runtime)
+            new_codes = {problem.code for problem in target.status.problems} - known_codes
+            if new_codes == {"offset-rounded"}:  # the offset is not whole, or is truncated
+                continue
+            if quant not in self._baselines:
+                self._baselines[quant] = self._nudged(quant, self._home)
+            baseline = self._baselines[quant]
+            new_codes |= {problem.code for problem in baseline.status.problems} - home_codes
+            if new_codes or not _are_comparable(baseline, target):
+                return None
+            screened += 1
+            share = _share_in_doubt(baseline, target)
+            if share > _NEAR_TIES:
+                hopeless += 1
+            elif share == 0:
+                proofs += 1
+                if decide(baseline, target).verdict == "equal":
+                    return Fix(scales_of(quant)[0])
+        return None
+
+    def _candidates(self, finding: Finding) -> list[QuantParams]:
+        quant, out_quant = self._layer.spec.src.quant, self._layer.spec.out_quant
+        (scale,), (zero_point,) = scales_of(quant), zero_points_of(quant)
+        (out_scale,), (out_zero_point,) = scales_of(out_quant), zero_points_of(out_quant)
+        whole = list(whole_offset_scales(zero_point, scale, out_scale))
+        problems = (*finding.problems, *self._baseline.status.problems)
+        if any(problem.code == "offset-rounded" for problem in problems):
+            scales = whole
+        elif (finding.differing or 0) <= _NEAR_TIES or _is_simple(scale / out_scale):
+            scales = [out_scale * (1 + nudge) for nudge in _TIE_BREAKING_NUDGES] + whole
+        else:  # neither an offset nor ties explain so many differences
+            scales = []
+        return [
+            QuantParams(each, out_zero_point)
+            for each in scales
+            if each < _LARGEST_SCALE and not math.isclose(each, scale, rel_tol=_SAME_SCALE)
+        ]
+
+    def _nudged(self, quant: QuantParams, runtime: Runtime) -> RuntimeLayer:
+        layer = replace(self._layer, spec=replace(self._layer.spec, out_quant=quant))
+        return on_runtime(layer.spec, layer.runtime_for(runtime), convert=True)
+
+
+def _can_be_nudged(layer: NodeLayer) -> bool:
+    spec, node = layer.spec, layer.node
+    quant, out_quant = spec.src.quant, spec.out_quant
+    if not (spec.is_integer and quant and out_quant) or None in spec.src.shape[1:]:
+        return False
+    if spec.config.op == "max" and quant == out_quant:  # a nudge would only add a rounding
+        return False
+    if node and isinstance(node.details, Surroundings) and node.details.has_half_scales:
+        return False
+    return quant.axis is None and out_quant.axis is None and out_quant.scale != 0
+
+
+def _is_simple(ratio: float) -> bool:
+    return math.isclose(
+        ratio, Fraction(ratio).limit_denominator(_SIMPLE_RATIO), rel_tol=_SAME_SCALE
+    )
+
+
+def _are_comparable(a: RuntimeLayer, b: RuntimeLayer) -> bool:
+    if not (a.has_bytes and b.has_bytes) or a.counts != b.counts or 0 in a.counts:
+        return False
+    return a.plan.dtype == b.plan.dtype and "squares" not in (a.plan.reduction, b.plan.reduction)
+
+
+def _share_in_doubt(a: RuntimeLayer, b: RuntimeLayer) -> float:
+    """The share of the middle window's totals that may give two outputs. It proves nothing."""
+    middle = [count // 2 for count in a.counts]
+    ours, theirs = (function_of(side, side.window(middle), 0) for side in (a, b))
+    low, high = ours.plan.total_range(ours.window.cells)
+    stride = ((high - low) // _SCREENED_TOTALS) | 1  # odd, so as not to fall in step with the ties
+    totals = np.arange(low, high + 1, stride)
+    with np.errstate(all="ignore"):
+        (a_low, a_high), (b_low, b_high) = ours.bounds(totals), theirs.bounds(totals)
+    in_doubt = (a_low != b_high) | (a_high != b_low)
+    # Clamped outputs agree under any rule, and would hide how often the others do not.
+    is_inside = (ours.limits[0] < a_high) & (a_low < ours.limits[1])
+    return float(in_doubt.sum() / max(is_inside.sum(), 1))

@@ -1,0 +1,135 @@
+"""`rescale`: new output parameters for the pools of an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from qpool._descriptions.arguments import as_instance
+from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._files.writing import StrPath
+from qpool.models._node import PoolingNode
+from qpool.models._read import read, survey
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def rescale(
+    model: StrPath | bytes | ModelProto, out_quants: Mapping[str, QuantParams]
+) -> ModelProto:
+    """Give pools of an ONNX model new output scales and zero points, in a copy of the model.
+
+    What depends on them follows: each reader of the integers, the QDQ pairs that share them
+    beyond a Flatten, a Reshape, another pool or the like, and the next layer's int32 bias. A
+    constant that other nodes share keeps its value for those. If anything cannot be followed,
+    this raises `InputError`. Where the integers are an output of the model, whoever dequantizes
+    them must use the new parameters.
+
+    Parameters
+    ----------
+    model : str, path, bytes or onnx.ModelProto
+        An ONNX model, in QDQ or QOperator form. It is left as it is.
+    out_quants : mapping of str to QuantParams
+        One scale and one zero point for each pool to change, by the name that `read` gives it.
+
+    Returns
+    -------
+    onnx.ModelProto
+        The new model. It holds any external data of a model that was given by its path.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... head (uint8[1, 8, 7, 7] x) => (y) <float s = {0.1}, uint8 z = {0}> {
+    ...     a = DequantizeLinear(x, s, z)  pool = GlobalAveragePool(a)
+    ...     q = QuantizeLinear(pool, s, z)  y = DequantizeLinear(q, s, z) }'''
+    >>> model = onnx.parser.parse_model(text)
+    >>> finer = qpool.models.rescale(model, {"pool": qpool.QuantParams(0.025)})
+    >>> (node,) = qpool.models.read(finer)
+    >>> node.src.quant, node.dst.quant
+    (QuantParams(0.1, 0), QuantParams(0.025, 0))
+    """
+    if not isinstance(out_quants, Mapping):
+        kind = type(out_quants).__name__
+        raise InputTypeError(f"out_quants must map node names to QuantParams, and is a {kind}")
+    copy, nodes, _ = editable_copy(model)
+    names = [node.name for node in nodes]
+    for name, quant in out_quants.items():
+        as_instance(quant, QuantParams, f"the out_quant of {name!r}")
+        if names.count(name) != 1:
+            raise InputValueError(
+                f"{names.count(name)} pooling nodes are named {name!r}; the model has {names}"
+            )
+    # In graph order, since a pool's new parameters pass on to a later pool that shared the old.
+    for number, name in enumerate(names):
+        if name in out_quants:
+            copy, _ = with_out_quant(copy, number, out_quants[name])
+    return copy
+
+
+def editable_copy(
+    model: StrPath | bytes | ModelProto,
+) -> tuple[ModelProto, tuple[PoolingNode, ...], tuple[Path, ...]]:
+    """A copy of an ONNX model, its pooling nodes, and the files that it came from."""
+    found = survey(model)
+    if found.format != "onnx":
+        raise InputValueError(
+            "qpool rewrites only ONNX models. In TFLite files it does not pay: where it was "
+            "measured, a scale of the pool's own gained no accuracy beyond noise, and it takes a "
+            "MEAN, on which the runtimes differ"
+        )
+    from qpool.models._onnx.whole import whole_copy
+
+    copy, files = whole_copy(model)
+    return copy, found.nodes, files
+
+
+def with_out_quant(
+    model: ModelProto, number: int, quant: QuantParams
+) -> tuple[ModelProto, tuple[str, ...]]:
+    """A copy in which the pool at this place in `read`'s list is rescaled, and what followed."""
+    from qpool.models._onnx.editing import UnsafeEditError
+    from qpool.models._onnx.rescaling import rescale_in_place
+    from qpool.models._onnx.whole import whole_copy
+
+    node = read(model)[number]
+    copy, _ = whole_copy(model)
+    try:
+        if obstacle := _obstacle(node, quant):
+            raise UnsafeEditError(obstacle)
+        if _has_out_quant(node, quant):
+            return copy, ()
+        notes = rescale_in_place(copy, node, quant)
+        if not _has_out_quant(read(copy)[number], quant):
+            raise UnsafeEditError("the new parameters would be rounded, or merged with others")
+    except UnsafeEditError as error:
+        raise InputValueError(f"{node.name!r} cannot be rescaled safely: {error}") from None
+    return copy, notes
+
+
+def _obstacle(node: PoolingNode, quant: QuantParams) -> str | None:
+    if node.problem or node.dst is None:
+        return node.problem
+    if node.location.graph:
+        return "it is in a subgraph or a local function"
+    if node.dst.quant is None:
+        return "its output is not quantized"
+    if not (node.is_qdq or node.operator.startswith("QLinear")):
+        return "it pools bare integers, and has no output scale of its own"
+    if any(len(scales_of(q)) > 1 or len(zero_points_of(q)) > 1 for q in (node.dst.quant, quant)):
+        return "only one scale and one zero point for the whole output can be followed"
+    low, high = value_range(node.dst.dtype)
+    if not low <= zero_points_of(quant)[0] <= high:
+        return f"the zero point {quant.zero_point} is outside {node.dst.dtype}"
+    if not 0 < scales_of(quant)[0] < float("inf"):
+        return f"the scale {quant.scale} is not positive and finite"
+    return None
+
+
+def _has_out_quant(node: PoolingNode, quant: QuantParams) -> bool:
+    stated = node.dst.quant if node.dst else None
+    return (scales_of(stated), zero_points_of(stated)) == (scales_of(quant), zero_points_of(quant))

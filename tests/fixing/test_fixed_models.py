@@ -1,0 +1,232 @@
+"""`models.rescale`, `fix_model` and `qpool fix`, held to ONNX Runtime itself."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+from onnxruntime import quantization
+
+import qpool
+from qpool import QuantParams
+from tests.commands import qpool_error, qpool_json, qpool_run
+
+onnxruntime.disable_telemetry_events()
+X = np.random.default_rng(0).normal(size=(64, 3, 7, 7)).astype(np.float32)
+HEADS = {
+    "gemm": "flat = Flatten(pool)  y = Gemm<transB = 1>(flat, w2, b2)",
+    "conv": "y = Conv(pool, w4, b2)",
+}
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def parsed(body, constants="", outputs="y", x="uint8[N, 16, 7, 7]", **arrays):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : 19]> net ({x} x) => ({outputs}) '
+        f"{f'<{constants}>' if constants else ''} {{ {body} }}"
+    )
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def quantized(head="gemm", form="QDQ", dtype="QInt8", per_channel=True):
+    """A small classifier, as ONNX Runtime's quantizer writes it to model.onnx."""
+    rng = np.random.default_rng(1)
+    last = {"w2": (10, 16)} if head == "gemm" else {"w4": (10, 16, 1, 1)}
+    shapes = {"w1": (16, 3, 1, 1), "b1": 16, "b2": 10, **last}
+    weights = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    body = f"c = Conv(x, w1, b1)  [head] pool = GlobalAveragePool(c)  {HEADS[head]}"
+    onnx.save(parsed(body, x="float[N, 3, 7, 7]", **weights), "float.onnx")
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = iter([{"x": X}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    quantization.quantize_static(
+        "float.onnx",
+        "model.onnx",
+        Reader(),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType[dtype],
+        per_channel=per_channel,
+        reduce_range=True,
+    )
+    return onnx.load("model.onnx")
+
+
+def run(model, x):
+    """The outputs, and the operators that ONNX Runtime runs for them."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "optimized.onnx"
+    outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+    return outputs, Counter(node.op_type for node in onnx.load("optimized.onnx").graph.node)
+
+
+def pool_alone(model, node, x):
+    """ONNX Runtime's bytes for a pool that is cut out of the model."""
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    del cut.graph.node[:], cut.graph.input[:], cut.graph.output[:], cut.graph.value_info[:]
+    cut.graph.node.append(helper.make_node("Identity", ["x"], [node.input]))
+    cut.graph.node.extend(model.graph.node[at] for at in node.location.positions)
+    element = helper.np_dtype_to_tensor_dtype(x.dtype)
+    cut.graph.input.append(helper.make_tensor_value_info("x", element, x.shape))
+    cut.graph.output.append(helper.make_tensor_value_info(node.output, element, None))
+    return run(cut, x)[0][0]
+
+
+def share_unlike_acl(model):
+    (node,) = qpool.models.read(model)
+    limits, rng = np.iinfo(node.src.dtype), np.random.default_rng(2)
+    levels = rng.integers(limits.min, limits.max - 30, (512, 16, 1, 1))
+    x = (levels + rng.integers(0, 30, (512, 16, 7, 7))).astype(node.src.dtype)
+    quants = {"quant": node.src.quant, "out_quant": node.dst.quant}
+    on_acl = qpool.pool(x.transpose(0, 2, 3, 1), node.config, runtime="acl", **quants)
+    return np.mean(on_acl.ravel() != pool_alone(model, node, x).ravel())
+
+
+FORMS = [
+    ("gemm", "QDQ", "QInt8", True),
+    ("gemm", "QDQ", "QUInt8", False),
+    ("conv", "QDQ", "QUInt8", True),
+    ("gemm", "QOperator", "QUInt8", True),
+    ("conv", "QOperator", "QUInt8", False),
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_a_fixed_model_fuses_as_before_and_gives_the_targets_bytes(form):
+    model = quantized(*form)
+    original = Path("model.onnx").read_bytes()
+    printed = qpool_run("fix model.onnx --target acl -o fixed.onnx").stdout
+    assert "Changed head" in printed
+    assert "requantized" in printed
+    assert Path("model.onnx").read_bytes() == original
+    fixed = onnx.load("fixed.onnx")
+    onnx.checker.check_model(fixed)
+    assert run(fixed, X)[1] == run(model, X)[1]
+    assert share_unlike_acl(model) > 0
+    assert share_unlike_acl(fixed) == 0
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_a_rescaled_model_computes_what_it_did(form):
+    model = quantized(*form)
+    (node,) = qpool.models.read(model)
+    original = model.SerializeToString()
+    # So far from the old that a bias or a pair that was left behind would show.
+    coarser = QuantParams(node.dst.quant.scale * 1.6, node.dst.quant.zero_point + 9)
+    rescaled = qpool.models.rescale(model, {node.name: coarser})
+    assert model.SerializeToString() == original
+    assert qpool.models.read(rescaled)[0].dst.quant == coarser
+    ((before,), operators), ((after,), new_operators) = run(model, X), run(rescaled, X)
+    assert new_operators == operators
+    assert np.abs(after - before).max() < 0.015 * np.ptp(before)
+
+
+POOL = "a = DequantizeLinear(x, s, z)  pool = GlobalAveragePool(a)  q = QuantizeLinear(pool, t, z) "
+SCALES = "float s = {0.083}, float t = {0.029}, uint8 z = {128}"
+CODES = np.random.default_rng(3).integers(100, 156, (8, 16, 7, 7), np.uint8)
+
+
+def test_a_shared_constant_node_keeps_its_value_for_the_input():
+    body = f"""s = Constant<value = float {{0.083}}>()  t = Identity(s)
+        {POOL} y = DequantizeLinear(q, t, z)"""
+    model = parsed(body, "uint8 z = {128}")
+    rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.01, 120)})
+    onnx.checker.check_model(rescaled)
+    assert "Identity" not in [node.op_type for node in rescaled.graph.node]
+    real = ((CODES - 128.0) * 0.083).mean(axis=(2, 3), keepdims=True)
+    assert np.abs(run(rescaled, CODES)[0][0] - real).max() < 0.0051
+
+
+def test_a_bias_that_another_layer_shares_is_split():
+    body = f"""{POOL} d = DequantizeLinear(q, t, z)  w = DequantizeLinear(weights, one)
+        b = DequantizeLinear(bias, t)  c = Conv(d, w, b)  cq = QuantizeLinear(c, s, z)
+        y = DequantizeLinear(cq, s, z)  other = Neg(b)"""
+    arrays = {
+        "weights": np.eye(16, dtype=np.int8)[..., None, None],
+        "bias": np.full(16, 99, np.int32),
+    }
+    model = parsed(body, f"{SCALES}, float one = {{1}}", "y, other", **arrays)
+    rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.01, 128)})
+    onnx.checker.check_model(rescaled)
+    (before, _), (after, operators) = run(model, CODES), run(rescaled, CODES)
+    assert operators["QLinearConv"] == 1
+    assert np.abs(after[0] - before[0]).max() < 0.084
+    np.testing.assert_array_equal(after[1], before[1])
+
+
+@pytest.mark.parametrize(
+    ("reader", "why"),
+    [
+        ("y = Cast<to = 1>(q)", "with no scale"),
+        ("y = DequantizeLinear(q, s, z)", "other parameters"),
+        (
+            "c = Constant<value = bool {1}>()  y = If(c) <then_branch = g () => (u) "
+            "{ u = Identity(q) }, else_branch = h () => (v) { v = Identity(q) }>",
+            "a subgraph",
+        ),
+    ],
+)
+def test_nothing_is_written_if_a_reader_cannot_be_followed(reader, why):
+    onnx.save(parsed(POOL + reader, SCALES), "model.onnx")
+    with pytest.raises(qpool.InputError, match=why):
+        qpool.models.rescale("model.onnx", {"pool": QuantParams(0.03, 128)})
+    document = qpool_json("fix model.onnx -t acl -o fixed.onnx", 1)
+    assert (document["output"], document["changes"]) == (None, [])
+    assert why in document["unfixed"][0]["reason"]
+    assert not Path("fixed.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("out_quants", "why"),
+    [
+        ({"head": QuantParams(0.1)}, "0 pooling nodes are named 'head'"),
+        ({"pool": 0.1}, "QuantParams"),
+        ({"pool": QuantParams(0.1, -1)}, "outside uint8"),
+        ({"pool": QuantParams([0.1] * 16, axis=1)}, "only one scale"),
+        ([QuantParams(0.1)], "must map node names"),
+    ],
+)
+def test_bad_parameters_are_refused(out_quants, why):
+    with pytest.raises(qpool.InputError, match=why):
+        qpool.models.rescale(parsed(POOL, SCALES, "q"), out_quants)
+
+
+def test_an_integer_output_is_told_of():
+    (change,) = qpool.fix_model(parsed(POOL, SCALES, "q"), "acl").changes
+    assert f"dequantize it with scale {np.float32(change.out_scale)!s}" in change.notes[0]
+
+
+def test_neither_the_input_nor_its_external_data_can_be_the_output():
+    onnx.save(
+        quantized(), "model.onnx", save_as_external_data=True, location="data", size_threshold=99
+    )
+    files = {name: Path(name).read_bytes() for name in ("model.onnx", "data")}
+    for name in files:
+        assert "would be lost" in qpool_error(f"fix model.onnx -t acl -o {name}")
+    Path("elsewhere").mkdir()
+    qpool_run("fix model.onnx -t acl -o elsewhere/fixed.onnx")
+    onnxruntime.InferenceSession("elsewhere/fixed.onnx")
+    assert files == {name: Path(name).read_bytes() for name in files}
+
+
+def test_a_tflite_file_is_refused_with_the_reason():
+    qpool_run(
+        "vectors --op avg -k 2 --shape 1x4x4x3 --dtype int8 --scale 0.05 "
+        "-o v.npz --write-model m.tflite"
+    )
+    assert "does not pay" in qpool_error("fix m.tflite -t acl -o fixed.onnx")
+    assert not Path("fixed.onnx").exists()
