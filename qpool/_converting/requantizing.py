@@ -76,7 +76,8 @@ class RequantizeStep:
 
     def _saturated(self, results: Any) -> Array:
         dtype = self._layer.dst.dtype
-        return np.asarray(np.clip(results, *value_range(dtype)), dtype)
+        low, high = value_range(dtype)
+        return np.asarray(np.minimum(np.fmax(results, low), high), dtype)  # a NaN goes to `low`
 
     def _rows(self, values: Array) -> Array:
         lowest, _ = value_range(self.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +33,12 @@ class CellKernel(_kernels.Kernel):
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._groups = [
-            list(_groups(axis, divisors))
-            for axis, divisors in zip(plan.axes, plan.divisors, strict=True)
-        ]
+
+    @cached_property
+    def _groups(self) -> list[list[_Group]]:
+        """Made at the first call, so that planning takes no memory for a long axis."""
+        along_axes = zip(self._plan.axes, self._plan.divisors, strict=True)
+        return [list(_groups(axis, divisors)) for axis, divisors in along_axes]
 
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
         plan = self._plan

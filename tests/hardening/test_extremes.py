@@ -81,7 +81,8 @@ def try_size(op, number):
         src = TensorInfo(shape, "uint8", quant=QUANT)
         for runtime, status in qpool.validate_all(src, config).items():
             layer = answer(partial(qpool.PoolingLayer, src, config, runtime=runtime))
-            assert (layer is not None) == bool(status), (runtime, src, status)
+            has_bytes = bool(status) and not qpool.runtimes.get(runtime).verdicts_only
+            assert (layer is not None) == has_bytes, (runtime, src, status)
         answer(partial(qpool.equivalent, src, config, "acl", "tflite"))
         if number == 0:
             try_every_function(np.zeros(shape, np.uint8), config, QUANT)
