@@ -256,7 +256,7 @@ def counted_overhang(runtime: Runtime, layer: Layer) -> Problems:
         return
     hint = "Pad so that the windows fit."
     if layer.config.count_include_pad:
-        hint = "Pad so that the windows fit, or turn count_include_pad off."
+        hint = "Pad so that the windows fit, or train with count_include_pad off."
     yield warning(
         "overhang-counted",
         f"{runtime.name} divides by the whole kernel where the last window hangs past the "
@@ -290,7 +290,7 @@ def raw_zero_padding(runtime: Runtime, layer: Layer) -> Problems:
             "padding-raw-zero",
             f"{runtime.name} counts padding as a stored 0, and real zero is stored as "
             f"{layer.zero_point}: averages at the borders are off by up to that many steps",
-            "Turn count_include_pad off, or pad with the zero point in a step of its own.",
+            "Pad with the zero point in a step of its own.",
         )
 
 

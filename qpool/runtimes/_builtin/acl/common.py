@@ -81,7 +81,7 @@ class AclPath(KernelPath):
             yield Problem(
                 "counted-padding",
                 f"{name} cannot count padding in this quantized NHWC average",
-                "Turn count_include_pad off, or pad with the zero point in a step of its own.",
+                "Pad with the zero point in a step of its own.",
             )
 
     def defects(self) -> Problems:
@@ -162,7 +162,7 @@ class NchwPath(AclPath):
                 "rounded-twice",
                 f"{self.runtime.name} rounds an NCHW average to the input's scale before it "
                 "requantizes",
-                "Use NHWC, or keep the input's scale and zero point.",
+                "Use NHWC.",
             )
         if self.is_unrolled:
             yield from super().quantized_defects()

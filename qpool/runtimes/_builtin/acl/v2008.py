@@ -75,7 +75,7 @@ class _Nchw(NchwPath):
                 "overhang-counted",
                 f"where an NCHW window hangs past the padding, {self.runtime.name} adds the zero "
                 "point for cells that it does not count, and the average can wrap around",
-                "Turn count_include_pad off, or pad so that the windows fit.",
+                "Pad so that the windows fit, or train with count_include_pad off.",
             )
 
 

@@ -83,7 +83,7 @@ class Assembly(_Path):
                 continue
             if axis.count > 0 and axis.last_start > axis.size:
                 what = f"a window that starts past the end of the {axis.name}"
-                hint = "Turn ceil_mode off, or pad less at the end."
+                hint = "Turn ceil_mode off, or pad less at the end. Either drops that output."
                 yield defects.crash(self.runtime, what, hint)
             elif axis.before > axis.kernel or (layer.kernel_cells == 1 and not axis.cells.all()):
                 outcome = f"{self.runtime.name} returns other cells' values there"

@@ -157,7 +157,7 @@ def is_an_image(runtime: Runtime, layer: Layer) -> Problems:
 def activation_is_fusable(runtime: Runtime, layer: Layer) -> Problems:
     """Check that the activation is one of the three that a .tflite pool can name."""
     if layer.config.activation and layer.activation_bounds not in _FUSED_BOUNDS:
-        hint = "Use relu, relu6 or relu_n1_to_1, or clamp in a step of its own."
+        hint = "Clamp in a step of its own: only relu, relu6 and relu_n1_to_1 are fused."
         yield checks.cannot_express(runtime, f"the activation {layer.config.activation}", hint)
 
 
