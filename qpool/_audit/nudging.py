@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from qpool._audit.nodes import NodeLayer
 from qpool._audit.results import Finding, Fix
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.chain_function import function_of
 from qpool._proof.equivalence import decide
 from qpool.models._onnx.surroundings import Surroundings
@@ -30,7 +31,9 @@ _NEAR_TIES = 0.02
 # The budgets of one target. They count work and not time, so every machine finds the same scale.
 _HOPELESS_SCALES = 2
 _SCREENED_SCALES = 12
-_PROOFS = 3
+_PROOFS = 4
+_NEAREST_SCALES = 6  # are tried first, and then those whose results keep furthest from a tie
+_MARGIN_DECIMALS = 4  # a scale's own rounding to float32 blurs the rest
 
 
 class ScaleSearch:
@@ -61,25 +64,25 @@ class ScaleSearch:
             if new_codes or not _are_comparable(baseline, target):
                 return None
             screened += 1
-            share = _share_in_doubt(baseline, target)
-            if share > _NEAR_TIES:
-                hopeless += 1
-            elif share == 0:
+            share, may_be_proved = _screen(baseline, target)
+            if may_be_proved:
                 proofs += 1
                 if decide(baseline, target).verdict == "equal":
                     return Fix(scales_of(quant)[0])
+            elif share > _NEAR_TIES:
+                hopeless += 1
         return None
 
     def _candidates(self, finding: Finding) -> list[QuantParams]:
         quant, out_quant = self._layer.spec.src.quant, self._layer.spec.out_quant
-        (scale,), (zero_point,) = scales_of(quant), zero_points_of(quant)
+        (scale,) = scales_of(quant)
         (out_scale,), (out_zero_point,) = scales_of(out_quant), zero_points_of(out_quant)
-        whole = list(whole_offset_scales(zero_point, scale, out_scale))
         problems = (*finding.problems, *self._baseline.status.problems)
         if any(problem.code == "offset-rounded" for problem in problems):
-            scales = whole
+            scales = self._whole_offset_scales
         elif (finding.differing or 0) <= _NEAR_TIES or _is_simple(scale / out_scale):
-            scales = [out_scale * (1 + nudge) for nudge in _TIE_BREAKING_NUDGES] + whole
+            scales = [out_scale * (1 + nudge) for nudge in _TIE_BREAKING_NUDGES]
+            scales += self._whole_offset_scales
         else:  # neither an offset nor ties explain so many differences
             scales = []
         return [
@@ -87,6 +90,29 @@ class ScaleSearch:
             for each in scales
             if each < _LARGEST_SCALE and not math.isclose(each, scale, rel_tol=_SAME_SCALE)
         ]
+
+    @cached_property
+    def _whole_offset_scales(self) -> list[float]:
+        """The scales that leave no offset to round, the likeliest first."""
+        spec = self._layer.spec
+        (scale,), (zero_point,) = scales_of(spec.src.quant), zero_points_of(spec.src.quant)
+        nearest = whole_offset_scales(zero_point, scale, scales_of(spec.out_quant)[0])
+        margins = {each: self._margin_to_ties(each) for each in nearest}
+        without_ties = [each for each in margins if margins[each] > 0]
+        first = without_ties[:_NEAREST_SCALES]
+        others = [each for each in margins if each not in first]
+        return first + sorted(others, key=lambda each: -margins[each])
+
+    def _margin_to_ties(self, out_scale: float) -> float:
+        """How near, in output steps, the real result of a whole window comes to a tie."""
+        layer = self._baseline.layer
+        cells = layer.kernel_cells if layer.op == "avg" else 1
+        step = layer.scale / out_scale / max(cells, 1)
+        # Results on either side of zero are alike, and one that is clamped does not count.
+        low, high = value_range(layer.dst.dtype)
+        reach = max(high - layer.out_zero_point, layer.out_zero_point - low)
+        results = np.arange(min(reach / step, _SCREENED_TOTALS)) * step
+        return round(float(np.abs(results % 1 - 0.5).min()), _MARGIN_DECIMALS)
 
     def _nudged(self, quant: QuantParams, runtime: Runtime) -> RuntimeLayer:
         layer = replace(self._layer, spec=replace(self._layer.spec, out_quant=quant))
@@ -117,8 +143,8 @@ def _are_comparable(a: RuntimeLayer, b: RuntimeLayer) -> bool:
     return a.plan.dtype == b.plan.dtype and "squares" not in (a.plan.reduction, b.plan.reduction)
 
 
-def _share_in_doubt(a: RuntimeLayer, b: RuntimeLayer) -> float:
-    """The share of the middle window's totals that may give two outputs. It proves nothing."""
+def _screen(a: RuntimeLayer, b: RuntimeLayer) -> tuple[float, bool]:
+    """The share of the middle window's totals that are in doubt, and whether to try a proof."""
     middle = [count // 2 for count in a.counts]
     ours, theirs = (function_of(side, side.window(middle), 0) for side in (a, b))
     low, high = ours.plan.total_range(ours.window.cells)
@@ -129,4 +155,8 @@ def _share_in_doubt(a: RuntimeLayer, b: RuntimeLayer) -> float:
     in_doubt = (a_low != b_high) | (a_high != b_low)
     # Clamped outputs agree under any rule, and would hide how often the others do not.
     is_inside = (ours.limits[0] < a_high) & (a_low < ours.limits[1])
-    return float(in_doubt.sum() / max(is_inside.sum(), 1))
+    share = float(in_doubt.sum() / max(is_inside.sum(), 1))
+    # The prover can settle a few near ties, if it knows the order in which the cells are added.
+    is_apart = ((a_high < b_low) | (b_high < a_low)).any()
+    can_settle = bool(ours.ordered or theirs.ordered) and share <= _NEAR_TIES and not is_apart
+    return share, share == 0 or can_settle

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 LARGEST_NUDGE = 0.02  # as a share of the scale
-_OFFSETS_EACH_WAY = 8
+_OFFSETS_EACH_WAY = 24
 _FLOAT32 = np.finfo(np.float32)
 
 

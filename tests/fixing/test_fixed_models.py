@@ -230,3 +230,40 @@ def test_a_tflite_file_is_refused_with_the_reason():
     )
     assert "does not pay" in qpool_error("fix m.tflite -t acl -o fixed.onnx")
     assert not Path("fixed.onnx").exists()
+
+
+def test_a_bias_that_is_added_after_a_matmul_follows():
+    body = f"""{POOL} d = DequantizeLinear(q, t, z)  flat = Flatten(d)
+        fq = QuantizeLinear(flat, t, z)  f = DequantizeLinear(fq, t, z)
+        w = DequantizeLinear(weights, one, none)  m = MatMul(f, w)
+        b = DequantizeLinear(bias, t)  c = Add(m, b)
+        cq = QuantizeLinear(c, s, z)  y = DequantizeLinear(cq, s, z)"""
+    arrays = {"weights": np.eye(16, dtype=np.int8), "bias": np.full(16, 99, np.int32)}
+    model = parsed(body, f"{SCALES}, float one = {{1}}, int8 none = {{0}}", **arrays)
+    rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.01, 128)})
+    (before, operators), (after, new_operators) = run(model, CODES), run(rescaled, CODES)
+    assert new_operators == operators
+    assert operators["QGemm"] == 1
+    assert np.abs(after[0] - before[0]).max() < 0.084
+
+
+def two_pools(second, parameters):
+    body = f"""a = DequantizeLinear(x, s, z)  pool = AveragePool<kernel_shape = [5, 5]>(a)
+        q = QuantizeLinear(pool, t, z)  d = DequantizeLinear(q, t, z)  next = {second}(d)
+        n = QuantizeLinear(next, {parameters})  y = DequantizeLinear(n, {parameters})"""
+    return parsed(body, f"{SCALES}, float half = {{0.0145}}")
+
+
+def test_a_later_pool_that_shared_the_parameters_still_does():
+    fixed = qpool.fix_model(two_pools("MaxPool<kernel_shape = [2, 2]>", "t, z"), "acl")
+    first, second = qpool.models.read(fixed.model)
+    assert [change.name for change in fixed.changes] == ["pool"]
+    assert first.dst.quant == second.src.quant == second.dst.quant
+    assert fixed.report.passes()
+
+
+def test_a_scale_that_would_make_a_later_pool_worse_is_not_written():
+    model = two_pools("GlobalAveragePool", "half, z")
+    fixed = qpool.fix_model(model, "acl")
+    assert fixed.model == model
+    assert dict(fixed.unfixed) == {"pool": "its new scale would make 'next' worse"}
