@@ -82,7 +82,7 @@ class ScaleSearch:
             scales = self._whole_offset_scales
         elif (finding.differing or 0) <= _NEAR_TIES or _is_simple(scale / out_scale):
             scales = [out_scale * (1 + nudge) for nudge in _TIE_BREAKING_NUDGES]
-            scales += self._whole_offset_scales
+            scales += self._whole_offset_scales[:2]  # should a nudge bring an offset to round
         else:  # neither an offset nor ties explain so many differences
             scales = []
         return [

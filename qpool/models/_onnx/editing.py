@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
+from google.protobuf.message import Message  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from qpool._descriptions.arguments import Array
@@ -108,7 +108,7 @@ class GraphEditor:
     def own_producer(self, node: NodeProto, position: int) -> NodeProto:
         """The node that gives an input. If others read its result, this input gets a copy of it."""
         name = node.input[position]
-        producer = self._producers[name]
+        producer: NodeProto = self._producers[name]
         if len(self.readers(name)) == 1 and not self.is_output(name):
             return producer
         copy = NodeProto()
