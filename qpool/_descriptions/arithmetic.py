@@ -197,4 +197,13 @@ class CellFormula:
     is_exact: bool = True
 
 
+@dataclass(frozen=True, kw_only=True)
+class UnorderedSum(CellFormula):
+    """A float sum in an order that is not known, which cannot matter to two terms among zeros."""
+
+    zero_points: tuple[int, ...]  # the cell that adds nothing: one for all channels, or one each
+    # Says of each window whether `function` gives the runtime's own result, whatever the order.
+    is_certain: Callable[[Cells], Array]
+
+
 Arithmetic = Exact | Formula | OrderedSum | CellFormula

@@ -30,6 +30,7 @@ class ChainFunction:
         self.depends_on_cells = self._pool.depends_on_cells
         self.rule = self._pool.rule, self._requantize
         self.is_exact = self._pool.is_exact
+        self.neutral_cell = self._pool.neutral_cell
         self.limits = self._pool.limits
         if self._requantize:
             self.is_exact = self.is_exact and self._requantize.is_exact
@@ -45,9 +46,7 @@ class ChainFunction:
 
     def of_windows(self, windows: Array) -> Array:
         """The output for each row of cells."""
-        shaped = windows.reshape(len(windows), *map(len, self.window.taps))
-        padded = np.pad(shaped, ((0, 0), *self.window.padded), constant_values=self._pad_value)
-        pooled = self._pool.of_windows(padded.reshape(len(windows), math.prod(padded.shape[1:])))
+        pooled = self._pool.of_windows(self._padded(windows))
         if self._requantize is None:
             return pooled
         stored = pooled.astype(np.int64).astype(self._requantize.dtype)
@@ -59,7 +58,18 @@ class ChainFunction:
             totals = totals + self._pad_cells * self._pad_value
         elif self._pad_cells:
             totals = np.maximum(totals, self._pad_value)
-        low, high = self._pool.bounds(totals)
+        return self._requantized(*self._pool.bounds(totals))
+
+    def bounds_of_windows(self, windows: Array) -> tuple[Array, Array]:
+        """The least and the greatest output that the runtime may give for each row of cells."""
+        return self._requantized(*self._pool.bounds_of_windows(self._padded(windows)))
+
+    def _padded(self, windows: Array) -> Array:
+        shaped = windows.reshape(len(windows), *map(len, self.window.taps))
+        padded = np.pad(shaped, ((0, 0), *self.window.padded), constant_values=self._pad_value)
+        return padded.reshape(len(windows), math.prod(padded.shape[1:]))
+
+    def _requantized(self, low: Array, high: Array) -> tuple[Array, Array]:
         if self._requantize is None:
             return low, high
         # A pool that takes uint8 for int8 hands on the same bytes, with their own sign again.

@@ -95,6 +95,19 @@ def windows_with_sums(rng: Generator, sums: Array, cells: int, low: int, high: i
     return np.asarray(windows)
 
 
+def two_cell_windows(
+    rng: Generator, sums: Array, cells: int, rest: int, limits: tuple[int, int]
+) -> Array:
+    """For each sum, a random row in which all but two cells are `rest`. It must be in reach."""
+    low, high = limits
+    pairs = sums - (cells - 2) * rest
+    windows = np.full((len(sums), cells), rest)
+    least, most = np.maximum(low, pairs - high), np.minimum(high, pairs - low)
+    windows[:, 0] = rng.integers(least, most, endpoint=True)
+    windows[:, 1] = pairs - windows[:, 0]
+    return rng.permuted(windows, axis=1)
+
+
 def input_limits(target: RuntimeLayer) -> tuple[int, int]:
     """The least and the greatest value that a made input holds."""
     return _FLOAT_LIMITS if target.layer.is_float else value_range(target.layer.dtype)

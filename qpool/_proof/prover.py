@@ -9,7 +9,7 @@ import numpy as np
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import value_range
 from qpool._proof.chain_function import OutputFunction
-from qpool._proof.probes import TooLargeError, level_windows, windows_with_sums
+from qpool._proof.probes import TooLargeError, level_windows, two_cell_windows, windows_with_sums
 
 _CHUNK = 2**16  # totals that are evaluated at once
 _MAX_EXAMPLE_CELLS = 2**24
@@ -22,6 +22,7 @@ _LARGEST_SEARCHED_WINDOW = 2**22
 _TOTALS = 2**27  # tried one by one
 _SAMPLES = 32  # windows whose totals are too many, and are sampled instead
 _SEARCHES = 24  # among near ties, that end in doubt
+_TWO_CELL_SEARCHES = 24  # among the near ties of sums in an unknown order
 _EXTREME_STEPS = 2**30  # for finding the extremes of ordered sums
 # Work, as a number of a formula's totals: to start on a window, and for a total with error bounds.
 _COST_OF_A_WINDOW = 2**13
@@ -40,6 +41,7 @@ class Prover:
         self._totals_left = _TOTALS
         self._samples_left = _SAMPLES
         self._searches_left = _SEARCHES
+        self._two_cell_searches_left = _TWO_CELL_SEARCHES
         self._extreme_steps_left = _EXTREME_STEPS
 
     @property
@@ -65,6 +67,9 @@ class Prover:
                 for function, low, high in ((a, a_low, a_high), (b, b_low, b_high)):
                     if not function.is_exact and (low < high).any():
                         self.doubt = INEXACT
+                        found = self._in_any_order(a, b, function, totals[low < high])
+                        if found is not None:
+                            return found
                         is_open &= low == high  # no search can show what it gives for the others
                 if len(open_totals) < _CHUNK:
                     open_totals = np.append(open_totals, totals[is_open])
@@ -99,6 +104,25 @@ class Prover:
         if cells > _SEARCHED_CELLS:  # shuffling so many takes seconds
             return level_windows(totals, cells)
         return windows_with_sums(self._rng, totals, cells, *value_range(function.plan.dtype))
+
+    def _in_any_order(
+        self, a: OutputFunction, b: OutputFunction, unordered: OutputFunction, totals: Array
+    ) -> Array | None:
+        """Cells on which the two differ, with two terms only, so that their order cannot matter."""
+        cells, rest = a.window.cells, unordered.neutral_cell
+        if rest is None or not 2 <= cells <= _SEARCHED_CELLS or self._two_cell_searches_left <= 0:
+            return None
+        low, high = value_range(a.plan.dtype)
+        pairs = totals - (cells - 2) * rest
+        in_reach = totals[(2 * low <= pairs) & (pairs <= 2 * high)]
+        if not len(in_reach):
+            return None
+        self._two_cell_searches_left -= 1
+        tried = self._rng.choice(in_reach, min(_SEARCHED_CELLS // cells, _SEARCHED_WINDOWS))
+        windows = two_cell_windows(self._rng, tried, cells, rest, (low, high))
+        (a_low, a_high), (b_low, b_high) = (each.bounds_of_windows(windows) for each in (a, b))
+        found = windows[(a_high < b_low) | (b_high < a_low)]
+        return np.asarray(found[0]) if len(found) else None
 
     def _settle(self, a: OutputFunction, b: OutputFunction, totals: Array) -> Array | None:
         """Cells on which the two differ, among totals where the order of the cells may decide."""

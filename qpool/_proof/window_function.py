@@ -8,7 +8,15 @@ import numpy as np
 
 from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import CellFormula, Cells, Exact, Formula, OrderedSum, Windows
+from qpool._descriptions.arithmetic import (
+    CellFormula,
+    Cells,
+    Exact,
+    Formula,
+    OrderedSum,
+    UnorderedSum,
+    Windows,
+)
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.ordered import OrderedWindow
@@ -60,6 +68,14 @@ class WindowFunction:
         return arithmetic.is_exact if isinstance(arithmetic, CellFormula) else True
 
     @property
+    def neutral_cell(self) -> int | None:
+        """For a sum in an unknown order, the cell that adds nothing to it."""
+        arithmetic = self.plan.arithmetic
+        if not isinstance(arithmetic, UnorderedSum):
+            return None
+        return arithmetic.zero_points[self._band % len(arithmetic.zero_points)]
+
+    @property
     def _shape(self) -> tuple[int, ...]:
         """The window's cells along the plan's axes, of which converting may have added one."""
         sizes = (1, *map(len, self.window.taps))
@@ -85,16 +101,30 @@ class WindowFunction:
                 np.clip(self.ordered.finish(self.ordered.sums(windows)), *self.limits)
             )
         if isinstance(self.plan.arithmetic, CellFormula):
-            window = self.window
-            cells = Cells(windows, self._shape, window.divisor, self._band, window.is_whole)
-            return np.clip(self.plan.apply_cell_formula(cells).astype(np.int64), *self.limits)
-        if self.plan.reduction == "max":
-            lowest, _ = value_range(self.plan.dtype)
-            totals = windows.max(axis=1, initial=lowest)
-        else:
-            totals = windows.sum(axis=1)
-        outputs, _ = self.bounds(totals)
+            outputs = self.plan.apply_cell_formula(self._as_cells(windows))
+            return np.clip(outputs.astype(np.int64), *self.limits)
+        outputs, _ = self.bounds(self._totals_of(windows))
         return outputs
+
+    def bounds_of_windows(self, windows: Array) -> tuple[Array, Array]:
+        """The least and the greatest output that the runtime may give for each row of cells."""
+        outputs, arithmetic = self.of_windows(windows), self.plan.arithmetic
+        if self.is_exact:
+            return outputs, outputs
+        low, high = self.bounds(self._totals_of(windows))
+        if not isinstance(arithmetic, UnorderedSum):
+            return low, high
+        is_certain = arithmetic.is_certain(self._as_cells(windows))
+        return np.where(is_certain, outputs, low), np.where(is_certain, outputs, high)
+
+    def _as_cells(self, windows: Array) -> Cells:
+        return Cells(windows, self._shape, self.window.divisor, self._band, self.window.is_whole)
+
+    def _totals_of(self, windows: Array) -> Array:
+        if self.plan.reduction != "max":
+            return np.asarray(windows.sum(axis=1))
+        lowest, _ = value_range(self.plan.dtype)
+        return np.asarray(windows.max(axis=1, initial=lowest))
 
     def bounds(self, totals: Array) -> tuple[Array, Array]:
         """The least and the greatest output for each total. They differ only if cells matter."""

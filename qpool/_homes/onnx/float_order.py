@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 from qpool._homes.onnx.kernels import Adder, FloatSteps
@@ -18,10 +19,39 @@ _LARGEST_VECTOR_KERNEL = 32
 _AVX2_CHANNELS, _AVX512_CHANNELS = 8, 16
 # A second step divides once more, or multiplies by a factor that was itself rounded.
 _ROUNDINGS_OF_A_FURTHER_STEP = 3
+# Operators that were seen to add once, and then to divide or multiply as they are written.
+_ONE_SUM = (
+    ("AveragePool",),
+    ("GlobalAveragePool",),
+    ("ReduceMean",),
+    ("ReduceSum",),
+    ("ReduceSum", "Div"),
+    ("ReduceSum", "Mul"),
+)
 
 
 def float_steps(around: Surroundings, layer: Layer, is_x86: bool, is_optimized: bool) -> FloatSteps:
     """How the pool's float operators round, as far as that is known."""
+    steps = _sums_and_roundings(around, layer, is_x86, is_optimized)
+    if len(around.operators) > 1 and set(around.operators) == {"ReduceMean"}:
+        if not _steps_cover_the_window(around, layer):
+            return steps
+        steps = replace(steps, axes_by_step=around.axes_by_step)
+    elif around.operators not in _ONE_SUM:
+        return steps
+    return replace(steps, knows_all_but_order=is_x86)
+
+
+def _steps_cover_the_window(around: Surroundings, layer: Layer) -> bool:
+    """They do unless the user has given the node another window."""
+    averaged = set(itertools.chain.from_iterable(around.axes_by_step))
+    wide = {number for number, size in enumerate(layer.kernel) if size > 1}
+    return layer.config.op == "mean" and wide <= averaged <= set(range(len(layer.axes)))
+
+
+def _sums_and_roundings(
+    around: Surroundings, layer: Layer, is_x86: bool, is_optimized: bool
+) -> FloatSteps:
     is_half = around.has_half_scales
     if around.operators in (("ReduceSum", "Div"), ("ReduceSum", "Mul")):
         return FloatSteps(None, 0, is_half, has_factor="Mul" in around.operators[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from qpool._descriptions.arithmetic import UnorderedSum
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
 from qpool.runtimes import (
     Arithmetic,
@@ -58,6 +60,19 @@ class FloatSteps:
     extra_roundings: int = 0  # of each term, beyond those of one sum and one division
     is_half: bool = False  # whether the tensors between the operators are float16
     has_factor: bool = False  # whether the sum is multiplied by the divisor's reciprocal
+    # For a mean in several steps, the window's axes that each of them averages.
+    axes_by_step: tuple[tuple[int, ...], ...] = ()
+    knows_all_but_order: bool = False  # whether `result` is right wherever order cannot matter
+
+    def result(self, terms: Any, cells: Cells) -> Any:
+        """The float result for each row of terms."""
+        if not self.axes_by_step:
+            return self.divided((self.add or sum_in_order)(terms), cells.divisor)
+        means = terms.reshape(len(terms), *cells.shape)
+        for axes in self.axes_by_step:
+            count = math.prod(means.shape[axis + 1] for axis in axes)
+            means = means.sum(tuple(axis + 1 for axis in axes), keepdims=True) / f32(count)
+        return means.reshape(len(terms))
 
     def divided(self, sums: Any, divisor: int) -> Any:
         return sums * f32(1 / divisor) if self.has_factor else sums / f32(divisor)
@@ -103,7 +118,21 @@ class FloatIsland(QuantizedPath, OnnxOperator):
         """The result as a function of the cells, with its bounds."""
         bands = tuple(range(1, len(self._channels)))
         is_exact = self.steps.add is not None and not self.steps.is_half
-        return CellFormula(self._output, bands, self._bounds, is_exact)
+        if is_exact or not self.steps.knows_all_but_order:
+            return CellFormula(self._output, bands, self._bounds, is_exact)
+        return UnorderedSum(
+            self._output,
+            bands,
+            self._bounds,
+            is_exact=False,
+            zero_points=tuple(each.zero_point for each in self._channels),
+            is_certain=self._has_one_order,
+        )
+
+    def _has_one_order(self, cells: Cells) -> Any:
+        """Adding 0 rounds nothing, and two terms have one sum."""
+        is_term = cells.values != self._layer_of(cells.channel).zero_point
+        return np.count_nonzero(is_term, axis=1) <= 2
 
     @cached_property
     def _channels(self) -> list[Layer]:
@@ -140,8 +169,7 @@ class FloatIsland(QuantizedPath, OnnxOperator):
     def _output(self, cells: Cells) -> Any:
         layer = self._layer_of(cells.channel)
         terms = self._as_stored(dequantized(layer, cells.values))
-        add = self.steps.add or sum_in_order
-        return _quantized(layer, self._as_stored(self.steps.divided(add(terms), cells.divisor)))
+        return _quantized(layer, self._as_stored(self.steps.result(terms, cells)))
 
     def _as_stored(self, real: Any) -> Any:
         return f32(real.astype(np.float16)) if self.steps.is_half else real

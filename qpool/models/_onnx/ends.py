@@ -98,6 +98,7 @@ def _own_ends(pool: Spelling) -> Ends:
         tuple(step.op_type for step in pool.steps if _computes(step)),
         opset_of(node),
         is_result_shared=neighbours.is_shared(y),
+        axes_by_step=pool.axes_by_step,
         has_pad=any(step.op_type == "Pad" for step in pool.steps),
         has_folded_pad=_is_folded_pad(pool.steps[0], pool),
         has_dilations="dilations" in node.attributes,

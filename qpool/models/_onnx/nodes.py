@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx import ModelProto
 
-from qpool._descriptions.tensor import TensorInfo
+from qpool._descriptions.tensor import DTYPES, TensorInfo
 from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._onnx.channels import trace_channels
 from qpool.models._onnx.configs import POOLS, REDUCTIONS
@@ -143,6 +143,9 @@ def _describe_end(end: End, shape: Shape, layout: str, problems: FirstProblem) -
     quant = problems.attempt(end.read_quant)
     if quant and np.min(quant.scale) < 0:
         problems.note("its scale is negative: ONNX Runtime accepts that, and qpool cannot model it")
+    is_taken_as_int16 = dtype == "uint16" and quant is not None
+    if dtype.name not in DTYPES and not is_taken_as_int16:
+        problems.note(f"tensor {name_of(end.value)!r} has type {dtype}, which qpool lacks")
     if end.is_transposed:
         shape, layout = (shape[0], *shape[2:], shape[1]), f"N{layout[2:]}C"
     return TensorInfo(shape, dtype, layout, quant)

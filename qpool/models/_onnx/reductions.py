@@ -45,6 +45,7 @@ class _Reduction:
     axes: frozenset[int]
     # The axes of `x` that the result still has, if only with a size of 1.
     remaining: tuple[int, ...]
+    axes_by_step: tuple[frozenset[int], ...] = ()
 
     @property
     def y(self) -> ir.Value:
@@ -103,7 +104,14 @@ def _followed_by(reduction: _Reduction, node: ir.Node, axes: list[int]) -> _Redu
     if not _keeps_dims(node):
         remaining = tuple(axis for axis in remaining if axis not in added)
     steps = (*reduction.steps, node)
-    return replace(reduction, steps=steps, axes=reduction.axes | added, remaining=remaining)
+    by_step = (*reduction.axes_by_step, frozenset(added))
+    return replace(
+        reduction,
+        steps=steps,
+        axes=reduction.axes | added,
+        remaining=remaining,
+        axes_by_step=by_step,
+    )
 
 
 def _with_next_step(reduction: _Reduction) -> _Reduction | None:
@@ -136,8 +144,8 @@ def _layout(reduction: _Reduction) -> str | None:
         if channels and not channels.is_guess:
             continue
         if reduction.axes == spatial:
-            # With no sign of a 1-D convolution, the last of three axes holds features.
-            if layout != "NCW":
+            # After a MatMul or the like, the last of three axes holds features.
+            if layout != "NCW" or channels is None:
                 return layout
         elif channels is None and layout.startswith("NC"):  # ONNX's usual order
             return layout
@@ -169,6 +177,9 @@ def _as_pool(reduction: _Reduction, layout: str) -> Spelling:
         channels_last=layout.endswith("C"),
         problem=problem,
         notes=tuple(notes),
+        axes_by_step=tuple(
+            tuple(sorted(map(spatial.index, axes))) for axes in reduction.axes_by_step
+        ),
     )
 
 
@@ -184,7 +195,9 @@ def _with_flattening(pool: Spelling) -> Spelling:
     if len(shape) > MAX_POOLED_RANK or pool.node.op_type.startswith("QLinear"):
         return pool
     notes = (*pool.notes, "a Reshape joins its spatial axes into one first")
-    return replace(pool, steps=(reshape, *pool.steps), x=ends[0], shape=shape, notes=notes)
+    return replace(
+        pool, steps=(reshape, *pool.steps), x=ends[0], shape=shape, notes=notes, axes_by_step=()
+    )
 
 
 def _with_factor(pool: Spelling, reduction: _Reduction) -> Spelling:

@@ -28,6 +28,7 @@ class Spelling:
     has_indices: bool = False
     problem: str | None = None
     notes: tuple[str, ...] = ()
+    axes_by_step: tuple[tuple[int, ...], ...] = ()  # as in `Surroundings`
 
 
 def operands(node: ir.Node) -> tuple[ir.Value, ir.Value] | None:

@@ -47,6 +47,8 @@ class Surroundings:
     before: QuantizedEnd | None = None
     after: QuantizedEnd | None = None
     is_result_shared: bool | None = False  # as `Step.is_shared`
+    # For a reduction, the spatial axes that each of its steps takes, counted from 0.
+    axes_by_step: tuple[tuple[int, ...], ...] = ()
     has_dilations: bool = False  # as an attribute, even of ones
     has_pad: bool = False  # a Pad, which the configuration has as its padding
     has_folded_pad: bool = False  # whether ONNX Runtime makes it counted padding too

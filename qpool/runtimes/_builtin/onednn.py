@@ -83,6 +83,13 @@ class OneDnn(Runtime):
         yield from defects.raw_zero_padding(self, layer)
         yield from super().defects(layer)
 
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """A reorder with scales and zero points. It adds the zero point before it rounds."""
+        if layer.dtype.itemsize > 1 or layer.dst.dtype.itemsize > 1:
+            return []
+        real = f32(values - layer.zero_point) * f32(layer.scale)
+        return [ties_even(real * (f32(1) / f32(layer.out_scale)) + f32(layer.out_zero_point))]
+
     def divisors(self, layer: Layer, axis: Axis) -> Any:
         return axis.taps if layer.config.count_include_pad else axis.cells
 
