@@ -94,13 +94,16 @@ def pool_inputs(paths: list[Path]) -> Iterator[dict[str, Array]]:
             lambda _, inputs, name=name: seen.update({name: inputs[0].permute(0, 2, 3, 1).numpy()})
         )
     for path in paths:
-        with Image.open(path) as photo:
-            upright = ImageOps.exif_transpose(photo).convert("RGB")
-            pixels = np.asarray(ImageOps.fit(upright, (PHOTO_SIZE, PHOTO_SIZE)))
-        pixels = (pixels / 255 - RGB_MEAN) / RGB_STD
-        crops = np.stack(
-            [pixels[top : top + CROP_SIZE, left : left + CROP_SIZE] for top, left in CORNERS]
-        )
         with torch.no_grad():
-            model(torch.from_numpy(crops).float().permute(0, 3, 1, 2))
+            model(torch.from_numpy(crops_of(path)))
         yield dict(seen)
+
+
+def crops_of(path: Path) -> Array:
+    """Four crops of a photo, as the network takes them, in NCHW."""
+    with Image.open(path) as photo:
+        upright = ImageOps.exif_transpose(photo).convert("RGB")
+        pixels = np.asarray(ImageOps.fit(upright, (PHOTO_SIZE, PHOTO_SIZE)))
+    pixels = (pixels / 255 - RGB_MEAN) / RGB_STD
+    crops = [pixels[top : top + CROP_SIZE, left : left + CROP_SIZE] for top, left in CORNERS]
+    return np.stack(crops).astype(np.float32).transpose(0, 3, 1, 2)
