@@ -73,3 +73,12 @@ def _chosen(path: Path, names: list[str], key: str | None) -> list[str]:
 
 def _some(names: list[str]) -> str:
     return abridged([repr(name) for name in names], _SHOWN_NAMES)
+
+
+def array_files(path: Path) -> list[Path]:
+    """The file itself, or the .npy and .npz files anywhere in a folder, in the order of names."""
+    if not path.is_dir():
+        return [path]
+    # macOS leaves a hidden "._name.npy" beside each file that it copies.
+    inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
+    return sorted(each for each in inside if not each.is_dir())
