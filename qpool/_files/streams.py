@@ -93,15 +93,17 @@ class GrowingArray:
         path.touch(exist_ok=False)
         self.path = path
         self.shape: tuple[int, ...] | None = None
+        self.dtype: np.dtype[Any] | None = None
 
     def extend(self, values: Array) -> None:
         shape = self.shape or (0, *values.shape[1:])
         if shape[1:] != values.shape[1:]:
             raise InputValueError(
-                f"{self.path} cannot hold samples of two shapes, {shape[1:]} and "
+                f"{self.path.name} cannot hold samples of two shapes, {shape[1:]} and "
                 f"{values.shape[1:]}: give samples of one size"
             )
         self.shape = (shape[0] + len(values), *shape[1:])
+        self.dtype = values.dtype
         header = {"descr": values.dtype.str, "fortran_order": False, "shape": self.shape}
         with self.path.open("r+b") as file:
             npy.write_array_header_1_0(file, header)  # it leaves room for the first size to grow

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,14 +54,14 @@ def capture(
     Returns
     -------
     iterator of dict of str to ndarray
-        For each batch, the input of each pool as its node's `src` describes it, by the node's name.
-        Nodes that share a name have "#" and their `index` after it.
+        For each batch, the input of each pool as its node's `src` describes it, by its name in
+        `ModelSurvey.nodes_by_name`.
 
     Examples
     --------
     >>> import onnx.parser
     >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
-    ... head (float[N, 8, 7, 7] x) => (float[N, 8, 1, 1] y) { r = Relu (x) y = GlobalMaxPool (r) }'''
+    ... head (float[N, 8, 7, 7] x) => (float[] y) { r = Relu (x) y = GlobalMaxPool (r) }'''
     >>> model, images = onnx.parser.parse_model(text), np.ones((3, 8, 7, 7), np.float32)
     >>> [batch["y"].shape for batch in qpool.models.capture(model, images)]
     [(1, 8, 7, 7), (1, 8, 7, 7), (1, 8, 7, 7)]
@@ -71,7 +70,7 @@ def capture(
     home_name = RUNNABLE[found.format][0] if home is None else runtimes.get(home).name
     network = open_network(model, found.format, home_name)
     samples, cutter = Samples(inputs, network.inputs, progress), Cutter(network)
-    nodes = dict(zip(_distinct_names(found.nodes), found.nodes, strict=True))
+    nodes = found.nodes_by_name
     sources: dict[str, Key] = {}
     for name, node in nodes.items():
         ends = reachable_ends(node, network, cutter)
@@ -99,8 +98,3 @@ def capture(
             }
 
     return batches()
-
-
-def _distinct_names(nodes: Sequence[PoolingNode]) -> list[str]:
-    uses = Counter(node.name for node in nodes)
-    return [node.name if uses[node.name] == 1 else f"{node.name}#{node.index}" for node in nodes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,3 +36,15 @@ class ModelSurvey:
     format: Literal["onnx", "tflite"]
     nodes: tuple[PoolingNode, ...]
     other_reductions: int = 0
+
+    @property
+    def nodes_by_name(self) -> dict[str, PoolingNode]:
+        """The nodes by name. Those that share a name have "#" and their `index` after it."""
+        uses = Counter(node.name for node in self.nodes)
+        # A subgraph's node may share both with one of the main graph, which is the one to keep.
+        by_name: dict[str, PoolingNode] = {}
+        for node in self.nodes:
+            name = node.name if uses[node.name] == 1 else f"{node.name}#{node.index}"
+            if name not in by_name or node.location.graph in ((), (0,)):
+                by_name[name] = node
+        return by_name

@@ -1,0 +1,150 @@
+"""Adds to an audit what the user's inputs show: at each pool, and at the model's output."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from qpool._audit.output_errors import HomeOutput, OutputError
+from qpool._audit.results import AuditReport, Effect, Finding, LayerAudit
+from qpool._audit.spliced_runs import SplicedModel
+from qpool._audit.splices import Splice
+from qpool._files.text import abridged
+from qpool.models._inference.ends import reachable_ends
+from qpool.models._inference.network import Network
+from qpool.models._inference.samples import Samples
+from qpool.models._inference.stages import Cutter
+from qpool.runtimes import Runtime
+
+_SHOWN_NAMES = 3
+
+
+def with_effects(
+    report: AuditReport,
+    network: Network,
+    samples: Samples,
+    home: Runtime,
+    targets: Sequence[Runtime],
+) -> AuditReport:
+    """The report with its findings measured on the samples, and with each target's effect."""
+    for layer in report.layers:
+        if any(problem.severity == "error" for problem in layer.problems):  # it may even crash
+            note = f"The model was not run on the inputs: {home.name} fails on {layer.node.name!r}."
+            return replace(report, notes=(*report.notes, note))
+    trial = _Trial(report, network, home, targets)
+    trial.run(samples)
+    return replace(
+        report,
+        layers=tuple(map(trial.measured_layer, range(len(report.layers)))),
+        effects={name: trial.effect_of(name) for name in report.targets},
+        notes=(*report.notes, *trial.notes()),
+        samples=trial.samples,
+    )
+
+
+class _Trial:
+    """One pass over the samples. Layers go by their positions in the report."""
+
+    def __init__(
+        self, report: AuditReport, network: Network, home: Runtime, targets: Sequence[Runtime]
+    ) -> None:
+        self._report, self._network, self._cutter = report, network, Cutter(network)
+        self._splices: dict[int, Splice] = {}
+        self._out_of_reach: dict[int, str] = {}  # with the reason
+        self._errors = {name: OutputError() for name in (home.name, *report.targets)}
+        self._error_of_cutting = OutputError()
+        self.samples = 0
+        for position, layer in enumerate(report.layers):
+            others = [each for each in targets if _may_differ(layer, each.name, home.name)]
+            if not others:  # a cut costs time, and may change what the runtime fuses
+                continue
+            ends = reachable_ends(layer.node, network, self._cutter)
+            if layer.node.has_indices:
+                ends = "its indices are used"
+            if isinstance(ends, str):
+                self._out_of_reach[position] = ends
+            else:
+                real = self._cutter.part_between(*ends)
+                self._splices[position] = Splice(layer, ends, real, home, others)
+
+    def run(self, samples: Samples) -> None:
+        network, home = self._network, self._report.home
+        whole, quant = network.whole(), network.output_quant()
+        spliced = SplicedModel(self._cutter, self._splices.values(), network.output)
+        for batch in samples.batches():
+            (uncut,) = whole([batch.tensors[each.key] for each in network.inputs])
+            lost = (splice.lost for splice in self._splices.values())
+            runtimes = set(self._errors).difference(*lost)
+            runs = list(spliced.outputs(batch, runtimes)) if self._splices else [(runtimes, uncut)]
+            runs = [(names, batch.without_filling(output)) for names, output in runs]
+            own = next(output for names, output in runs if home in names)
+            reference = HomeOutput(own, batch.count, quant)
+            for names, output in runs:
+                error = reference.error_of(output)
+                for name in names:
+                    self._errors[name].add(error)
+            self._error_of_cutting.add(reference.error_of(batch.without_filling(uncut)))
+            self.samples += batch.count
+
+    def measured_layer(self, position: int) -> LayerAudit:
+        layer, splice = self._report.layers[position], self._splices.get(position)
+        findings = dict(layer.findings)
+        for name, finding in layer.findings.items():
+            if splice and name in splice.counts and name not in splice.lost:
+                findings[name] = _measured(finding, splice.counts[name])
+            elif finding.verdict == "equal" and layer.spec and layer.spec.is_integer:
+                findings[name] = _measured(finding, Counter([0]))  # the proof covers any input
+        return replace(layer, findings=findings)
+
+    def effect_of(self, target: str) -> Effect:
+        layers, home = self._report.layers, self._report.home
+        for splice in self._splices.values():
+            if why := splice.lost.get(target):
+                return Effect(note=f"There are no figures, since at {splice.node.name!r} {why}.")
+        open_layers = {at for at, layer in enumerate(layers) if _may_differ(layer, target, home)}
+        left_out = open_layers & self._out_of_reach.keys()
+        if any(_is_refused(layers[position], target) for position in left_out):
+            return Effect(note="There are no figures, since a pool is refused.")
+        if left_out and left_out == open_layers:
+            return Effect(note="There are no figures, since no pool that may differ was reached.")
+        notes = []
+        if left_out:
+            notes.append("The figures leave out the pools that were not reached.")
+        if any(target in splice.doubts for splice in self._splices.values()):
+            notes.append("The figures are for its likeliest bytes.")
+        if any(_verdict(layer, target) == "close" for layer in layers):
+            notes.append("The figures leave out the rounding error of float pools.")
+        return self._errors[target].as_effect(" ".join(notes))
+
+    def notes(self) -> Iterator[str]:
+        home, cutting = self._report.home, self._error_of_cutting
+        if cutting.problem or cutting.noise:
+            how = cutting.problem or f"its SQNR is {cutting.sqnr_db:.1f} dB"
+            yield (
+                f"With {home}'s own bytes put back at the pools, the cut model does not give the "
+                f"uncut model's output: {how}. A cut can change what is fused, and your build may "
+                "not be the one that qpool models. The effects are held against the cut model."
+            )
+        for why in dict.fromkeys(self._out_of_reach.values()):
+            positions = (at for at, reason in self._out_of_reach.items() if reason == why)
+            names = [repr(self._report.layers[position].node.name) for position in positions]
+            yield f"Not reached by the inputs, since {why}: {abridged(names, _SHOWN_NAMES)}."
+
+
+def _verdict(layer: LayerAudit, target: str) -> str:
+    return "unknown" if layer.node.problem else layer.findings[target].verdict
+
+
+def _may_differ(layer: LayerAudit, target: str, home: str) -> bool:
+    return target != home and _verdict(layer, target) not in ("equal", "close")
+
+
+def _is_refused(layer: LayerAudit, target: str) -> bool:
+    return _verdict(layer, target) in ("refused", "fails")
+
+
+def _measured(finding: Finding, counts: Counter[int]) -> Finding:
+    total = counts.total()
+    shares = {steps: count / total for steps, count in sorted(counts.items()) if count}
+    return replace(finding, differences=shares, on_data=True)
