@@ -8,6 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from qpool import models, runtimes
+from qpool._audit.effects import with_effects
 from qpool._audit.findings import finding_for
 from qpool._audit.nodes import layer_of
 from qpool._audit.nudging import ScaleSearch
@@ -15,6 +16,8 @@ from qpool._audit.results import AuditReport, LayerAudit
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
 from qpool._files.writing import StrPath
 from qpool.models import PoolingNode
+from qpool.models._inference.homes import open_network
+from qpool.models._inference.samples import Inputs, Progress, Samples
 from qpool.runtimes import Runtime
 
 if TYPE_CHECKING:
@@ -28,6 +31,8 @@ def audit(
     targets: Runtimes | None = None,
     *,
     home: str | Runtime | None = None,
+    inputs: Inputs | None = None,
+    progress: Progress | None = None,
 ) -> AuditReport:
     """Check each pooling layer of a model on other runtimes, against the file's own.
 
@@ -45,6 +50,12 @@ def audit(
     home : str or Runtime, optional
         The runtime that the targets are held against. The default is "tflite-xnnpack" for TFLite,
         and "onnxruntime" for ONNX.
+    inputs : array, iterable, mapping, str or path, optional
+        Samples to run the model on, as `models.capture` takes them. The findings are then measured
+        on the real activations, and `effects` says what each target does to the model's output.
+        This needs the extra `onnxruntime` or `litert`.
+    progress : callable, optional
+        Called after each batch with the number of samples done, and their total or None.
 
     Returns
     -------
@@ -63,6 +74,9 @@ def audit(
     survey = models.survey(model)
     home = runtimes.get(_HOME_OF_FORMAT[survey.format] if home is None else home)
     chosen = _chosen_targets("default" if targets is None else targets, home.name)
+    if inputs is not None:  # a mistake in them is told before the proofs are done
+        network = open_network(model, survey.format, home.name)
+        samples = Samples(inputs, network.inputs, progress)
     known: dict[object, LayerAudit] = {}  # a network repeats its layers
     layers = []
     for node in survey.nodes:
@@ -73,9 +87,10 @@ def audit(
     names = tuple(runtime.name for runtime in chosen)
     omitted = omitted_by_default() if targets is None else ()
     label = str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>"
-    return AuditReport(
+    report = AuditReport(
         label, home.name, names, tuple(layers), omitted, survey.other_reductions, home.processor
     )
+    return report if inputs is None else with_effects(report, network, samples, home, chosen)
 
 
 def _what_decides(node: PoolingNode) -> object:

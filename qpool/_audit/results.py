@@ -47,11 +47,13 @@ class Effect:
     sqnr_db : float or None
         The home runtime's output over the difference, in decibels. Infinite if none differs.
     top1_changed : float or None
-        The share of the answers whose largest entry is another one.
+        The share of the samples whose output has its largest entry in another place.
     max_steps : float or None
-        The largest difference, in steps of the output.
+        The largest difference, in steps of the output. None if it has no scale.
     note : str
         What to know of the figures, or why there are none.
+    max_difference : float or None
+        The largest difference as a real value, which an output without a scale has too.
 
     Examples
     --------
@@ -63,6 +65,7 @@ class Effect:
     top1_changed: float | None = None
     max_steps: float | None = None
     note: str = ""
+    max_difference: float | None = None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ class StoredArray:
     as the process's memory.
     """
 
-    def __init__(self, path: Path, archive: zipfile.ZipFile | None = None, member: str = "") -> None:
+    def __init__(
+        self, path: Path, archive: zipfile.ZipFile | None = None, member: str = ""
+    ) -> None:
         self._path, self._member = path, member
         self.name = member.removesuffix(".npy")
         self.label = f"{path}[{self.name}]" if member else str(path)

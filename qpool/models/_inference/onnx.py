@@ -90,7 +90,10 @@ class OnnxNetwork(Network):
             if pair := self._lone_int8_pair(name):
                 quantize, dequantize = pair
                 outputs[number], real = self._unused(f"{name}.taken"), self._unused(f"{name}.real")
-                nodes += [_rewired(dequantize, name, real), _rewired(quantize, real, outputs[number])]
+                nodes += [
+                    _rewired(dequantize, name, real),
+                    _rewired(quantize, real, outputs[number]),
+                ]
         return _TypedByItsData(
             lambda types: self._session(self._model_of(nodes, types, outputs)), inputs, outputs
         )
