@@ -102,7 +102,7 @@ class HomeOutput:
 
     def _as_real(self, values: Array) -> Array:
         real = values.astype(np.float64)
-        if self._quant is None or values.dtype.kind == "f":
+        if self._quant is None or self._step is None or values.dtype.kind == "f":
             return real
         return np.asarray((real - self._along_axis(self._quant.zero_point)) * self._step)
 

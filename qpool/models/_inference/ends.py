@@ -66,7 +66,7 @@ def stored_as(values: Array, dtype: np.dtype[Any], quant: QuantParams | None) ->
     along_axis = [1] * values.ndim
     if quant.axis is not None:
         along_axis[quant.axis] = -1
-    scale = np.reshape(np.float32(quant.scale), along_axis)
+    scale = np.array(quant.scale, np.float32).reshape(along_axis)
     steps = np.rint(values / scale) + np.reshape(quant.zero_point, along_axis)
     limits = np.iinfo(dtype)
     return np.asarray(np.clip(np.nan_to_num(steps), limits.min, limits.max), dtype)
