@@ -1,66 +1,81 @@
-"""Holds one layer on one target against its baseline."""
+"""Holds one layer on each target against its baseline."""
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
-from qpool._audit.results import Finding, Grade, Verdict
+from qpool._audit.grades import GRADE_OF_VERDICT, Verdict
+from qpool._audit.grading import Grading, grade_difference
+from qpool._audit.results import Finding
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array
 from qpool._proof.differences import steps_between
-from qpool._proof.equivalence import decide
-from qpool._proof.probes import typical_input
+from qpool._proof.equivalence import Equivalence, decide
+from qpool._proof.probes import typical_inputs
 
-# A sample ends at the first of these that it reaches.
-_SAMPLED_OUTPUTS = 2**14
-_SAMPLED_INPUTS = 2**21
-_SAMPLED_IMAGES = 256
 
-_GRADE_OF_VERDICT: dict[Verdict, Grade] = {
-    "equal": "same",
-    "close": "same",
-    "refused": "refused",
-    "fails": "refused",
-}
+class SeededSample:
+    """Typical inputs of a layer and the baseline's outputs, made once for all the targets."""
+
+    def __init__(self, baseline: RuntimeLayer) -> None:
+        self._baseline = baseline
+
+    def differences(self, target: RuntimeLayer) -> dict[int, float]:
+        """The share of the target's outputs at each difference from the baseline's."""
+        images = [steps_between(target.run(x), y).ravel() for x, y in self._inputs_and_outputs]
+        steps, counts = np.unique(np.concatenate(images).astype(np.int64), return_counts=True)
+        return dict(zip(steps.tolist(), (counts / counts.sum()).tolist(), strict=True))
+
+    @cached_property
+    def _inputs_and_outputs(self) -> list[tuple[Array, Array]]:
+        return [(x, self._baseline.run(x)) for x in typical_inputs(self._baseline)]
 
 
 def finding_for(
-    baseline: RuntimeLayer, target: RuntimeLayer, notes: tuple[str, ...] = ()
+    baseline: RuntimeLayer,
+    target: RuntimeLayer,
+    notes: tuple[str, ...] = (),
+    sample: SeededSample | None = None,
 ) -> Finding:
     verdict: Verdict
     differences: dict[int, float] = {}
     if target.refusal:
         verdict = "fails" if target.status.accepted else "refused"
-        reason = target.refusal
+        reason, grading = target.refusal, Grading("refused")
     else:
         result = decide(baseline, target)
         verdict = "close" if result._is_close else result.verdict
         reason = result.reason
         if result.index is not None and target.spec.is_integer:
-            differences = _sampled_differences(baseline, target)
-    problems = target.status.problems
+            differences = (sample or SeededSample(baseline)).differences(target)
+        if verdict == "different":
+            grading = _grading_of_difference(baseline, target, result, differences)
+        else:
+            grading = Grading(GRADE_OF_VERDICT[verdict], result.condition)
     return Finding(
         target.name,
         verdict,
         reason,
-        problems,
+        target.status.problems,
         target.translations,
         differences,
         target.runtime.processor,
         notes,
-        _GRADE_OF_VERDICT.get(verdict, "unknown"),
+        grading.grade,
+        condition=grading.condition,
+        _bias_over_totals=grading.shift,
     )
 
 
-def _sampled_differences(baseline: RuntimeLayer, target: RuntimeLayer) -> dict[int, float]:
-    """The share of outputs at each difference, on seeded inputs."""
-    rng = np.random.default_rng(0)
-    inputs = outputs = 0
-    images: list[Array] = []
-    while inputs < _SAMPLED_INPUTS and outputs < _SAMPLED_OUTPUTS and len(images) < _SAMPLED_IMAGES:
-        x = typical_input(baseline, rng)
-        images.append(steps_between(target.run(x), baseline.run(x)).ravel())
-        inputs += x.size
-        outputs += images[-1].size
-    steps, counts = np.unique(np.concatenate(images).astype(np.int64), return_counts=True)
-    return dict(zip(steps.tolist(), (counts / outputs).tolist(), strict=True))
+def _grading_of_difference(
+    baseline: RuntimeLayer, target: RuntimeLayer, result: Equivalence, differences: dict[int, float]
+) -> Grading:
+    has_other_shape = result.index is None
+    # Floats are "different" only beyond rounding error.
+    if has_other_shape or target.spec.result_dtype.kind == "f":
+        return Grading("wrong")
+    assert result.counterexample is not None
+    steps_seen = max(map(abs, differences), default=0)
+    return grade_difference(baseline, target, result.counterexample, steps_seen)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast
 
+from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
+from qpool._audit.gate import failures_of
+from qpool._audit.grades import GRADES, FailOn, Grade, Verdict
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
@@ -14,10 +17,6 @@ from qpool._files.documents import as_plain
 from qpool._files.layers import layer_document
 from qpool._files.writing import StrPath, replacing
 from qpool.models import PoolingNode
-
-Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
-Grade = Literal["same", "unknown", "rounding", "bias", "wrong", "refused"]
-GRADES: tuple[Grade, ...] = get_args(Grade)  # from best to worst
 
 
 @dataclass(frozen=True)
@@ -125,10 +124,18 @@ class Finding:
     fix: Fix | None = None
     condition: str | None = None
     on_data: bool = False
+    _bias_over_totals: float | None = field(default=None, repr=False)
 
     @property
     def bias(self) -> float | None:
-        """The sample's mean difference from the baseline in steps, or None without a sample."""
+        """The mean of the target's output less the baseline's, in steps. None without a sample.
+
+        With inputs it is measured on them. Without, it is over all the totals that do not
+        saturate, in the size of window and the channel where it is largest. Where the grade is
+        "wrong" or has a `condition`, it is the seeded sample's.
+        """
+        if self._bias_over_totals is not None and not self.on_data:
+            return self._bias_over_totals
         if not self.differences:
             return None
         return sum(steps * share for steps, share in self.differences.items())
@@ -250,19 +257,49 @@ class AuditReport:
         ]
         return max(grades, key=GRADES.index, default="same")
 
-    def passes(self) -> bool:
-        """Whether every node was read, has no problem anywhere, and is "equal" or "close"."""
-        return all(map(_layer_passes, self.layers))
+    def passes(self, fail_on: FailOn = "any", baseline: BaselineSource | None = None) -> bool:
+        """Say whether nothing fails. `failures` lists what does.
+
+        Parameters
+        ----------
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            The best grade that fails. "any" fails on all but "same", on a warning, and on a node
+            that was not read. An error on the home runtime fails at every level.
+        baseline : str, path, dict or list of dict, optional
+            An earlier audit: what `to_dict` or `--json` gave, or a file of it. A finding that is
+            in it, by file name, node name and target, and with no worse a grade, does not fail.
+        """
+        return not self.failures(fail_on, baseline)
+
+    def failures(
+        self, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+    ) -> list[str]:
+        """List what fails, a line for each, with the node, the target, the grade and the reason.
+
+        Parameters
+        ----------
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            As for `passes`.
+        baseline : str, path, dict or list of dict, optional
+            As for `passes`.
+        """
+        return failures_of(self, fail_on, baseline)
 
     def to_dict(self) -> dict[str, Any]:
         """The report in JSON's types, as `qpool audit --json` prints it."""
         document = {
+            "format": FORMAT,
+            "version": VERSION,
             "model": self.model,
             "home": self.home,
             "fine": self.passes(),
             "layers": [_layer_entry(layer) for layer in self.layers],
             "omitted": self.omitted,
             "other_reductions": self.other_reductions,
+            "grades": {target: self.grade_of(target) for target in self.targets},
+            "effects": {target: asdict(effect) for target, effect in self.effects.items()},
+            "samples": self.samples,
+            "notes": self.notes,
         }
         return cast("dict[str, Any]", as_plain(document))
 
@@ -280,15 +317,6 @@ class AuditReport:
             from qpool._report.page import render
         with replacing(path) as file:
             file.write(render(self).encode())
-
-
-def _layer_passes(layer: LayerAudit) -> bool:
-    if layer.node.problem or layer.problems:
-        return False
-    return all(
-        finding.verdict in ("equal", "close") and not finding.problems
-        for finding in layer.findings.values()
-    )
 
 
 def _layer_entry(layer: LayerAudit) -> dict[str, object]:
@@ -309,10 +337,15 @@ def _finding_entry(finding: Finding) -> dict[str, object]:
     return {
         "accepted": finding.verdict != "refused",
         "verdict": finding.verdict,
+        "grade": finding.grade,
+        "condition": finding.condition,
         "reason": finding.reason,
         "processor": finding.processor,
         "differing": finding.differing,
         "max_steps": finding.max_steps,
+        "bias": finding.bias,
+        "on_data": finding.on_data,
+        "fix": asdict(finding.fix) if finding.fix else None,
         "translations": finding.translations,
         "notes": finding.notes,
         "problems": [asdict(problem) for problem in finding.problems],

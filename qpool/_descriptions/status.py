@@ -29,6 +29,10 @@ class Problem:
         For a warning: whether qpool's output has the fault too. If False, the runtime's bytes
         are not known for this layer. If not stated, they may be shown to differ from another
         runtime's, and are never proved equal.
+    condition : str, optional
+        For a warning about floats far beyond any network's, and well outside -100 to 100: when
+        the fault cannot show, such as "if no value is below -2**24". Proofs then hold under that
+        condition and state it, and the warning fails no audit.
 
     Examples
     --------
@@ -41,6 +45,7 @@ class Problem:
     hint: str
     severity: Literal["error", "warning"] = "error"
     imitated: bool | None = field(default=None, kw_only=True, compare=False, repr=False)
+    condition: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.code == NOT_MODELLED:  # the code says as much by itself

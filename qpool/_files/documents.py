@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,6 +35,16 @@ def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str,
     Asking for a missing field raises an `InputError`. Any `InputError` raised in the block gets
     the file's name put before it, and other exceptions pass as they are.
     """
+    fields = read_fields(path, name)
+    try:
+        check_format(fields, name, newest)
+        yield fields
+    except InputError as error:
+        raise InputValueError(f"{path}: {error}") from error
+
+
+def read_fields(path: StrPath, name: str) -> Any:
+    """A JSON file's content, with objects as `opened_document` gives them, and not yet checked."""
     with open(path, "rb") as file:
         if len(content := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
             raise InputValueError(
@@ -42,22 +52,28 @@ def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str,
             )
     with reading(path, f"a {name} file"):
         parsed = json.loads(content, object_pairs_hook=_Pairs)
+    return fields_of(parsed, str(path))
+
+
+def fields_of(document: Any, label: str) -> Any:
+    """A document in memory, as `read_fields` would give it. Errors start with `label`."""
     try:
-        fields = _as_fields(parsed)
-        if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
-            raise InputValueError(
-                f'it is not a {name} file: it lacks "format": "{name}", beside "version": {newest}'
-            )
-        version = as_int(fields.pop("version", None), '"version"')
-        if version < 1:
-            raise InputValueError(f"it has version {version}")
-        if version > newest:
-            raise InputValueError(
-                f"it has format version {version}, from a newer qpool: upgrade qpool"
-            )
-        yield fields
+        return _as_fields(document)
     except InputError as error:
-        raise InputValueError(f"{path}: {error}") from error
+        raise InputValueError(f"{label}: {error}") from error
+
+
+def check_format(fields: Any, name: str, newest: int) -> None:
+    """Check a document's "format" and "version", and take them out of it."""
+    if not isinstance(fields, dict) or str(fields.pop("format", "")).lower() != name:
+        raise InputValueError(
+            f'it is not a {name} file: it lacks "format": "{name}", beside "version": {newest}'
+        )
+    version = as_int(fields.pop("version", None), '"version"')
+    if version < 1:
+        raise InputValueError(f"it has version {version}")
+    if version > newest:
+        raise InputValueError(f"it has format version {version}, from a newer qpool: upgrade qpool")
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -71,7 +87,9 @@ class _Fields(dict[str, Any]):
 
 def _as_fields(value: Any, depth: int = 0) -> Any:
     """A parsed value, with each of its objects as `_Fields`."""
-    if not isinstance(value, list):
+    if isinstance(value, Mapping):
+        value = _Pairs((str(key), item) for key, item in value.items())
+    if not isinstance(value, list | tuple):
         return value
     if depth > _MAX_DEPTH:
         raise InputValueError(f"it is nested more than {_MAX_DEPTH} deep")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import (
     QuantParams,
     TensorInfo,
@@ -50,6 +51,8 @@ class Equivalence:
         If "different", an input on which the two differ.
     index : tuple of int, or None
         An output element that differs on that input. None if the outputs' shapes differ.
+    condition : str or None
+        What the inputs must meet for "equal" to hold, beyond being finite. `reason` says it too.
 
     Examples
     --------
@@ -63,6 +66,7 @@ class Equivalence:
     reason: str
     counterexample: Array | None = field(default=None, repr=False)
     index: tuple[int, ...] | None = None
+    condition: str | None = field(default=None, repr=False)
     # Float averages with the same windows and divisors: "unknown", but only by rounding error.
     _is_close: bool = field(default=False, repr=False)
 
@@ -130,7 +134,8 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
         return Equivalence("unknown", unknown)
     if a.runtime is b.runtime and (a.converted, a.pool_spec) == (b.converted, b.pool_spec):
         return Equivalence("equal", "they are the same runtime")
-    warned = (*a.warnings, *b.warnings)
+    conditional = [each for side in (a, b) for each in _conditional_warnings(side)]
+    warned = [each for each in (*a.warnings, *b.warnings) if each not in conditional]
     for problem in warned:
         if problem.imitated is False:
             return Equivalence("unknown", problem.message)
@@ -148,7 +153,20 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
         # The agreement may be of qpool's model alone, which need not show what is warned of.
         if problem.imitated is None and found.verdict != "different":
             return Equivalence("unknown", problem.message)
+    if conditional and (found or found._is_close):
+        condition = ", and ".join(dict.fromkeys(str(each.condition) for each in conditional))
+        return replace(found, reason=f"{found.reason}, and {condition}", condition=condition)
     return found
+
+
+def _conditional_warnings(side: RuntimeLayer) -> list[Problem]:
+    """The warnings that only an input can bring on. A window of padding alone might do so too."""
+    conditional = [problem for problem in side.warnings if problem.condition]
+    if not conditional or not side.layer.is_float:
+        return []
+    if side.pad and any(0 in axis.cells for axis in side.axes):
+        return []
+    return conditional
 
 
 def doubt_about_bytes(target: RuntimeLayer) -> str | None:
@@ -169,19 +187,34 @@ def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
         return Equivalence("unknown", reason)
     pairs_by_axis = paired_edges(a, b)
     pairs = list(itertools.chain.from_iterable(pairs_by_axis))
-    if any(one.taps != other.taps for one, other in pairs):
-        return _search(a, b, "their windows lie in different places")
-    # A max that reads edge cells depends on the padding too, and not only on its taps.
-    edges = {target.axes if target.plan.outside == "edge" else None for target in (a, b)}
-    if a.plan.dtype != b.plan.dtype or len(edges) > 1:
-        return _search(a, b, "they take the maximum over different values")
+    if why := why_totals_differ(a, b, pairs_by_axis):
+        return _search(a, b, why)
     divide_alike = all(one.divisor == other.divisor for one, other in pairs)
     if not a.spec.is_integer or a.plan.reduction == "squares":
         return _decide_by_rule(a, b, divide_alike)
     is_plain = not any(side.pad or side.requantize or side.caveat for side in (a, b))
     if is_plain and divide_alike and a.axes == b.axes and _have_one_rule(a.plan, b.plan):
         return Equivalence("equal", _ALL_AGREE)
-    return _decide_by_totals(a, b, pairs_by_axis)
+    return _decide_by_totals(a, b)
+
+
+def why_totals_differ(
+    a: RuntimeLayer, b: RuntimeLayer, pairs_by_axis: list[list[_EdgePair]]
+) -> str | None:
+    """Why an output's window may have another total on each runtime, or None if it cannot."""
+    if any(one.taps != other.taps for pairs in pairs_by_axis for one, other in pairs):
+        return "their windows lie in different places"
+    # A max that reads edge cells depends on the padding too, and not only on its taps.
+    edges = {target.axes if target.plan.outside == "edge" else None for target in (a, b)}
+    if a.plan.dtype != b.plan.dtype or len(edges) > 1:
+        return "they take the maximum over different values"
+    return None
+
+
+def window_kinds(a: RuntimeLayer, b: RuntimeLayer) -> Iterator[tuple[tuple[_EdgePair, ...], int]]:
+    """Enough windows and channels to stand for all. A window is a pair of edges on each axis."""
+    sizes = itertools.product(*map(_one_of_each_size, paired_edges(a, b)))
+    return ((pairs, channel) for pairs in sizes for channel in _distinct_channels(a, b))
 
 
 def _have_one_rule(a: Plan, b: Plan) -> bool:
@@ -205,13 +238,10 @@ def _one_of_each_size(pairs: list[_EdgePair]) -> list[_EdgePair]:
     return [by_size[size] for size in sorted(by_size, reverse=True)]
 
 
-def _decide_by_totals(
-    a: RuntimeLayer, b: RuntimeLayer, pairs_by_axis: list[list[_EdgePair]]
-) -> Equivalence:
+def _decide_by_totals(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     """Holds the two integer outputs against each other, for each size of window and channel."""
     prover = Prover()
-    sizes = itertools.product(*map(_one_of_each_size, pairs_by_axis))
-    kinds = ((pairs, channel) for pairs in sizes for channel in _distinct_channels(a, b))
+    kinds = window_kinds(a, b)
     for pairs, channel in itertools.islice(kinds, _MOST_KINDS):
         a_window, b_window = map(OutputWindow.from_edges, zip(*pairs, strict=True))
         cells = prover.differing_window(

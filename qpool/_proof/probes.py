@@ -22,6 +22,10 @@ _AIMED_WINDOWS = 2048  # in one image; each is filled by a step of a Python loop
 # Added to the total that lies on a tie, so that cases fall on it and on both sides of it.
 _TIE_OFFSETS = (0, 0, -0.5, 0.5, -1, 1)
 _FLOAT_LIMITS = (-100, 100)  # so that no runtime's sum overflows
+# A sample ends at the first of these that it reaches.
+_SAMPLED_OUTPUTS = 2**14
+_SAMPLED_INPUTS = 2**21
+_SAMPLED_IMAGES = 256
 
 
 class TooLargeError(InputValueError):
@@ -74,6 +78,15 @@ def typical_input(target: RuntimeLayer, rng: Generator) -> Array:
     noise = np.minimum(levels - least, most - levels) * rng.uniform(-1, 1, pixels.shape)
     pixels[...] = levels + noise if x.dtype.kind == "f" else np.rint(levels + noise)
     return x
+
+
+def typical_inputs(target: RuntimeLayer) -> Iterator[Array]:
+    """A seeded sample of typical images, with enough outputs to count shares on."""
+    rng = np.random.default_rng(0)
+    inputs = max(target.layer.channels * target.layer.plane_cells, 1)
+    outputs = max(target.layer.channels * math.prod(target.counts), 1)
+    images = min(ceil_div(_SAMPLED_INPUTS, inputs), ceil_div(_SAMPLED_OUTPUTS, outputs))
+    return (typical_input(target, rng) for _ in range(min(images, _SAMPLED_IMAGES)))
 
 
 def level_windows(sums: Array, cells: int) -> Array:

@@ -106,12 +106,14 @@ class FloatKernel(KernelPath):
             outcome = f"{name} writes -2**24"
         yield from defects.as_warnings(defects.empty_windows(layer, outcome))
         if layer.op == "max" and layer.is_float:
-            yield defects.warning(
+            yield Problem(
                 "max-floor",
                 f"{name}'s float max starts at -2**24, so it loses lower values, such as -inf in "
                 "a mask",
                 "Keep the values above -16,777,216.",
+                "warning",
                 imitated=False,
+                condition="if no value is below -2**24",
             )
         if layer.indices and any(axis.before for axis in layer.axes):
             yield defects.warning(

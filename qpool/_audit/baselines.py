@@ -1,0 +1,131 @@
+"""Reads an earlier audit's JSON, for the findings that a team has accepted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import PureWindowsPath
+from typing import Any
+
+from qpool._audit.grades import GRADE_OF_VERDICT, GRADES, Grade, grade_of_distance
+from qpool._descriptions.errors import InputError, InputTypeError, InputValueError
+from qpool._files.documents import check_format, fields_of, read_fields
+from qpool._files.writing import StrPath
+
+FORMAT, VERSION = "qpool-audit", 1
+BaselineSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+NodeKey = tuple[str, int]  # a node's name, and how many nodes of that name come before it
+_JSON_NAMES = {dict: "an object", list: "a list", str: "a string"}
+
+
+@dataclass(frozen=True)
+class AcceptedLayer:
+    """What a baseline says of one node."""
+
+    was_read: bool
+    home_codes: frozenset[str]
+    grades: Mapping[str, Grade]  # by the target's name, in lower case
+    ungraded: frozenset[str]  # the targets whose grade is only the best that it can have been
+
+    def grade_of(self, target: str) -> Grade | None:
+        return self.grades.get(target.lower()) if self.was_read else "unknown"
+
+
+class Baseline:
+    """The audits of one or more models, from a file or from `to_dict()`."""
+
+    def __init__(self, source: BaselineSource) -> None:
+        if isinstance(source, str | PathLike):
+            label, document = str(source), read_fields(source, FORMAT)
+        elif isinstance(source, Mapping | list | tuple):
+            label, document = "baseline", fields_of(source, "baseline")
+        else:
+            raise InputTypeError(
+                "baseline must be a path, what to_dict() gave, or a list of those objects, not "
+                f"{type(source).__name__}"
+            )
+        try:
+            audits = document if isinstance(document, list) else [document]
+            self._models = [_accepted_model(audit) for audit in audits]
+        except InputError as error:
+            raise InputValueError(f"{label}: {error}") from error
+
+    def layers_of(self, model: str) -> list[Mapping[NodeKey, AcceptedLayer]]:
+        """The audits of a model: those with its very path, or else those with its file name."""
+        same_path = [layers for path, layers in self._models if path == model]
+        name = _file_name(model)
+        return same_path or [layers for path, layers in self._models if _file_name(path) == name]
+
+
+def node_keys(names: Iterable[str]) -> Iterator[NodeKey]:
+    """Tell apart the nodes that share a name, by their order."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        yield name, seen[name]
+        seen[name] += 1
+
+
+def _file_name(path: str) -> str:
+    return PureWindowsPath(path).name  # which splits at either slash
+
+
+def _accepted_model(audit: Any) -> tuple[str, dict[NodeKey, AcceptedLayer]]:
+    _expect(audit, dict, "an audit")
+    # The first release wrote these, and no format, version or grade.
+    has_grades = "format" in audit or not {"model", "home", "fine", "layers"} <= audit.keys()
+    if has_grades:
+        check_format(audit, FORMAT, VERSION)
+    model = _expect(audit["model"], str, '"model"')
+    names, layers = [], []
+    for number, entry in enumerate(_expect(audit["layers"], list, '"layers"'), 1):
+        try:
+            names.append(_expect(_expect(entry, dict, "a layer")["name"], str, '"name"'))
+            layers.append(_accepted_layer(entry, has_grades))
+        except InputError as error:
+            raise InputValueError(f"layer {number} of {model!r}: {error}") from error
+    return model, dict(zip(node_keys(names), layers, strict=True))
+
+
+def _accepted_layer(entry: dict[str, Any], has_grades: bool) -> AcceptedLayer:
+    problems = _expect(entry.get("problems", []), list, '"problems"')
+    codes = [_expect(_expect(each, dict, "a problem")["code"], str, '"code"') for each in problems]
+    grades, ungraded = {}, set()
+    for target, finding in _expect(entry.get("targets", {}), dict, '"targets"').items():
+        try:
+            _expect(finding, dict, "a finding")
+            if has_grades or "grade" in finding:
+                grades[target] = _one_of(finding["grade"], GRADES, '"grade"')
+            else:
+                grades[target] = _best_possible_grade(finding)
+                ungraded.add(target)
+        except InputError as error:
+            raise InputValueError(f"target {target!r}: {error}") from error
+    return AcceptedLayer(not entry.get("problem"), frozenset(codes), grades, frozenset(ungraded))
+
+
+def _best_possible_grade(finding: dict[str, Any]) -> Grade:
+    """For a finding without a grade. It accepts nothing that the finding does not show."""
+    verdict = _one_of(finding["verdict"], (*GRADE_OF_VERDICT, "different"), '"verdict"')
+    if verdict != "different":
+        return GRADE_OF_VERDICT[verdict]
+    steps = finding.get("max_steps")
+    if steps is None:  # floats, or another shape
+        return "wrong"
+    if not isinstance(steps, int | float):
+        raise InputValueError(f'"max_steps" must be a number, not {steps!r:.40}')
+    return grade_of_distance(steps, is_biased=False)
+
+
+def _expect(value: Any, kind: type, what: str) -> Any:
+    if not isinstance(value, kind):
+        raise InputValueError(f"{what} must be {_JSON_NAMES[kind]}, not {value!r:.40}")
+    return value
+
+
+def _one_of(value: Any, choices: Sequence[str], what: str) -> Any:
+    word = _expect(value, str, what).strip().lower()
+    if word not in choices:
+        raise InputValueError(f"{what} must be one of {', '.join(choices)}, not {value!r:.40}")
+    return word

@@ -1,0 +1,82 @@
+"""Which of an audit's findings fail a job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, get_args
+
+from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node_keys
+from qpool._audit.grades import FailOn, Grade, is_worse
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.status import Problem
+from qpool._files.text import printable
+
+if TYPE_CHECKING:
+    from qpool._audit.results import AuditReport, Finding, LayerAudit
+
+
+def failures_of(report: AuditReport, fail_on: FailOn, baseline: BaselineSource | None) -> list[str]:
+    """A line for each thing that fails, in graph order."""
+    if fail_on not in get_args(FailOn):
+        levels = ", ".join(get_args(FailOn))
+        raise InputValueError(f"fail_on must be one of {levels}, not {fail_on!r}")
+    audits = [] if baseline is None else Baseline(baseline).layers_of(report.model)
+    lines = []
+    keys = node_keys(layer.node.name for layer in report.layers)
+    for layer, key in zip(report.layers, keys, strict=True):
+        accepted = [layers[key] for layers in audits if key in layers]
+        faults = list(_faults_at_home(layer, fail_on, accepted))
+        for target, finding in layer.findings.items():
+            if _fails(finding, fail_on) and not _is_accepted(target, finding.grade, accepted):
+                faults.append(_describe(finding) + _what_was_accepted(target, accepted))
+        if layer.node.problem and fail_on == "any" and not _may_be_unread(report, accepted):
+            faults.append(f"is unknown, as it was not read: {layer.node.problem}")
+        lines += [printable(f"{layer.node.name} {fault}") for fault in faults]
+    return lines
+
+
+def _faults_at_home(
+    layer: LayerAudit, fail_on: FailOn, accepted: list[AcceptedLayer]
+) -> Iterator[str]:
+    for problem in _unconditional(layer.problems):
+        is_new = not any(problem.code in each.home_codes for each in accepted)
+        if problem.severity == "error" or (fail_on == "any" and is_new):
+            yield f"at home on {layer.baseline}: {problem}"
+
+
+def _unconditional(problems: Iterable[Problem]) -> list[Problem]:
+    """A warning about values that no network has is a finding's condition, and fails nothing."""
+    return [each for each in problems if each.severity == "error" or each.condition is None]
+
+
+def _fails(finding: Finding, fail_on: FailOn) -> bool:
+    if fail_on == "any":
+        return finding.grade != "same" or bool(_unconditional(finding.problems))
+    return not is_worse(fail_on, than=finding.grade)
+
+
+def _is_accepted(target: str, grade: Grade, accepted: list[AcceptedLayer]) -> bool:
+    grades = (each.grade_of(target) for each in accepted)
+    return any(earlier and not is_worse(grade, than=earlier) for earlier in grades)
+
+
+def _may_be_unread(report: AuditReport, accepted: list[AcceptedLayer]) -> bool:
+    if not report.targets:
+        return any(not each.was_read for each in accepted)
+    return all(_is_accepted(target, "unknown", accepted) for target in report.targets)
+
+
+def _describe(finding: Finding) -> str:
+    if finding.grade == "same":
+        return f"on {finding.target}: {_unconditional(finding.problems)[0]}"
+    return f"on {finding.target} is graded {finding.grade}: {finding.reason}"
+
+
+def _what_was_accepted(target: str, accepted: list[AcceptedLayer]) -> str:
+    for layer in accepted:
+        grade = layer.grade_of(target)
+        if target.lower() in layer.ungraded:
+            return f" (the baseline has no grades, and shows only {grade}: write it again)"
+        if grade:
+            return f" (the baseline has {grade})"
+    return ""
