@@ -17,7 +17,7 @@ from qpool._files.writing import StrPath
 FORMAT, VERSION = "qpool-audit", 1
 BaselineSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 NodeKey = tuple[str, int]  # a node's name, and how many nodes of that name come before it
-_JSON_NAMES = {dict: "an object", list: "a list", str: "a string"}
+_JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Baseline:
         except InputError as error:
             raise InputValueError(f"{label}: {error}") from error
 
-    def layers_of(self, model: str) -> list[Mapping[NodeKey, AcceptedLayer]]:
+    def layers_of(self, model: str) -> list[dict[NodeKey, AcceptedLayer]]:
         """The audits of a model: those with its very path, or else those with its file name."""
         same_path = [layers for path, layers in self._models if path == model]
         name = _file_name(model)

@@ -31,8 +31,10 @@ def failures_of(report: AuditReport, fail_on: FailOn, baseline: BaselineSource |
                 faults.append(_describe(finding) + _what_was_accepted(target, accepted))
         if layer.node.problem and fail_on == "any" and not _may_be_unread(report, accepted):
             faults.append(f"is unknown, as it was not read: {layer.node.problem}")
-        lines += [printable(f"{layer.node.name} {fault}") for fault in faults]
-    return lines
+        lines += [f"{layer.node.name} {fault}" for fault in faults]
+    if baseline is not None and not audits:
+        lines = [f"{line} (the baseline has no model of this file name)" for line in lines]
+    return [printable(line) for line in lines]
 
 
 def _faults_at_home(

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Literal
 
 import click
 
 import qpool
 from qpool._cli.audit_screen import show_audit
-from qpool._cli.failures import Command
-from qpool._cli.flags import (
-    RUNTIME,
-    RUNTIMES,
-    Chosen,
-)
-from qpool._cli.layers import (
-    FILE,
-)
+from qpool._cli.failures import Command, Mistake
+from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen
+from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
-from qpool._cli.terminal import (
-    finish,
-    json_option,
-    show_json,
-)
+from qpool._cli.several_models import ModelOrTarget, split_models
+from qpool._cli.terminal import finish, json_option, say, show_json
+from qpool._files.documents import read_fields
 from qpool.runtimes import Runtime
 
 
 @click.command(cls=Command)
-@click.argument("model", type=FILE)
-@click.argument("more_targets", nargs=-1, type=RUNTIMES, metavar="")
+@click.argument("model", type=FILE, metavar="MODEL...")
+# An option takes one word, so those after `--target`'s first arrive here, with the other models.
+@click.argument("more_targets", nargs=-1, type=ModelOrTarget(), metavar="")
 @click.option(
     "--target",
     "-t",
@@ -45,30 +39,54 @@ from qpool.runtimes import Runtime
     metavar="NAME",
     help="The runtime to hold the targets against.  [default: tflite-xnnpack or onnxruntime]",
 )
-@output_option("--html", help="Also write the audit to this page.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["any", "bias", "wrong", "refused"], case_sensitive=False),
+    default="any",
+    show_default=True,
+    help="Exit with 1 for this grade or a worse one. any is all but same, and warnings too.",
+)
+@click.option(
+    "--baseline",
+    type=FILE,
+    help="An earlier --json output. Its findings do not fail, unless their grade has worsened.",
+)
+@output_option("--html", help="Also write the audit of one model to this page.")
 @json_option
 def audit(
     model: Path,
-    more_targets: Chosen,
+    more_targets: tuple[Path | Runtime | str, ...],
     targets: Chosen,
     home: Runtime | None,
+    fail_on: Literal["any", "bias", "wrong", "refused"],
+    baseline: Path | None,
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """Check each pooling layer of a .tflite or .onnx model on other runtimes.
+    """Check each pooling layer of .tflite or .onnx models on other runtimes.
 
-    A refusal, a warning, other bytes than the file's own runtime gives, or a node that cannot be
-    read is a finding.
+    Each layer is held against the file's own runtime, and gets a grade on each target. From best
+    to worst, they are same, unknown, rounding, bias, wrong and refused.
 
     \b
-    Example:
+    Examples:
       qpool audit model.tflite --target acl onnxruntime --html audit.html
+      qpool audit a.onnx b.onnx --target arm --fail-on bias
     """
-    report = qpool.audit(model, (*targets, *more_targets) or None, home=home)
+    models, chosen = split_models([model, *targets, *more_targets])
+    if html and len(models) > 1:
+        raise Mistake(f"--html takes one model, not {len(models)}")
+    accepted = read_fields(baseline, "qpool-audit") if baseline else None  # once: it may be a pipe
+    reports = [qpool.audit(each, chosen or None, home=home) for each in models]
+    passes = [report.passes(fail_on, accepted) for report in reports]
     if html:
-        report.save_html(html)
+        reports[0].save_html(html)
     if as_json:
-        show_json(report.to_dict())
+        documents = [report.to_dict() for report in reports]
+        show_json(documents if len(models) > 1 else documents[0])
     else:
-        show_audit(report)
-    finish(report.passes())
+        for number, report in enumerate(reports):
+            if number > 0:
+                say()
+            show_audit(report)
+    finish(all(passes))

@@ -20,12 +20,13 @@ class ModelOrTarget(click.ParamType):  # type: ignore[type-arg]
     name = "model"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value.lower().endswith(_MODEL_SUFFIXES):
+            return _model_path(value, ctx)
         try:
             return RUNTIMES.convert(value, param, ctx)
         except click.BadParameter as error:
-            path = Path(value)
-            is_runtime_file = path.suffix == ".py" or ".py:" in value
-            if path.suffix.lower() in _MODEL_SUFFIXES or (path.exists() and not is_runtime_file):
+            is_runtime_file = value.endswith(".py") or ".py:" in value
+            if Path(value).exists() and not is_runtime_file:
                 return _model_path(value, ctx)
             raise click.BadParameter(error.message, ctx, param_hint="MODEL or --target") from error
 
