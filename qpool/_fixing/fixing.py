@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from qpool import runtimes
 from qpool._audit.auditing import audit
+from qpool._audit.grades import GRADES, Grade
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams, scales_of
@@ -17,8 +18,6 @@ from qpool.runtimes import Runtime
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-_BEST_FIRST = ("same", "unknown", "rounding", "bias", "wrong", "refused")
 
 
 def fix_model(
@@ -92,13 +91,13 @@ def _harm(before: AuditReport, after: AuditReport, number: int) -> str | None:
     if _grade(after.layers[number]) != "same":
         return "the scale that is proved for the layer alone does not hold in the edited model"
     for was, now in zip(before.layers, after.layers, strict=True):
-        is_worse = _BEST_FIRST.index(_grade(now)) > _BEST_FIRST.index(_grade(was))
+        is_worse = GRADES.index(_grade(now)) > GRADES.index(_grade(was))
         if is_worse or _codes(now) - _codes(was):
             return f"its new scale would make {now.node.name!r} worse"
     return None
 
 
-def _grade(layer: LayerAudit) -> str:
+def _grade(layer: LayerAudit) -> Grade:
     return next((finding.grade for finding in layer.findings.values()), "unknown")
 
 

@@ -80,6 +80,13 @@ class FixedModel:
         path : str or path
             The file to write. It may not be the original, nor hold the original's external data.
         """
+        from qpool.models._onnx.whole import external_files
+
+        if external := external_files(self.model):
+            raise InputValueError(
+                f"the copy would lack the data in {min(external)!r}: give fix_model the model by "
+                "its path, or load it with its external data"
+            )
         sources = [source for source in self._sources if source.exists()]
         if Path(path).exists() and any(map(Path(path).samefile, sources)):
             raise InputValueError(f"{path} is an input too, and would be lost: use another name")

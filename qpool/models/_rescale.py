@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._descriptions.tensor import (
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    value_range,
+    zero_points_of,
+)
 from qpool._files.writing import StrPath
 from qpool.models._node import PoolingNode
 from qpool.models._read import read, survey
@@ -26,7 +33,8 @@ def rescale(
     beyond a Flatten, a Reshape, another pool or the like, and the next layer's int32 bias. A
     constant that other nodes share keeps its value for those. If anything cannot be followed,
     this raises `InputError`. Where the integers are an output of the model, whoever dequantizes
-    them must use the new parameters.
+    them must use the new parameters. A `RuntimeWarning` says if the old zero point may have
+    stood for a Relu, and the new one cannot.
 
     Parameters
     ----------
@@ -68,7 +76,25 @@ def rescale(
     for number, name in enumerate(names):
         if name in out_quants:
             copy, _ = with_out_quant(copy, number, out_quants[name])
+            if _lets_negatives_through(nodes[number], out_quants[name]):
+                warnings.warn(
+                    f"the old zero point of {name!r} clamped its negative results, and the new one "
+                    "does not: if the quantizer dropped a Relu there, keep the old zero point",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
     return copy
+
+
+def _lets_negatives_through(node: PoolingNode, quant: QuantParams) -> bool:
+    def has_negatives(tensor: TensorInfo, quant: QuantParams | None) -> bool:
+        return quant is None or max(zero_points_of(quant)) > value_range(tensor.dtype)[0]
+
+    src, dst = node.src, node.dst
+    assert src
+    assert dst
+    was_clamped = has_negatives(src, src.quant) and not has_negatives(dst, dst.quant)
+    return was_clamped and has_negatives(dst, quant)
 
 
 def editable_copy(

@@ -102,6 +102,7 @@ FORMS = [
     ("conv", "QDQ", "QUInt8", True),
     ("gemm", "QOperator", "QUInt8", True),
     ("conv", "QOperator", "QUInt8", False),
+    ("conv", "QOperator", "QInt8", True),
 ]
 
 
@@ -220,7 +221,62 @@ def test_neither_the_input_nor_its_external_data_can_be_the_output():
     Path("elsewhere").mkdir()
     qpool_run("fix model.onnx -t acl -o elsewhere/fixed.onnx")
     onnxruntime.InferenceSession("elsewhere/fixed.onnx")
+    fixed = qpool.fix_model("model.onnx", "acl")
+    for name in files:
+        Path(f"soft_{name}").symlink_to(name)
+        Path(f"hard_{name}").hardlink_to(name)
+        for link in (f"soft_{name}", f"hard_{name}"):
+            with pytest.raises(qpool.InputError, match="would be lost"):
+                fixed.save(link)
     assert files == {name: Path(name).read_bytes() for name in files}
+
+
+def test_no_copy_is_written_without_its_external_data():
+    onnx.save(
+        quantized(), "model.onnx", save_as_external_data=True, location="data", size_threshold=99
+    )
+    fixed = qpool.fix_model(Path("model.onnx").read_bytes(), "acl")
+    with pytest.raises(qpool.InputError, match="would lack the data in 'data'"):
+        fixed.save("fixed.onnx")
+    Path("data").unlink()
+    assert "data, which is missing" in qpool_error("fix model.onnx -t acl -o fixed.onnx")
+    assert not Path("fixed.onnx").exists()
+
+
+def test_a_pool_in_a_subgraph_is_left():
+    body = f"""c = Constant<value = bool {{1}}>()  y = If(c) <
+        then_branch = g () => (u) {{ {POOL} u = DequantizeLinear(q, t, z) }},
+        else_branch = h () => (v) {{ v = DequantizeLinear(x, s, z) }}>"""
+    model = parsed(body, SCALES)
+    fixed = qpool.fix_model(model, "acl")
+    assert fixed.model == model
+    assert "it is in a subgraph" in dict(fixed.unfixed)["pool"]
+
+
+def test_a_later_pair_of_another_dtype_gets_no_zero_point_of_the_pools():
+    body = f"""{POOL} d = DequantizeLinear(q, t, z)  r = Relu(d)
+        unsigned = QuantizeLinear(r, t)  y = DequantizeLinear(unsigned, t)"""
+    model = parsed(body, "float s = {0.083}, float t = {0.029}, int8 z = {0}", x="int8[N, 4, 7, 7]")
+    with pytest.raises(qpool.InputError, match="shares the parameters, in uint8"):
+        qpool.models.rescale(model, {"pool": QuantParams(0.02, -7)})
+
+
+def test_a_residual_is_not_taken_for_a_bias():
+    body = f"""{POOL} d = DequantizeLinear(q, t, z)  m = MatMul(d, w)
+        residual = DequantizeLinear(x, s)  y = Add(m, residual)"""
+    model = parsed(body, SCALES, w=np.ones((1, 1), np.float32))
+    fixed = qpool.fix_model(model, "acl")
+    assert fixed.report.passes()
+    assert np.abs(run(fixed.model, CODES)[0][0] - run(model, CODES)[0][0]).max() < 0.03
+
+
+def test_a_zero_point_that_stood_for_a_relu_is_not_moved_in_silence():
+    body = """a = DequantizeLinear(x, s, z)  pool = GlobalAveragePool(a)
+        q = QuantizeLinear(pool, t)  y = DequantizeLinear(q, t)"""
+    model = parsed(body, SCALES)
+    with pytest.warns(RuntimeWarning, match="dropped a Relu"):
+        rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.029, 128)})
+    assert run(rescaled, CODES)[0][0].min() < run(model, CODES)[0][0].min() == 0
 
 
 def test_a_tflite_file_is_refused_with_the_reason():

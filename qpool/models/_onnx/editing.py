@@ -78,6 +78,16 @@ class GraphEditor:
     def is_output(self, name: str) -> bool:
         return any(output.name == name for output in self._graph.output)
 
+    def is_int32(self, name: str) -> bool:
+        """By the tensor's declared type, or else by its value."""
+        producer = self.producer(name)
+        if producer and operator_of(producer) == "QuantizeLinear":
+            return False
+        for each in (*self._graph.input, *self._graph.value_info):
+            if each.name == name and each.type.tensor_type.elem_type:
+                return bool(each.type.tensor_type.elem_type == TensorProto.INT32)
+        return bool(self.constant(name).dtype == np.int32)
+
     def constant(self, name: str) -> Array:
         """The value of an initializer or a Constant, or of an Identity of one."""
         while (node := self.producer(name)) and operator_of(node) == "Identity":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
@@ -139,7 +139,7 @@ class _Rescaling:
         if source is None or operator_of(source) != "DequantizeLinear":
             return
         zero_point = input_of(source, _ZERO_POINT)
-        if editor.constant(zero_point or source.input[0]).dtype != np.int32:
+        if not editor.is_int32(zero_point or source.input[0]):  # such as a residual connection
             return
         if zero_point and editor.constant(zero_point).any():
             raise UnsafeEditError(f"the bias of {title_of(node)} has a zero point")
@@ -182,7 +182,15 @@ class _Rescaling:
 
     def _zero_point_of(self, node: NodeProto, position: int) -> Array:
         name = input_of(node, position)
-        return self._editor.constant(name) if name else np.zeros((), self._dtype)
+        if name:
+            return self._editor.constant(name)
+        return np.zeros((), _written_by(node) if node.op_type == "QuantizeLinear" else self._dtype)
+
+
+def _written_by(quantize: NodeProto) -> np.dtype[Any]:
+    """The dtype of a QuantizeLinear that has no zero point."""
+    stated = next((each.i for each in quantize.attribute if each.name == "output_dtype"), 0)
+    return helper.tensor_dtype_to_np_dtype(stated or TensorProto.UINT8)
 
 
 def _data_outputs(node: NodeProto) -> list[str]:
