@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
+import numpy as np
 
 import qpool
 from qpool._cli.failures import Command
@@ -21,6 +22,8 @@ from qpool._cli.layers import (
     FILE,
     GivenLayer,
     array_keywords,
+    as_int16,
+    as_uint16,
     convert_option,
     key_in_vectors,
     layer_options,
@@ -84,6 +87,8 @@ def run(
             arrays = {"output": result[0], "indices": result[1]}
         else:
             arrays = {"output": result}
+        if given.writes_uint16(spec):
+            arrays["output"] = as_uint16(arrays["output"])
         write_dump(output, arrays)
         y = arrays["output"]
         written = {"output": str(output), "shape": y.shape, "dtype": y.dtype.name}
@@ -236,7 +241,10 @@ def identify(
     given = given.completed_by(path)
     spec, x = given.with_input(path, key)
     out_key = out_key or key_in_vectors(output, "output")
-    y = read_values(output, out_key, spec.result_dtype, _output_size(spec))
+    if given.writes_uint16(spec):
+        y = as_int16(read_values(output, out_key, np.dtype(np.uint16), _output_size(spec)))
+    else:
+        y = read_values(output, out_key, spec.result_dtype, _output_size(spec))
     if output.suffix.lower() == ".json" and y.ndim != x.ndim:  # a row for each case, say
         y = y.ravel()
     keywords = array_keywords(spec)

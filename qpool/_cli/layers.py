@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 import qpool
 from qpool._cli import flags
@@ -24,6 +25,7 @@ from qpool.runtimes import Runtime
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
+_UINT16_OFFSET = 2**15
 _option = click.option
 _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
@@ -140,7 +142,11 @@ class GivenLayer:
     def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
         """The layer and its input, which must agree in all but the batch size."""
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
-        x = read_dump(path, key or key_in_vectors(path, "input"), shape, dtype)
+        key = key or key_in_vectors(path, "input")
+        if dtype and self._is_uint16("src", dtype):
+            x = as_int16(read_dump(path, key, shape, np.uint16))
+        else:
+            x = read_dump(path, key, shape, dtype)
         if dtype and dtype_named(dtype) != dtype_named(x.dtype):
             raise Mistake(f"{path} holds {dtype_named(x.dtype)}, and the layer takes {dtype}")
         if shape and not _fits(x.shape, shape):
@@ -149,6 +155,25 @@ class GivenLayer:
                 f"{path} has shape {x.shape}, and the layer takes {tuple(shape)} in {layout}"
             )
         return self.spec(shape=x.shape, dtype=x.dtype), x
+
+    def writes_uint16(self, spec: qpool.LayerSpec) -> bool:
+        """Whether a dump of the output is uint16, which the layer has as int16."""
+        return self._is_uint16("dst", spec.result_dtype)
+
+    def _is_uint16(self, end: Literal["src", "dst"], dtype: DTypeLike) -> bool:
+        stored = getattr(self.node.node, end) if self.node else None
+        return stored is not None and stored.dtype == np.uint16 and dtype_named(dtype) == np.int16
+
+
+def as_int16(values: NDArray[Any]) -> NDArray[Any]:
+    """uint16 as int16 that is 32768 lower. Any other dtype stays."""
+    if dtype_named(values.dtype) != np.uint16:
+        return values
+    return (values.astype(np.int32) - _UINT16_OFFSET).astype(np.int16)
+
+
+def as_uint16(values: NDArray[Any]) -> NDArray[Any]:
+    return (values.astype(np.int32) + _UINT16_OFFSET).astype(np.uint16)
 
 
 def key_in_vectors(path: Path, role: str) -> str | None:

@@ -8,6 +8,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import qpool
 from qpool import QuantParams
+from tests.commands import qpool_json, qpool_run
 
 onnxruntime.disable_telemetry_events()
 
@@ -218,6 +219,33 @@ def test_uint16_runs_and_is_judged_as_int16():
     np.testing.assert_array_equal(
         ours.astype(int) + 2**15, run_untouched(model, x.astype("uint16"))
     )
+
+
+@pytest.mark.parametrize("dump", ["x.npy", "x.bin", "x.txt"])
+def test_the_dumps_of_a_uint16_model_are_uint16(dump, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    body = f"d = DequantizeLinear (x, s, z) p = {AVERAGE} (d) y = QuantizeLinear (p, s, z)"
+    model = model_of(body, "uint16[1, 3, 8, 8]", "uint16", (0.1, 300), opset=21)
+    (tmp_path / "m.onnx").write_bytes(model)
+    x = np.random.default_rng(0).integers(0, 2**16, (1, 3, 8, 8), np.uint16)
+    np.save("x.npy", x)
+    x.tofile("x.bin")
+    x.tofile("x.txt", sep=" ")
+    y = run_untouched(model, x)
+    y.tofile("y.bin")
+    qpool_run(f"run {dump} --model m.onnx -r onnxruntime -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), y, strict=True)
+    found = qpool_json(f"identify {dump} y.bin --model m.onnx -r onnxruntime")
+    assert found["matches"] == ["onnxruntime"]
+
+
+@pytest.mark.parametrize("operator", ["ReduceMean", "ReduceMax", "ReduceSum"])
+def test_an_int64_reduction_runs_and_draws_no_error(operator):
+    model = model_of(f"y = {operator} (x, hw)", "int64[1, 3, 8, 8]")
+    assert run_untouched(model, np.ones((1, 3, 8, 8), np.int64)).shape == (1, 3, 1, 1)
+    report = qpool.audit(model, "acl")
+    assert "int64" in report.layers[0].node.problem
+    assert report.passes("bias")
 
 
 def test_openvino_is_unknown_among_neighbours():
