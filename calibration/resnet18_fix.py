@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,6 @@ from network import Array, crops_of, photos, resnet18, weights_file
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from safetensors.torch import load_file
 from torch import nn
-
-import qpool
 
 FEATURES, CLASSES = 512, 1000
 
@@ -49,19 +49,19 @@ def logits(model: Path, crops: Array) -> Array:
     return np.concatenate([session.run(None, {"image": crop[None]})[0] for crop in crops])
 
 
-def show_audit(report: qpool.AuditReport) -> None:
-    print(Path(report.model).name)
-    for target, effect in report.effects.items():
-        print(
-            f"  {target:10} {report.grade_of(target):9} logits {effect.sqnr_db:4.1f} dB, "
-            f"{effect.top1_changed:.1%} of answers changed"
-        )
+def qpool(command: str, folder: Path) -> int:
+    """Run a command as at a prompt. Its status is 1 for a finding, and above that for an error."""
+    print(f"\n$ qpool {command}", flush=True)
+    status = subprocess.call([sys.executable, "-m", "qpool", *command.split()], cwd=folder)
+    if status not in (0, 1):
+        sys.exit(status)
+    return status
 
 
 def show_agreement(float_file: Path, before: Path, after: Path, crops: Array) -> None:
     """The photos have no labels, so the float model's answers stand for the truth."""
     real, old, new = (logits(model, crops) for model in (float_file, before, after))
-    print(f"On ONNX Runtime, of {len(crops)} answers:")
+    print(f"\nOn ONNX Runtime, of {len(crops)} answers:")
     for model, output in ((before, old), (after, new)):
         agreeing = np.sum(output.argmax(1) == real.argmax(1))
         sqnr_db = 10 * np.log10(np.square(real).sum() / np.square(output - real).sum())
@@ -84,14 +84,10 @@ def main() -> None:
     float_file, int8_file, fixed_file = (folder / f"{n}.onnx" for n in ("float", "int8", "fixed"))
     export_and_quantize(seen, float_file, int8_file)
 
-    show_audit(qpool.audit(int8_file, [options.target, "mnn", "tflite"], inputs=unseen))
-    fixed = qpool.fix_model(int8_file, options.target)
-    fixed.save(fixed_file)
-    for change in fixed.changes:
-        print(f"Changed {change.name}: {change.old_scale:.8g} to {change.out_scale:.8g}")
-    for name, reason in fixed.unfixed:
-        print(f"Left {name}: {reason}")
-    show_audit(qpool.audit(fixed_file, options.target, inputs=unseen))
+    qpool(f"audit int8.onnx --inputs crops.npy --target {options.target} mnn tflite", folder)
+    if qpool(f"fix int8.onnx --target {options.target} -o fixed.onnx", folder):
+        sys.exit(f"Not every pool could be made equal on {options.target}.")
+    qpool(f"audit fixed.onnx --inputs crops.npy --target {options.target}", folder)
     show_agreement(float_file, int8_file, fixed_file, unseen)
 
 
