@@ -59,6 +59,7 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/runtimes.py
 	$(BIN)/python benchmarks/proofs.py
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/effects.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -82,21 +82,25 @@ class OnnxNetwork(Network):
         # between its two nodes would stop that, so each side gets a whole pair.
         for number, name in enumerate(inputs):
             if pair := self._lone_int8_pair(name):
-                quantize, dequantize = pair
-                inputs[number], real = self._unused(f"{name}.given"), self._unused(f"{name}.real")
-                entry = [_rewired(dequantize, inputs[number], real), _rewired(quantize, real, name)]
-                nodes = entry + nodes
+                inputs[number] = self._unused(f"{name}.given")
+                nodes = self._round_trip(pair, inputs[number], name) + nodes
         for number, name in enumerate(outputs):
             if pair := self._lone_int8_pair(name):
-                quantize, dequantize = pair
-                outputs[number], real = self._unused(f"{name}.taken"), self._unused(f"{name}.real")
-                nodes += [
-                    _rewired(dequantize, name, real),
-                    _rewired(quantize, real, outputs[number]),
-                ]
+                outputs[number] = self._unused(f"{name}.taken")
+                nodes += self._round_trip(pair, name, outputs[number])
         return _TypedByItsData(
             lambda types: self._session(self._model_of(nodes, types, outputs)), inputs, outputs
         )
+
+    def _round_trip(
+        self, pair: tuple[NodeProto, NodeProto], source: str, result: str
+    ) -> list[NodeProto]:
+        """Nodes that dequantize a tensor, and quantize it to the same integers again."""
+        quantize, dequantize = pair
+        real, kept = self._unused(f"{result}.real"), self._unused(f"{result}.kept")
+        # Without an operator between them, ONNX Runtime would drop the two.
+        copy = helper.make_node("Sum", [real], [kept])
+        return [_rewired(dequantize, source, real), copy, _rewired(quantize, kept, result)]
 
     def _lone_int8_pair(self, name: str) -> tuple[NodeProto, NodeProto] | None:
         """The QuantizeLinear and DequantizeLinear round a tensor, if the pair has one reader."""
