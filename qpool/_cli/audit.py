@@ -13,6 +13,7 @@ from qpool._cli.failures import Command, Mistake
 from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen
 from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
+from qpool._cli.samples import inputs_option, showing_progress
 from qpool._cli.several_models import ModelOrTarget, split_models
 from qpool._cli.terminal import finish, json_option, say, show_json
 from qpool._files.documents import read_fields
@@ -39,6 +40,7 @@ from qpool.runtimes import Runtime
     metavar="NAME",
     help="The runtime to hold the targets against.  [default: tflite-xnnpack or onnxruntime]",
 )
+@inputs_option("to measure the findings on, and each target's effect on one model's output")
 @click.option(
     "--fail-on",
     type=click.Choice(["any", "bias", "wrong", "refused"], case_sensitive=False),
@@ -58,6 +60,7 @@ def audit(
     more_targets: tuple[Path | Runtime | str, ...],
     targets: Chosen,
     home: Runtime | None,
+    inputs: Path | None,
     fail_on: Literal["any", "bias", "wrong", "refused"],
     baseline: Path | None,
     html: Path | None,
@@ -71,13 +74,18 @@ def audit(
     \b
     Examples:
       qpool audit model.tflite --target acl onnxruntime --html audit.html
+      qpool audit model.onnx --inputs images.npy
       qpool audit a.onnx b.onnx --target arm --fail-on bias
     """
     models, chosen = split_models([model, *targets, *more_targets])
-    if html and len(models) > 1:
-        raise Mistake(f"--html takes one model, not {len(models)}")
+    if (html or inputs) and len(models) > 1:
+        raise Mistake(f"{'--html' if html else '--inputs'} takes one model, not {len(models)}")
     accepted = read_fields(baseline, "qpool-audit") if baseline else None  # once: it may be a pipe
-    reports = [qpool.audit(each, chosen or None, home=home) for each in models]
+    with showing_progress() as progress:
+        reports = [
+            qpool.audit(each, chosen or None, home=home, inputs=inputs, progress=progress)
+            for each in models
+        ]
     passes = [report.passes(fail_on, accepted) for report in reports]
     if html:
         reports[0].save_html(html)
