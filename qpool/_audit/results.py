@@ -303,7 +303,9 @@ class AuditReport:
         }
         return cast("dict[str, Any]", as_plain(document))
 
-    def save_html(self, path: StrPath) -> None:
+    def save_html(
+        self, path: StrPath, *, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+    ) -> None:
         """Write the report as one page, with no script and no outside file.
 
         It needs the extra `report`.
@@ -312,11 +314,16 @@ class AuditReport:
         ----------
         path : str or path
             The file to write.
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            As for `passes`. The page says whether the audit passes.
+        baseline : str, path, dict or list of dict, optional
+            As for `passes`.
         """
         with needing("report"):
             from qpool._report.page import render
+        page = render(self, fail_on, baseline)
         with replacing(path) as file:
-            file.write(render(self).encode())
+            file.write(page.encode())
 
 
 def _layer_entry(layer: LayerAudit) -> dict[str, object]:

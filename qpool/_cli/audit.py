@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 import qpool
-from qpool._cli.audit_screen import show_audit
+from qpool._cli.audit_screen import details_option, show_audit
 from qpool._cli.failures import Command, Mistake
 from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen
 from qpool._cli.layers import FILE
@@ -53,6 +53,7 @@ from qpool.runtimes import Runtime
     type=FILE,
     help="An earlier --json output. Its findings do not fail, unless their grade has worsened.",
 )
+@details_option
 @output_option("--html", help="Also write the audit of one model to this page.")
 @json_option
 def audit(
@@ -63,6 +64,7 @@ def audit(
     inputs: Path | None,
     fail_on: Literal["any", "bias", "wrong", "refused"],
     baseline: Path | None,
+    details: bool,
     html: Path | None,
     as_json: bool,
 ) -> None:
@@ -88,7 +90,7 @@ def audit(
         ]
     passes = [report.passes(fail_on, accepted) for report in reports]
     if html:
-        reports[0].save_html(html)
+        reports[0].save_html(html, fail_on=fail_on, baseline=accepted)
     if as_json:
         documents = [report.to_dict() for report in reports]
         show_json(documents if len(models) > 1 else documents[0])
@@ -96,5 +98,5 @@ def audit(
         for number, report in enumerate(reports):
             if number > 0:
                 say()
-            show_audit(report)
+            show_audit(report, fail_on, accepted, details=details)
     finish(all(passes))

@@ -2,48 +2,42 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import click
+from rich.console import Console
+
 import qpool
-from qpool._cli.terminal import say, show_table, text
-from qpool._report import wording
+from qpool._cli.terminal import text
+from qpool._report import screen
+from qpool._report.gate import Level, outcome
+from qpool._report.lines import PROCESSOR
 
-_STYLES = {"good": "green", "warn": "yellow", "bad": "red"}
+_ROLE_STYLES = {"heading": "bold", "action": "cyan", "aside": "dim"}
+_LABEL_STYLES = {
+    "passed": "bold green",
+    "same": "bold green",
+    "rounding": "bold blue",
+    "bias": "bold yellow",
+    "wrong": "bold red",
+    "refused": "bold red",
+    "home": "bold red",
+    "failed": "bold red",
+}
+_NARROWEST, _WIDEST = 40, 120  # in columns: text is hard to read beyond either
 
-
-def show_audit(report: qpool.AuditReport) -> None:
-    say(wording.headline(report), "bold")
-    for answer in wording.answers(report):
-        verdicts = text("; ").join(text(each.words, _STYLES[each.tone]) for each in answer.verdicts)
-        say(text(f"  {answer.targets}: ") + verdicts)
-    if report.other_reductions:
-        say(f"  {wording.other_reductions(report)}", "dim")
-    if report.omitted:
-        say(f"  {wording.omissions(report)}", "dim")
-    if advice := wording.advice(report):
-        say()
-        say("What to change", "bold")
-    for each in advice:
-        say(f"  {each.where}: {each.fault}.")
-        say(f"    {each.change}", "cyan")
-    if report.layers:
-        say()
-        for line in wording.processors(report):
-            say(line, "dim")
-    for layer in report.layers:
-        say()
-        say(wording.title(layer), "bold")
-        for line in wording.description(layer):
-            say(line, "dim")
-        if layer.findings:
-            headers = ["target", f"against {layer.baseline}", "problems", "translated"]
-            show_table(
-                headers,
-                ([names, *_cells(f)] for names, f in wording.grouped(layer.findings.values())),
-            )
+details_option = click.option(
+    "--details", is_flag=True, help="Print all the advice, and each layer on each target."
+)
 
 
-def _cells(finding: qpool.Finding) -> list[object]:
-    words, tone = wording.verdict(finding)
-    if detail := wording.detail(finding):
-        words = f"{words.partition(', by')[0]}: {detail}"
-    codes = ", ".join(dict.fromkeys(problem.code for problem in finding.problems))
-    return [text(words, _STYLES[tone]), codes, ", ".join(finding.translations)]
+def show_audit(report: qpool.AuditReport, fail_on: Level, baseline: Any, *, details: bool) -> None:
+    console = Console()
+    width = min(max(console.width, _NARROWEST), _WIDEST) if console.is_terminal else screen.WIDTH
+    lay_out = screen.details if details else screen.first_screen
+    for line in lay_out(report, outcome(report, fail_on, baseline), width):
+        margin = text(line.margin, _LABEL_STYLES.get(line.label or "", "bold"))
+        words = text(line.words, _ROLE_STYLES.get(line.role, ""))
+        if line.role == "targets":
+            words.highlight_regex(PROCESSOR.pattern, "dim")
+        console.print(margin, words, sep="", soft_wrap=True)

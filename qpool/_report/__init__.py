@@ -1,1 +1,1 @@
-"""Layer 6: results in words, plots and pages. Drawing needs the extra `report`."""
+"""Layer 6: results in words, pages and plots. The last two need the extra `report`."""

@@ -2,85 +2,79 @@
 
 from __future__ import annotations
 
-import base64
-import io
-from collections.abc import Mapping
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from markupsafe import Markup
 
 import qpool
-from qpool import AuditReport, LayerAudit
-from qpool._files.text import printable
-from qpool._report import wording
+from qpool import AuditReport, Finding, LayerAudit
+from qpool._files.text import percent, printable
+from qpool._report import answers, wording
+from qpool._report.advice import advice
+from qpool._report.gate import Level, outcome
+
+# A grade's mark in the grid, where its name does not fit.
+_MARKS = {"refused": "X", "wrong": "W", "bias": "B", "rounding": "r", "unknown": "?", "same": "="}
+_DEFINITIONS = {
+    "refused": "cannot run there",
+    "wrong": "far off",
+    "bias": "drifts, or is 2 steps off",
+    "rounding": "1 step off at most, no drift",
+    "unknown": "runs, bytes not known",
+    "same": "proved equal, or floats to rounding",
+}
+_MOST_NAMED_COLUMNS = 10
+_MOST_LISTED_DIFFERENCES = 5
 
 
-class _Bar(NamedTuple):
-    """The shares of a target's outputs that lie below and above the baseline's."""
+class _Row(NamedTuple):
+    """A layer, as the grid and the details show it."""
 
-    target: str
-    far_low: float
-    low: float
-    high: float
-    far_high: float
-
-
-def _bar(target: str, differences: Mapping[int, float]) -> _Bar:
-    far_low = sum(share for steps, share in differences.items() if steps < -1)
-    far_high = sum(share for steps, share in differences.items() if steps > 1)
-    return _Bar(target, far_low, differences.get(-1, 0), differences.get(1, 0), far_high)
+    name: str
+    layer: LayerAudit
+    groups: list[list[Finding]]
+    group_of: dict[str, int]  # by target
 
 
-def render(audit: AuditReport) -> str:
+def render(audit: AuditReport, fail_on: Level, baseline: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=printable,
+        finalize=_as_text,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    template = environment.get_template("audit.html")
-    return template.render(audit=audit, words=wording, plot=_plot, version=qpool.__version__)
-
-
-def _plot(layer: LayerAudit) -> str | None:
-    findings = layer.findings.values()
-    bars = tuple(_bar(each.target, each.differences) for each in findings if each.differing)
-    return _drawn(bars, layer.baseline) if bars else None
-
-
-@cache
-def _drawn(bars: tuple[_Bar, ...], baseline: str) -> str:
-    """A data URL. Lower outputs go left of zero and higher ones right, so a bias shows."""
-    targets, far_low, low, high, far_high = zip(*bars, strict=True)
-    figure = Figure(figsize=(8, 1.2 + 0.3 * len(bars)), layout="constrained")
-    axes = figure.subplots()
-    zeros = [0] * len(bars)
-    # Each part: its label, its colour, its side of zero, its shares, and those that lie within it.
-    parts = (
-        ("2 or more lower", "#08519c", -1, far_low, low),
-        ("1 lower", "#6baed6", -1, low, zeros),
-        ("1 higher", "#fd9e4d", 1, high, zeros),
-        ("2 or more higher", "#b43c02", 1, far_high, high),
+    return environment.get_template("audit.html").render(
+        audit=audit,
+        gate=outcome(audit, fail_on, baseline),
+        words=wording,
+        answers=answers,
+        advice=advice(audit),
+        rows=list(map(_row, wording.layer_names(audit), audit.layers)),
+        marks=_MARKS,
+        definitions=_DEFINITIONS,
+        is_wide=len(audit.targets) > _MOST_NAMED_COLUMNS,
+        spread=_spread,
+        version=qpool.__version__,
     )
-    for label, colour, side, shares, inner in parts:
-        if any(shares):
-            widths = [side * share for share in shares]
-            starts = [side * share for share in inner]
-            axes.barh(targets, widths, height=0.65, left=starts, color=colour, label=label)
-    reach = 1.05 * max(map(abs, axes.get_xlim()))
-    percent = PercentFormatter(1)
-    percent.set_axis(axes.xaxis)
-    axes.xaxis.set_major_formatter(lambda share, _: percent.format_pct(abs(share), 2 * reach))
-    axes.set(xlim=(-reach, reach), xlabel=f"share of outputs, against {baseline}")
-    axes.axvline(0, color="0.2", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(parts), frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _as_text(value: object) -> str:
+    """What a macro gives is markup. All else is text, with its control characters shown."""
+    return value if isinstance(value, Markup) else printable(value)
+
+
+def _row(name: str, layer: LayerAudit) -> _Row:
+    groups = wording.grouped(layer.findings.values())
+    group_of = {each.target: number for number, group in enumerate(groups) for each in group}
+    return _Row(name, layer, groups, group_of)
+
+
+def _spread(finding: Finding) -> str:
+    """The share of the sample at each difference. Empty if there are too many to read."""
+    shares = sorted((steps, share) for steps, share in finding.differences.items() if steps)
+    if not 1 < len(shares) <= _MOST_LISTED_DIFFERENCES:
+        return ""
+    return "by steps: " + ", ".join(f"{percent(share)} at {steps:+}" for steps, share in shares)

@@ -2,175 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+import numpy as np
 
 from qpool import AuditReport, Finding, LayerAudit, TensorInfo
-from qpool._files.text import percent, processor_lines, shape_text
+from qpool._files.text import percent, shape_text
+from qpool._report.names import short_names
 
-_VERDICTS = {
-    "fails": ("accepted, then fails", "bad"),
-    "refused": ("refused", "bad"),
-    "different": ("other bytes", "warn"),
-    "unknown": ("not proved", "warn"),
-    "close": ("same to float rounding", "good"),
-    "equal": ("same bytes", "good"),
+MEANINGS = {
+    "refused": "does not run",
+    "wrong": "not safe",
+    "bias": "not safe",
+    "rounding": "safe to 1 step",
+    "unknown": "not known",
+    "same": "safe",
 }
-_TONES = ("bad", "warn", "good")  # the worst first
-_FEW_STEPS = 2  # what rounding twice can account for
-_SHOWN_LAYERS = 6
-# Faults are told in this order.
-_UNREAD, _ERROR, _WARNING, _ONLY_ROUNDING = range(4)
+WORST_FIRST = tuple(MEANINGS)
+_MOST_NAMED_OF_ALL = 4
+_VERDICTS = {
+    "fails": "accepted, then fails",
+    "refused": "refused",
+    "different": "other bytes",
+    "unknown": "not proved",
+    "close": "same to float rounding",
+    "equal": "same bytes",
+}
 
 
-class _Fault(NamedTuple):
-    rank: int
-    message: str
-    hint: str
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-_ROUNDING = _Fault(
-    _ONLY_ROUNDING,
-    "only the rounding differs",
-    "Allow one step in tests, or test against the target's bytes from qpool run.",
-)
+def listed(names: Sequence[str], most: int | None) -> str:
+    """The first `most` names, and how many others there are. None stands for all."""
+    others = len(names) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {others} more" if others else "")
 
 
-class Verdict(NamedTuple):
-    words: str
-    tone: str  # "bad", "warn" or "good"
+def steps_text(steps: float) -> str:
+    return "1 step" if steps == 1 else f"up to {round(steps, 2):g} steps"
 
 
-class Answer(NamedTuple):
-    targets: str
-    verdicts: tuple[Verdict, ...]  # the worst first
+def scale_text(scale: float) -> str:
+    """Just the digits that tell one float32 from the next."""
+    return str(np.float32(scale))
 
 
-class Advice(NamedTuple):
-    where: str
-    fault: str
-    change: str
+def layer_names(audit: AuditReport) -> list[str]:
+    return short_names([layer.node for layer in audit.layers])
+
+
+def covered(audit: AuditReport, layers: Sequence[str], most: int | None) -> str:
+    """The layers that a piece of advice is for."""
+    if most and len(layers) == len(audit.layers) > min(most, _MOST_NAMED_OF_ALL):
+        return f"all {len(layers)} layers"
+    return listed(layers, most)
 
 
 def headline(audit: AuditReport) -> str:
-    count = len(audit.layers)
-    if not count:
-        return f"{audit.model} has no pooling layer."
-    layers = "1 pooling layer" if count == 1 else f"{count} pooling layers"
-    unread = [layer for layer in audit.layers if layer.node.problem]
+    model = PurePath(audit.model).name
+    if not audit.layers:
+        return f"{model} has no pooling layer."
+    unread = sum(1 for layer in audit.layers if layer.node.problem)
+    if unread == len(audit.layers):
+        return f"{model}: {counted(unread, 'node')} not checked, and no other pooling layer"
+    layers = counted(len(audit.layers) - unread, "pool")
     if unread:
-        layers += f" ({len(unread)} not checked)"
-    return f"{audit.model}: {layers}, compared with {audit.home}"
+        layers += f" (and {unread} not checked)"
+    processor = "" if audit.home_processor == "any" else f" [{audit.home_processor}]"
+    return f"{model}: {layers}, against {audit.home}{processor}"
 
 
-def processors(audit: AuditReport) -> list[str]:
-    """Which processor the home runtime and each target stand for."""
-    findings = (finding for layer in audit.layers for finding in layer.findings.values())
-    of_targets = {finding.target: finding.processor for finding in findings}
-    return processor_lines({audit.home: audit.home_processor, **of_targets})
-
-
-def other_reductions(audit: AuditReport) -> str:
-    """The line that counts the reductions which are not pools. Empty if there are none."""
-    count = audit.other_reductions
-    if not count:
+def effects_heading(audit: AuditReport) -> str:
+    """What the effects were measured on. Empty without inputs."""
+    if not audit.effects:
         return ""
-    if count == 1:
-        return "1 other reduction is not a pool, and was not checked."
-    return f"{count} other reductions are not pools, and were not checked."
+    samples = counted(audit.samples, "sample")
+    return f"The output on your {samples}: SQNR, changed answers, largest difference"
 
 
-def omissions(audit: AuditReport) -> str:
-    """How to ask for the runtimes that the default left out. Empty if there are none."""
-    if not audit.omitted:
-        return ""
-    return (
-        f"{len(audit.omitted)} more runtimes were not checked: ask for them with --target and a "
-        "name, a group (arm, x86, micro) or all."
-    )
-
-
-def verdict(finding: Finding) -> Verdict:
-    words, tone = _VERDICTS[finding.verdict]
-    if (finding.max_steps or 0) > _FEW_STEPS:
-        return Verdict(f"{words}, by many steps", "bad")
-    if tone == "good" and finding.problems:
-        return Verdict(f"{words}, with a warning", "warn")
-    return Verdict(words, tone)
-
-
-def detail(finding: Finding) -> str:
-    """What to say after the verdict: how much differs, or why that is not known."""
-    if finding.verdict != "different":
-        return finding.reason if finding.verdict == "unknown" else ""
-    if not finding.differing:
-        return f"rarely: {finding.reason}" if finding.differences else finding.reason
-    return f"{percent(finding.differing)} of a sample, by {_up_to(finding.max_steps or 0)}"
-
-
-def _up_to(steps: int) -> str:
-    return "1 step" if steps == 1 else f"up to {steps} steps"
-
-
-def answers(audit: AuditReport) -> list[Answer]:
-    """Targets with the same answer share a line."""
-    verdicts: dict[str, dict[Verdict, list[LayerAudit]]] = {}
+def conditions(audit: AuditReport, most_names: int | None = None) -> list[str]:
+    """What the grades rest on, each condition once."""
+    targets_under: dict[str, dict[str, None]] = {}
     for layer in audit.layers:
         for finding in layer.findings.values():
-            verdicts.setdefault(finding.target, {}).setdefault(verdict(finding), []).append(layer)
-    groups: dict[tuple[Verdict, ...], list[str]] = {}
-    for target, layers in verdicts.items():
-        ordered = sorted(layers, key=lambda each: _TONES.index(each.tone))
-        if len(audit.layers) > 1:
-            ordered = [Verdict(f"{v.words} in {_numbers(layers[v])}", v.tone) for v in ordered]
-        groups.setdefault(tuple(ordered), []).append(target)
-    return [Answer(", ".join(targets), answer) for answer, targets in groups.items()]
-
-
-def advice(audit: AuditReport) -> list[Advice]:
-    """What to change, errors first. Each fault is told once, with the layers that have it."""
-    layers: dict[tuple[str, _Fault], list[LayerAudit]] = {}
-    for layer in audit.layers:
-        for who, problem in _faults(layer):
-            nameless = problem._replace(message=problem.message.replace(f"{who} ", "it ", 1))
-            layers.setdefault((who, nameless), []).append(layer)
-    targets: dict[tuple[str, _Fault], list[str]] = {}
-    for (who, problem), found in layers.items():
-        targets.setdefault((_numbers(found), problem), []).append(who)
-    told = sorted(targets, key=lambda key: key[1].rank)
+            if finding.condition:
+                targets_under.setdefault(finding.condition, {})[finding.target] = None
     return [
-        Advice(f"{numbers} on {', '.join(targets[numbers, each])}", each.message, each.hint)
-        for numbers, each in told
+        f"For {listed(list(targets), most_names)}, the grade holds {condition}."
+        for condition, targets in targets_under.items()
     ]
 
 
-def _faults(layer: LayerAudit) -> Iterator[tuple[str, _Fault]]:
-    if cause := layer.node.problem:
-        yield "any target", _Fault(_UNREAD, f"not checked: {cause.rstrip('.')}", "Test it there.")
-    sources = {name: finding.problems for name, finding in layer.findings.items()}
-    if layer.baseline:
-        sources[layer.baseline] = layer.problems
-    for who, problems in sources.items():
-        for problem in problems:
-            rank = _ERROR if problem.severity == "error" else _WARNING
-            yield who, _Fault(rank, problem.message, problem.hint)
-    for finding in layer.findings.values():
-        if finding.verdict == "different" and not (finding.problems or layer.problems):
-            yield finding.target, _unwarned_difference(finding)
+def run_notes(audit: AuditReport) -> list[str]:
+    """What to know of the whole run, and of the effects."""
+    targets_with: dict[str, list[str]] = {}
+    for target, effect in audit.effects.items():
+        if effect.note:
+            targets_with.setdefault(effect.note.replace(f"{target} ", "it "), []).append(target)
+    of_effects = [f"{', '.join(targets)}: {note}" for note, targets in targets_with.items()]
+    return [*audit.notes, *of_effects]
 
 
-def _unwarned_difference(finding: Finding) -> _Fault:
-    if finding.max_steps in (0, 1):
-        return _ROUNDING
-    if "a requantize step" in finding.translations:
-        message = "it rounds at the input's scale, and again in a requantize step"
-        return _Fault(_WARNING, message, "Give the pool's output the input's scale.")
-    hint = "Trace it with qpool equivalent -o, and then qpool explain."
-    return _Fault(_WARNING, finding.reason, hint)
+def left_out(audit: AuditReport) -> list[str]:
+    """The reductions that are not pools, and how to ask for the other runtimes."""
+    lines = []
+    if audit.other_reductions == 1:
+        lines.append("1 other reduction is not a pool, and was not checked.")
+    elif audit.other_reductions:
+        count = audit.other_reductions
+        lines.append(f"{count} other reductions are not pools, and were not checked.")
+    if audit.omitted and any(layer.findings for layer in audit.layers):
+        others = counted(len(audit.omitted), "more runtime")
+        lines.append(f"For {others}, use --target all, a group (arm, x86, micro) or a name.")
+    return lines
+
+
+def sample_text(finding: Finding) -> str:
+    """How much of a sample differs, and whose sample it is. Empty without one."""
+    if finding.differing is None:
+        return ""
+    inputs = "your inputs" if finding.on_data else "synthetic inputs"
+    if not finding.differing:
+        return f"no output differs on {inputs}"
+    steps = steps_text(finding.max_steps or 0)
+    return f"{percent(finding.differing)} of its outputs differ on {inputs}, by {steps}"
 
 
 def title(layer: LayerAudit) -> str:
-    return f"#{layer.node.index} {layer.node.operator} {layer.node.name}"
+    return f"{layer.node.name} ({layer.node.operator}, #{layer.node.index})"
 
 
 def description(layer: LayerAudit) -> list[str]:
@@ -179,19 +141,37 @@ def description(layer: LayerAudit) -> list[str]:
     if node.src and node.dst:
         lines.append(f"{_tensor(node.src)} -> {_tensor(node.dst)}")
     lines += layer.notes
-    lines += [note for finding in layer.findings.values() for note in finding.notes]
+    lines += [f"At home: {problem}" for problem in layer.problems]
     if node.problem:
         lines.append(f"Not checked: {node.problem}")
     return lines
 
 
-def grouped(findings: Iterable[Finding]) -> list[tuple[str, Finding]]:
-    """Targets that fare alike share a row."""
+def detail(finding: Finding) -> list[str]:
+    """All that is known of a finding, in words that do not name its target."""
+    verdict = _VERDICTS[finding.verdict]
+    if finding.condition:
+        verdict += f", {finding.condition}"
+    if finding.differing:
+        verdict += f": {sample_text(finding)}; {finding.bias:+.2f} on average"
+    elif finding.grade != "same":
+        is_told = any(problem.message in finding.reason for problem in finding.problems)
+        causes = [sample_text(finding), "" if is_told else finding.reason]
+        verdict = ": ".join(filter(None, [verdict, *causes]))
+    lines = [verdict, *map(str, finding.problems), *finding.notes]
+    if finding.fix:
+        lines.append(f"proved fix: the output scale {scale_text(finding.fix.out_scale)}")
+    if finding.translations:
+        lines.append(f"translated: {', '.join(finding.translations)}")
+    return [line.replace(f"{finding.target} ", "it ", 1) for line in lines]
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings that read alike, with the worst group first."""
     groups: dict[object, list[Finding]] = {}
-    for each in findings:
-        codes = tuple(problem.code for problem in each.problems)
-        groups.setdefault((each.verdict, detail(each), codes, each.translations), []).append(each)
-    return [(", ".join(each.target for each in group), group[0]) for group in groups.values()]
+    for each in sorted(findings, key=lambda each: WORST_FIRST.index(each.grade)):
+        groups.setdefault((each.grade, *detail(each)), []).append(each)
+    return list(groups.values())
 
 
 def _tensor(tensor: TensorInfo) -> str:
@@ -201,9 +181,3 @@ def _tensor(tensor: TensorInfo) -> str:
     if quant and quant.axis is None:
         scales = f" ({quant.scale:.6g}, {quant.zero_point})"
     return f"{tensor.dtype} {shape} {tensor.layout}{scales}"
-
-
-def _numbers(layers: list[LayerAudit]) -> str:
-    numbers = list(dict.fromkeys(f"#{layer.node.index}" for layer in layers))
-    shown, others = numbers[:_SHOWN_LAYERS], numbers[_SHOWN_LAYERS:]
-    return ", ".join(shown) + (f" and {len(others)} more" if others else "")

@@ -76,7 +76,7 @@ def test_a_registered_runtime_is_in_all_and_not_in_the_default():
         f"{len(others)} more runtimes were not compared"
         in qpool_run(f"compare x.npy {LAYER}", 1).stdout
     )
-    assert f"{len(others)} more runtimes were not checked" in qpool_run("audit m.tflite", 1).stdout
+    assert f"For {len(others)} more runtimes, use" in qpool_run("audit m.tflite", 1).stdout
     default, everything = (qpool.audit("m.tflite", group).targets for group in (None, "all"))
     assert everything == (*default, *others)
 

@@ -1,0 +1,182 @@
+"""What to do about an audit's findings. A piece of advice stands once, with all that it covers."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from qpool import AuditReport, Finding, LayerAudit, Problem
+from qpool._report.wording import (
+    WORST_FIRST,
+    layer_names,
+    listed,
+    sample_text,
+    scale_text,
+    steps_text,
+)
+
+HOME = "home"  # the label of a fault on the home runtime, which comes before every grade
+UNREAD = "unread"  # the label of a node that was not checked
+_URGENT_FIRST = (HOME, UNREAD, *WORST_FIRST)
+_FIX = "a proved fix"
+_NUMBER = re.compile(r"(?<![\w.])[-+]?\d[\d.x]*(e[-+]?\d+)?")
+_SHOWN_SCALES = 2
+
+
+class Advice(NamedTuple):
+    """One thing to do. The fault is told as in the worst case, which is listed first."""
+
+    label: str  # the worst grade that it covers, or HOME, or UNREAD
+    layers: tuple[str, ...]
+    targets: tuple[str, ...]
+    fault: str
+    summary: str  # the fault in a word or two
+    change: str
+    sample: str  # how much differs in the worst case, if the user's inputs show that
+    command: str
+    is_fix: bool
+
+
+class _Case(NamedTuple):
+    """A fault of one layer on one runtime."""
+
+    label: str
+    layer: str
+    target: str
+    problem: Problem
+    finding: Finding | None = None
+
+
+def advice(audit: AuditReport) -> list[Advice]:
+    """Every piece of advice, the most urgent first."""
+    cases = [
+        case
+        for name, layer in zip(layer_names(audit), audit.layers, strict=True)
+        for case in _cases(name, layer)
+    ]
+    alike: dict[object, list[_Case]] = {}
+    for case in sorted(cases, key=_urgency):
+        alike.setdefault(_remedy(case), []).append(case)
+    return [_advice_for(audit, group, is_fix=remedy == _FIX) for remedy, group in alike.items()]
+
+
+def _urgency(case: _Case) -> tuple[int, bool, float]:
+    drift = abs(case.finding.bias or 0) if case.finding else 0
+    return _URGENT_FIRST.index(case.label), case.problem.severity != "error", -drift
+
+
+def _remedy(case: _Case) -> object:
+    """Equal for cases that call for the same change, whatever numbers they quote."""
+    if case.finding and case.finding.fix:
+        return _FIX
+    words = case.problem.message if case.label == UNREAD else case.problem.hint
+    return case.label == HOME, case.problem.code, _NUMBER.sub("", words)
+
+
+def _cases(name: str, layer: LayerAudit) -> Iterator[_Case]:
+    if cause := layer.node.problem:
+        yield _Case(UNREAD, name, "", Problem("not checked", f"not checked: {cause}", ""))
+    for problem in layer.problems:
+        yield _Case(HOME, name, layer.baseline or "", problem)
+    for finding in layer.findings.values():
+        for problem in _problems_of(finding, layer):
+            yield _Case(finding.grade, name, finding.target, problem, finding)
+
+
+def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem]:
+    """The target's own problems or, where it reports none, one that stands for its grade."""
+    if finding.target == layer.baseline or (finding.grade == "same" and finding.condition):
+        return []  # these are told elsewhere
+    if finding.problems or finding.grade == "same":
+        return list(finding.problems)
+    if layer.problems and not finding.fix:
+        return []  # the fault at home accounts for it
+    if finding.grade == "rounding":
+        code = message = "only the rounding differs"
+        hint = "Allow one step in tests, or expect the bytes that qpool run gives."
+    elif finding.grade == "unknown":
+        code, message, hint = "bytes not known", finding.reason, "Test it on the target."
+    elif "a requantize step" in finding.translations:
+        code = "rounded twice"
+        message = "it rounds at the input's scale, and again in a requantize step"
+        hint = "Give the pool's output the input's scale."
+    else:
+        code, message = "other bytes", finding.reason
+        if finding.bias is not None and finding.max_steps:
+            steps = steps_text(finding.max_steps)
+            message = f"it differs by {steps}, and by {finding.bias:+.2f} on average"
+        hint = "Trace it with qpool equivalent -o, and then qpool explain."
+    return [Problem(code, message, hint, "warning")]
+
+
+def _advice_for(audit: AuditReport, cases: list[_Case], *, is_fix: bool) -> Advice:
+    worst = cases[0]
+    fault, summary = _fault(worst), worst.problem.code
+    if any(case.problem.code != summary for case in cases):  # one fix, for several faults
+        fault = summary = "other bytes"
+    elif any(_fault(case) != fault or case.problem.hint != worst.problem.hint for case in cases):
+        fault += " (in the worst case)"
+    change, command = worst.problem.hint, ""
+    if is_fix:
+        target = _target_to_fix(audit, cases)
+        change, command = _proved_scales(cases, target), _fix_command(audit, target)
+    return Advice(
+        label=worst.label,
+        layers=tuple(dict.fromkeys(case.layer for case in cases)),
+        targets=tuple(dict.fromkeys(case.target for case in cases if case.target)),
+        fault=fault,
+        summary=summary,
+        change=change,
+        sample=sample_text(worst.finding) if worst.finding and worst.finding.on_data else "",
+        command=command,
+        is_fix=is_fix,
+    )
+
+
+def _fault(case: _Case) -> str:
+    message = case.problem.message.rstrip(".")
+    if not case.target:
+        return message
+    return re.sub(rf"(^| ){re.escape(case.target)} ", r"\1it ", message, count=1)
+
+
+def _target_to_fix(audit: AuditReport, cases: list[_Case]) -> str:
+    """A scale is proved for one target. The example is the worst one that scales wholly cure."""
+
+    def is_cured(target: str) -> bool:
+        findings = (layer.findings[target] for layer in audit.layers if layer.findings)
+        return all(finding.fix or finding.grade == "same" for finding in findings)
+
+    targets = [case.target for case in cases]
+    return next(filter(is_cured, targets), targets[0])
+
+
+def _proved_scales(cases: list[_Case], target: str) -> str:
+    scales = {
+        case.layer: scale_text(case.finding.fix.out_scale)
+        for case in cases
+        if case.target == target and case.finding and case.finding.fix
+    }
+    if len(scales) > _SHOWN_SCALES:
+        change = f"Nudge {len(scales)} output scales"
+    elif len({case.layer for case in cases}) == 1:
+        change = f"Set the output scale to {scales[cases[0].layer]}"
+    else:
+        told = [f"{layer} to {scale}" for layer, scale in scales.items()]
+        change = f"Set the output scale of {listed(told, None)}"
+    change += f": proved to give the same bytes on {target}."
+    if any(case.target != target for case in cases):
+        change += " Each target has its own."
+    return change
+
+
+def _fix_command(audit: AuditReport, target: str) -> str:
+    """Empty for a model that `qpool fix` cannot edit: a TFLite file, or one in memory."""
+    if not audit.model.lower().endswith(".onnx"):
+        return ""
+    words = ["qpool", "fix", audit.model, "--target", target, "-o", "fixed.onnx"]
+    if audit.home != "onnxruntime":
+        words += ["--home", audit.home]
+    return shlex.join(words)
