@@ -88,7 +88,8 @@ class Finding:
         The processor that the target stands for.
     differences : mapping of int to float
         For integers that are "different", the share of a seeded sample's outputs at each
-        difference from the baseline, in steps. Otherwise it is empty.
+        difference from the baseline, in steps. Otherwise it is empty. With `on_data`, it is the
+        share on the user's inputs, whatever the verdict.
     notes : tuple of str
         For a target that reads the file's format, what it does with the node.
     grade : {"same", "unknown", "rounding", "bias", "wrong", "refused"}

@@ -15,6 +15,7 @@ from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.layer import output_layout
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._proof.equivalence import decide
 from qpool.models._inference.ends import as_source, stored_as
@@ -97,11 +98,20 @@ class Splice:
                 sharers.update(names)
             elif names:
                 found.append((names, y))
-        example = sized.example
-        return [
-            (names, stored_as(y, example.dtype, self._result_quant).reshape(example.shape))
-            for names, y in found
-        ]
+        return [(names, self._as_tensor(y, sized.example)) for names, y in found]
+
+    def _as_tensor(self, y: Array, example: Array) -> Array:
+        """The layer's output as the model holds it, beyond any Transpose, reshape or quantize."""
+        stored = stored_as(y, example.dtype, self._result_quant)
+        return np.ascontiguousarray(stored.transpose(self._result_axes)).reshape(example.shape)
+
+    @cached_property
+    def _result_axes(self) -> list[int]:
+        """For each axis of the node's `dst`, its place in the layer's output."""
+        assert self.node.dst
+        own, wanted = output_layout(self._layer.spec.src, self._layer.spec.config), self.node.dst
+        is_reordered = sorted(own) == sorted(wanted.layout)
+        return [own.index(letter) for letter in (wanted.layout if is_reordered else own)]
 
     @cached_property
     def _result_quant(self) -> QuantParams | None:
@@ -114,7 +124,9 @@ class Splice:
         # qpool's model comes first: alone, the pool may get another kernel than in its graph.
         if sized.home:
             return sized.home.run(x)
-        real = self._real.run(given)[self.result].reshape(sized.result_shape)
+        axes = self._result_axes
+        real = self._real.run(given)[self.result].reshape([sized.result_shape[at] for at in axes])
+        real = real.transpose(np.argsort(axes))
         return stored_as(real, self._layer.spec.result_dtype, self._result_quant)
 
     def _for_shape(self, x: Array, given: Tensors) -> _ForOneShape:

@@ -88,7 +88,9 @@ def capture(
     else:
         show_table(["node", "name", "file", "dtype", "shape"], (e.values() for e in entries))
         for name in left_out:
-            why = nodes[name].problem or "it is in a subgraph, or does not depend on the inputs"
+            why = (
+                nodes[name].problem or "no tensor of the main graph gives its input for each sample"
+            )
             say(f"Left out {name!r}: {why}.", "yellow")
     finish(not left_out)
 

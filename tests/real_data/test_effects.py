@@ -92,6 +92,30 @@ def test_it_says_so_where_the_homes_bytes_do_not_give_the_uncut_output():
     assert "does not give the uncut model's output" in note
 
 
+QUANTIZED_HEAD = """net (float[N, 4, 6, 6] x) => (float[] y)
+    <float s = {0.1}, float t = {0.07}, uint8 z = {120}> {
+    q = QuantizeLinear (x, s, z)  r = DequantizeLinear (q, s, z)
+    p = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (r)"""
+
+
+@pytest.mark.parametrize("move", ["Transpose <perm = [0, 2, 3, 1]>", "Flatten"])
+def test_a_pool_that_is_read_with_the_step_after_it_is_put_back_in_that_order(tmp_path, move):
+    tail = f"m = {move} (p)  u = QuantizeLinear (m, s, z)  y = DequantizeLinear (u, s, z) }}"
+    model = write_onnx(tmp_path / "m.onnx", f"{QUANTIZED_HEAD} {tail}")
+    x = np.random.default_rng(0).normal(size=(4, 4, 6, 6)).astype("f4")
+    report = qpool.audit(model, "mnn", inputs=x)
+    assert (report.notes, report.effects["mnn"].max_steps) == ((), 1)
+
+
+def test_a_pool_whose_pairs_are_merged_is_not_reached(tmp_path):
+    tail = """u = QuantizeLinear (p, s, z)  v = DequantizeLinear (u, s, z)
+        w = QuantizeLinear (v, t, z)  y = DequantizeLinear (w, t, z) }"""
+    model = write_onnx(tmp_path / "m.onnx", f"{QUANTIZED_HEAD} {tail}")
+    report = qpool.audit(model, "mnn", inputs=np.ones((1, 4, 6, 6), "f4"))
+    assert report.effects["mnn"].sqnr_db is None
+    assert "merges its QDQ pairs" in report.notes[0]
+
+
 def test_a_fixed_batch_is_filled_up_and_the_filling_is_not_counted():
     samples = OnnxNetwork().samples(7)
     single, batched = (

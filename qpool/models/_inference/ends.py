@@ -14,6 +14,7 @@ from qpool._running.quantization import dequantize
 from qpool.models._inference.network import Key, Network
 from qpool.models._inference.stages import Cutter
 from qpool.models._node import PoolingNode
+from qpool.models._onnx.surroundings import Surroundings
 
 _SIGN_BIT_16 = np.uint16(0x8000)
 
@@ -22,6 +23,11 @@ def reachable_ends(node: PoolingNode, network: Network, cutter: Cutter) -> tuple
     """The tensors that a node reads and writes, or else why data cannot be followed to it."""
     if node.problem:
         return "it could not be read"
+    around = node.details
+    if isinstance(around, Surroundings) and any(
+        end and end.is_merged for end in (around.before, around.after)
+    ):
+        return "ONNX Runtime merges its QDQ pairs, and no tensor holds the integers"
     ends = network.ends_of(node)
     if ends is None:
         return "it is in a subgraph or a function"
