@@ -11,7 +11,6 @@ from qpool import AuditReport, Finding, LayerAudit, Problem
 from qpool._report.wording import (
     WORST_FIRST,
     layer_names,
-    listed,
     sample_text,
     scale_text,
     steps_text,
@@ -20,6 +19,7 @@ from qpool._report.wording import (
 HOME = "home"  # the label of a fault on the home runtime, which comes before every grade
 UNREAD = "unread"  # the label of a node that was not checked
 _URGENT_FIRST = (HOME, UNREAD, *WORST_FIRST)
+MINOR = ("rounding", "unknown")  # the labels of advice that can wait
 _FIX = "a proved fix"
 _NUMBER = re.compile(r"(?<![\w.])[-+]?\d[\d.x]*(e[-+]?\d+)?")
 _SHOWN_SCALES = 2
@@ -60,6 +60,19 @@ def advice(audit: AuditReport) -> list[Advice]:
     for case in sorted(cases, key=_urgency):
         alike.setdefault(_remedy(case), []).append(case)
     return [_advice_for(audit, group, is_fix=remedy == _FIX) for remedy, group in alike.items()]
+
+
+def most_urgent(pieces: list[Advice], count: int | None) -> list[Advice]:
+    """`count` pieces, and a proved fix. Many of one grade do not crowd out the next grade."""
+    if count == 0:
+        return []
+
+    def rank(position: int) -> tuple[bool, bool]:
+        label = pieces[position].label
+        return label in MINOR, any(earlier.label == label for earlier in pieces[:position])
+
+    chosen = sorted(range(len(pieces)), key=rank)[:count]
+    return [piece for position, piece in enumerate(pieces) if position in chosen or piece.is_fix]
 
 
 def _urgency(case: _Case) -> tuple[int, bool, float]:
@@ -120,8 +133,7 @@ def _advice_for(audit: AuditReport, cases: list[_Case], *, is_fix: bool) -> Advi
         fault += " (in the worst case)"
     change, command = worst.problem.hint, ""
     if is_fix:
-        target = _target_to_fix(audit, cases)
-        change, command = _proved_scales(cases, target), _fix_command(audit, target)
+        change, command = _proved_scales(cases, worst.target), _fix_command(audit, worst.target)
     return Advice(
         label=worst.label,
         layers=tuple(dict.fromkeys(case.layer for case in cases)),
@@ -129,7 +141,7 @@ def _advice_for(audit: AuditReport, cases: list[_Case], *, is_fix: bool) -> Advi
         fault=fault,
         summary=summary,
         change=change,
-        sample=sample_text(worst.finding) if worst.finding and worst.finding.on_data else "",
+        sample=_worst_sample(cases),
         command=command,
         is_fix=is_fix,
     )
@@ -142,18 +154,17 @@ def _fault(case: _Case) -> str:
     return re.sub(rf"(^| ){re.escape(case.target)} ", r"\1it ", message, count=1)
 
 
-def _target_to_fix(audit: AuditReport, cases: list[_Case]) -> str:
-    """A scale is proved for one target. The example is the worst one that scales wholly cure."""
-
-    def is_cured(target: str) -> bool:
-        findings = (layer.findings[target] for layer in audit.layers if layer.findings)
-        return all(finding.fix or finding.grade == "same" for finding in findings)
-
-    targets = [case.target for case in cases]
-    return next(filter(is_cured, targets), targets[0])
+def _worst_sample(cases: list[_Case]) -> str:
+    """Synthetic shares say little of a network, so they are left to the details."""
+    measured = [case.finding for case in cases if case.finding and case.finding.on_data]
+    worst = max(measured, key=lambda finding: finding.differing or 0, default=None)
+    if worst is None or not worst.differing:
+        return ""
+    return sample_text(worst) if len(cases) == 1 else f"At worst, {sample_text(worst)}"
 
 
 def _proved_scales(cases: list[_Case], target: str) -> str:
+    """A scale is proved for one target."""
     scales = {
         case.layer: scale_text(case.finding.fix.out_scale)
         for case in cases
@@ -165,7 +176,7 @@ def _proved_scales(cases: list[_Case], target: str) -> str:
         change = f"Set the output scale to {scales[cases[0].layer]}"
     else:
         told = [f"{layer} to {scale}" for layer, scale in scales.items()]
-        change = f"Set the output scale of {listed(told, None)}"
+        change = f"Set the output scale of {', '.join(told)}"
     change += f": proved to give the same bytes on {target}."
     if any(case.target != target for case in cases):
         change += " Each target has its own."

@@ -11,7 +11,7 @@ import qpool
 from qpool import AuditReport, Finding, LayerAudit
 from qpool._files.text import percent, printable
 from qpool._report import answers, wording
-from qpool._report.advice import advice
+from qpool._report.advice import advice, most_urgent
 from qpool._report.gate import Level, outcome
 
 # A grade's mark in the grid, where its name does not fit.
@@ -26,6 +26,7 @@ _DEFINITIONS = {
 }
 _MOST_NAMED_COLUMNS = 10
 _MOST_LISTED_DIFFERENCES = 5
+_OPEN_PIECES_OF_ADVICE = 4
 
 
 class _Row(NamedTuple):
@@ -46,12 +47,15 @@ def render(audit: AuditReport, fail_on: Level, baseline: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pieces = advice(audit)
+    first_advice = most_urgent(pieces, _OPEN_PIECES_OF_ADVICE)
     return environment.get_template("audit.html").render(
         audit=audit,
         gate=outcome(audit, fail_on, baseline),
         words=wording,
         answers=answers,
-        advice=advice(audit),
+        first_advice=first_advice,
+        later_advice=[piece for piece in pieces if piece not in first_advice],
         rows=list(map(_row, wording.layer_names(audit), audit.layers)),
         marks=_MARKS,
         definitions=_DEFINITIONS,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qpool import AuditReport
 from qpool._files.text import printable
 from qpool._report import wording
-from qpool._report.advice import HOME, UNREAD, Advice, advice
+from qpool._report.advice import HOME, MINOR, UNREAD, Advice, advice, most_urgent
 from qpool._report.answers import answers, by_processor
 from qpool._report.gate import Gate
 from qpool._report.lines import Line, folded, height
@@ -16,7 +16,6 @@ from qpool._report.lines import Line, folded, height
 WIDTH = 80
 _HEIGHT = 23  # a terminal's 24 lines, less the prompt's
 _LEAST_ADVICE = 3  # pieces that stay, while anything else can give way
-_MINOR = ("rounding", "unknown")
 
 
 class _Form(NamedTuple):
@@ -35,7 +34,7 @@ class _Form(NamedTuple):
 def first_screen(audit: AuditReport, gate: Gate, width: int = WIDTH) -> list[Line]:
     """The fullest form of the answer that fits a screen, or else the shortest."""
     pieces = advice(audit)
-    for form in _ever_shorter_forms(pieces):
+    for form in _ever_shorter_forms(audit, pieces):
         lines = _answer(audit, pieces, form, width)
         lines += _asides(audit, form, width, _pointer(audit, pieces, form))
         lines += _gate(gate, form, width)
@@ -58,12 +57,12 @@ def details(audit: AuditReport, gate: Gate, width: int = WIDTH) -> list[Line]:
     return [*lines, *_asides(audit, _Form(), width), *_gate(gate, _Form(), width)]
 
 
-def _ever_shorter_forms(pieces: list[Advice]) -> Iterator[_Form]:
+def _ever_shorter_forms(audit: AuditReport, pieces: list[Advice]) -> Iterator[_Form]:
     """Each form gives up what matters least of all that the one before it has."""
     form = _Form(names=4, failures=5)
     yield form
     yield (form := form._replace(names=2, notes=2, failures=3, is_brief=True))
-    major = sum(piece.label not in _MINOR for piece in pieces)
+    major = sum(piece.label not in MINOR for piece in pieces)
     most = min(max(major, _LEAST_ADVICE), _HEIGHT)
     yield (form := form._replace(pieces=most))
     for explained in (3, 2, 1, 0):
@@ -78,8 +77,11 @@ def _ever_shorter_forms(pieces: list[Advice]) -> Iterator[_Form]:
     for effects in (3, 2, 1, 0):
         yield (form := form._replace(effects=effects))
     yield (form := form._replace(pieces=1))
-    yield (form := form._replace(notes=0, failures=0))
-    yield form._replace(pieces=0)
+    if not audit.notes:  # these say how far to trust all the figures, and so go last
+        yield (form := form._replace(notes=0))
+    yield (form := form._replace(pieces=0))
+    yield (form := form._replace(failures=0))
+    yield form._replace(notes=0)
 
 
 def _answer(audit: AuditReport, pieces: list[Advice], form: _Form, width: int) -> list[Line]:
@@ -89,9 +91,9 @@ def _answer(audit: AuditReport, pieces: list[Advice], form: _Form, width: int) -
         lines += [*gap, *folded(wording.effects_heading(audit), width, "heading"), *rows]
     for condition in wording.conditions(audit, form.names):
         lines += folded(condition, width, label="")
-    if _kept(pieces, form):
+    if kept := most_urgent(pieces, form.pieces):
         lines += [*gap, Line("What to do, worst first", "heading")]
-    for position, piece in enumerate(_kept(pieces, form)):
+    for position, piece in enumerate(kept):
         is_explained = form.explained is None or position < form.explained
         lines += _piece(audit, piece, form, width, is_explained=is_explained)
     return lines
@@ -110,20 +112,6 @@ def _targets(audit: AuditReport, form: _Form, width: int) -> list[Line]:
         names = [f"{names} [{processor}]" if processor else names for names, processor in groups]
         lines += folded(f"{answer.words}: {'; '.join(names)}", width, "targets", answer.grade)
     return lines
-
-
-def _kept(pieces: list[Advice], form: _Form) -> list[Advice]:
-    """The most urgent pieces. Many of one grade crowd out neither the next grade nor a fix."""
-
-    if form.pieces == 0:
-        return []
-
-    def rank(position: int) -> tuple[bool, bool]:
-        label = pieces[position].label
-        return label in _MINOR, any(earlier.label == label for earlier in pieces[:position])
-
-    chosen = sorted(range(len(pieces)), key=rank)[: form.pieces]
-    return [piece for position, piece in enumerate(pieces) if position in chosen or piece.is_fix]
 
 
 def _piece(
@@ -147,7 +135,7 @@ def _pointer(audit: AuditReport, pieces: list[Advice], form: _Form) -> str:
     """What the screen leaves to `--details`."""
     notes = wording.run_notes(audit)
     hidden = []
-    if count := len(pieces) - len(_kept(pieces, form)):
+    if count := len(pieces) - len(most_urgent(pieces, form.pieces)):
         hidden.append(f"{wording.counted(count, 'more piece')} of advice, ")
     if count := len(notes) - len(notes[: form.notes]):
         hidden.append(f"{wording.counted(count, 'more note')}, ")

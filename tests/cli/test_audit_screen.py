@@ -240,3 +240,10 @@ def test_a_model_without_pools_passes():
     write_onnx("m.onnx", "net (float[1, 4] x) => (y) { y = Relu(x) }")
     assert printed("m.onnx --html page.html", 0).startswith("m.onnx has no pooling layer.")
     assert "<table" not in Path("page.html").read_text()
+
+
+def test_many_refusals_do_not_hide_a_wrong_result():
+    write_tflite("m.tflite", op="MAX_POOL_2D", dtype="uint8", quant=(0.1, 0))
+    words = printed("m.tflite -t all")
+    assert "refused  pool on" in words
+    assert "wrong    pool on mnn" in words
