@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +108,7 @@ def distance_over_totals(
     `reference` has the real values' divisors. Where a total leaves an output open, its bounds are
     used, or with `draws_cells`, the output of one random window with that total.
     """
-    found, rng = Distance(is_sampled=draws_cells), np.random.default_rng(0)
+    found = Distance(is_sampled=draws_cells)
     output_range = value_range(baseline.layer.dst.dtype)
     totals_left, drawn_kinds = _MOST_TOTALS, 0
     for ours, theirs, real_values in _distinct_functions(baseline, target, reference):
@@ -118,7 +120,11 @@ def distance_over_totals(
             drawn_kinds += 1
             if drawn_kinds > _MOST_DRAWN_KINDS:
                 break
-            chunks = [_drawn_totals(rng, low, low + count, real_values)]
+            draw = _Draw.of(range(low, low + count), real_values)
+            if draws_cells:
+                plan = ours.plan
+                drawn, windows = _drawn_windows(draw, ours.window.cells, plan.dtype, plan.reduction)
+            chunks = [drawn if draws_cells else draw.totals()]
         else:
             totals_left -= max(count, _COST_OF_A_KIND)
             end = low + count
@@ -127,7 +133,7 @@ def distance_over_totals(
         shifts, counted = 0.0, 0
         for totals in chunks:
             if draws_cells:
-                totals, outputs = _of_drawn_cells(rng, totals, ours, theirs)
+                outputs = [_drawn_outputs(side, totals, windows) for side in (ours, theirs)]
             else:
                 outputs = [ours.bounds(totals), theirs.bounds(totals)]
             (a_low, a_high), (b_low, b_high) = outputs
@@ -162,25 +168,41 @@ def _distinct_functions(
             yield ours, theirs, real
 
 
-def _drawn_totals(rng: np.random.Generator, start: int, end: int, real_values: RealValues) -> Array:
-    """Totals in a random order: some from all, and as many from those that do not saturate."""
-    if end - start <= _CHUNK:
-        return rng.permutation(np.arange(start, end))
-    first, last = real_values.of_totals(np.array([start, end - 1]))
-    inner_start, inner_end = np.interp(real_values.limits, (first, last), (start, end - 1))
-    spans = ((start, end), (int(inner_start), int(inner_end) + 1))
-    return rng.permutation(np.concatenate([rng.integers(*span, _CHUNK) for span in spans]))
+class _Draw(NamedTuple):
+    """Where totals are drawn from: all of them, and those that do not saturate."""
+
+    every: range
+    inner: range
+
+    @classmethod
+    def of(cls, every: range, real_values: RealValues) -> _Draw:
+        ends = every[0], every[-1]
+        start, last = np.interp(real_values.limits, real_values.of_totals(np.array(ends)), ends)
+        return cls(every, range(int(start), int(last) + 1))
+
+    def totals(self) -> Array:
+        """Seeded totals in a random order, as many from one range as from the other."""
+        rng = np.random.default_rng(0)
+        if len(self.every) <= _CHUNK:
+            return rng.permutation(np.arange(self.every.start, self.every.stop))
+        drawn = [rng.integers(span.start, span.stop, _CHUNK) for span in (self.every, self.inner)]
+        return rng.permutation(np.concatenate(drawn))
 
 
-def _of_drawn_cells(
-    rng: np.random.Generator, totals: Array, *functions: OutputFunction
-) -> tuple[Array, list[tuple[Array, Array]]]:
-    """As many of the totals as can be afforded, and each function's outputs for them."""
-    plan, cells = functions[0].plan, functions[0].window.cells
-    totals = totals[: max(_MOST_DRAWN_CELLS // max(cells, 1), 1)]
-    if plan.reduction == "max":
-        windows = np.repeat(totals[:, None], cells, axis=1)
-    else:
-        windows = windows_with_sums(rng, totals, cells, *value_range(plan.dtype))
-    outputs = [function.of_windows(windows) for function in functions]
-    return totals, [(each, each) for each in outputs]
+@lru_cache(maxsize=4)  # a layer's targets ask for the same ones
+def _drawn_windows(
+    draw: _Draw, cells: int, dtype: np.dtype[Any], reduction: str
+) -> tuple[Array, Array]:
+    """As many of the drawn totals as can be afforded, and a random row of cells for each."""
+    totals = draw.totals()[: max(_MOST_DRAWN_CELLS // max(cells, 1), 1)]
+    if reduction == "max":
+        return totals, np.repeat(totals[:, None], cells, axis=1)
+    return totals, windows_with_sums(np.random.default_rng(0), totals, cells, *value_range(dtype))
+
+
+def _drawn_outputs(function: OutputFunction, totals: Array, windows: Array) -> tuple[Array, Array]:
+    """A function's outputs for the windows, as bounds that leave nothing open."""
+    if not function.depends_on_cells:
+        return function.bounds(totals)
+    outputs = function.of_windows(windows)
+    return outputs, outputs

@@ -11,7 +11,6 @@ from qpool._audit.grading import Grading, grade_difference
 from qpool._audit.results import Finding
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array
-from qpool._proof.differences import steps_between
 from qpool._proof.equivalence import Equivalence, decide
 from qpool._proof.probes import typical_inputs
 
@@ -24,13 +23,26 @@ class SeededSample:
 
     def differences(self, target: RuntimeLayer) -> dict[int, float]:
         """The share of the target's outputs at each difference from the baseline's."""
-        images = [steps_between(target.run(x), y).ravel() for x, y in self._inputs_and_outputs]
-        steps, counts = np.unique(np.concatenate(images).astype(np.int64), return_counts=True)
-        return dict(zip(steps.tolist(), (counts / counts.sum()).tolist(), strict=True))
+        outputs, wanted = self._outputs_of(target), self._baseline_outputs
+        differs = outputs != wanted
+        apart = np.subtract(outputs[differs], wanted[differs], dtype=np.int64)
+        counts = dict(zip(*np.unique(apart, return_counts=True), strict=True))
+        if len(apart) < differs.size:
+            counts[0] = differs.size - len(apart)
+        return {int(steps): float(counts[steps] / differs.size) for steps in sorted(counts)}
+
+    def _outputs_of(self, side: RuntimeLayer) -> Array:
+        if side.depends_on_batch:
+            return np.concatenate([side.run(image[None]) for image in self._images])
+        return side.run_once(self._images)
 
     @cached_property
-    def _inputs_and_outputs(self) -> list[tuple[Array, Array]]:
-        return [(x, self._baseline.run(x)) for x in typical_inputs(self._baseline)]
+    def _images(self) -> Array:
+        return np.concatenate(list(typical_inputs(self._baseline)))
+
+    @cached_property
+    def _baseline_outputs(self) -> Array:
+        return self._outputs_of(self._baseline)
 
 
 def finding_for(

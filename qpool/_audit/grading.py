@@ -9,7 +9,7 @@ import numpy as np
 
 from qpool._audit.distances import Distance, QuarterErrors, distance_over_totals
 from qpool._audit.grades import BIAS_STEPS, Grade, grade_of_distance
-from qpool._converting.converter import have_same_windows
+from qpool._converting.converter import as_defined, have_same_windows
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import value_range
@@ -64,7 +64,7 @@ def _grading(found: Distance) -> Grading:
 
 def _reference_for(baseline: RuntimeLayer) -> RuntimeLayer:
     """The layer as it is defined, unless the home runtime puts its windows elsewhere."""
-    exact = RuntimeLayer(baseline.spec, "exact")
+    exact = as_defined(baseline.spec)
     if exact.status and have_same_windows(baseline, exact, and_divisors=False):
         return exact
     return baseline

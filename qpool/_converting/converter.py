@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from qpool import runtimes
 from qpool._converting.layouts import in_layout, layouts_to_try
@@ -41,8 +42,14 @@ def on_runtime(spec: LayerSpec, runtime: str | Runtime, convert: bool) -> Runtim
     return _converted(spec, runtime)
 
 
+@lru_cache(maxsize=8)
+def as_defined(spec: LayerSpec) -> RuntimeLayer:
+    """The layer on `exact`. It is kept, since every target's converter starts from it."""
+    return RuntimeLayer(spec, "exact")
+
+
 def _converted(spec: LayerSpec, runtime: Runtime) -> RuntimeLayer:
-    exact = RuntimeLayer(spec, "exact")
+    exact = as_defined(spec)
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)
     tried = []
@@ -156,6 +163,7 @@ def _padded_spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolC
     yield from (option for option in options if _means_the_same(exact, option))
 
 
+@lru_cache(maxsize=64)
 def _means_the_same(exact: RuntimeLayer, config: PoolConfig) -> bool:
     respelled = RuntimeLayer(replace(exact.spec, config=config), "exact")
     return bool(respelled.status) and have_same_windows(respelled, exact, and_divisors=True)

@@ -68,6 +68,7 @@ class RuntimeLayer:
         self.status = self._review.status
         self.dst = self._as_output(self._review.dst)
         self.pad = self._review.pad
+        self._edges: dict[tuple[int, int], WindowEdge] = {}
 
     def handed_to(self, runtime: Runtime) -> RuntimeLayer:
         """The same steps on another runtime."""
@@ -169,6 +170,11 @@ class RuntimeLayer:
 
     def edge(self, axis_number: int, output: int) -> WindowEdge:
         """The window of an output along one axis."""
+        if (axis_number, output) not in self._edges:
+            self._edges[axis_number, output] = self._find_edge(axis_number, output)
+        return self._edges[axis_number, output]
+
+    def _find_edge(self, axis_number: int, output: int) -> WindowEdge:
         axis, outer = self._pool_axes[axis_number], self.axes[axis_number]
         first_outputs, skipped_taps, divisors = self._distinct_windows[axis_number]
         row = first_outputs.searchsorted(output, "right") - 1
@@ -186,8 +192,19 @@ class RuntimeLayer:
 
     def run(self, x: Array) -> Array:
         """The output for `x`, without indices."""
+        return self._run_on(self._prepared, x)
+
+    def run_once(self, x: Array) -> Array:
+        """As `run`, but without fitting a fast kernel where that would take longer than pooling."""
+        low, high = self.plan.total_range(self.plan.max_cells)
+        outputs = len(x) * self.plan.channels * math.prod(self.counts)
+        if outputs < high - low:  # fitting goes through every total
+            return self._run_on(self._pooling_layer("generic"), x)
+        return self.run(x)
+
+    def _run_on(self, pool: PoolingLayer, x: Array) -> Array:
         layout, runtimes_layout = self.spec.src.layout, self.converted.src.layout
-        result = self._prepared(self._before_pooling(x))
+        result = pool(self._before_pooling(x))
         y: Array = result[0] if self.converted.return_indices else result
         y = self._after_pooling(y, self.dst.layout)
         if self.spec.config.keep_dims:
@@ -278,6 +295,9 @@ class RuntimeLayer:
 
     @cached_property
     def _prepared(self) -> PoolingLayer:
+        return self._pooling_layer()
+
+    def _pooling_layer(self, implementation: str | None = None) -> PoolingLayer:
         spec = self.pool_spec
         with warnings.catch_warnings():  # the status carries them
             warnings.simplefilter("ignore", RuntimeWarning)
@@ -288,6 +308,7 @@ class RuntimeLayer:
                 out_dtype=spec.out_dtype,
                 runtime=self.runtime,
                 return_indices=spec.return_indices,
+                implementation=implementation,
             )
 
 
@@ -295,8 +316,8 @@ def paired_edges(a: RuntimeLayer, b: RuntimeLayer) -> list[list[tuple[WindowEdge
     """Per axis, both layers' windows at enough outputs to stand for all. The counts must agree."""
     pairs = []
     for number, (a_axis, b_axis) in enumerate(zip(a.axes, b.axes, strict=True)):
-        firsts = np.union1d(distinct_outputs(a_axis), distinct_outputs(b_axis))
-        outputs = np.union1d(firsts, firsts + 1)  # a second one shows the stride
-        outputs = outputs[outputs < a_axis.count]
-        pairs.append([(a.edge(number, at), b.edge(number, at)) for at in outputs.tolist()])
+        firsts = {*distinct_outputs(a_axis).tolist(), *distinct_outputs(b_axis).tolist()}
+        seconds = {at + 1 for at in firsts}  # a second one shows the stride
+        outputs = sorted(at for at in firsts | seconds if at < a_axis.count)
+        pairs.append([(a.edge(number, at), b.edge(number, at)) for at in outputs])
     return pairs

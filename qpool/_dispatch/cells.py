@@ -17,6 +17,8 @@ from qpool._descriptions.geometry import Axis, Ints, per_output, taps_below
 from qpool._descriptions.plan import Plan
 
 _CELLS_AT_ONCE = 1 << 16  # so that the function's temporaries stay in the cache
+# A function may loop over a window's cells in Python, so large windows come many at a time too.
+_LEAST_WINDOWS_AT_ONCE, _MOST_CELLS_AT_ONCE = 1 << 9, 1 << 21
 
 
 class _Group(NamedTuple):
@@ -72,7 +74,11 @@ class CellKernel(_kernels.Kernel):
         divisor = math.prod(group.divisor for group in groups)
         is_whole = shape == tuple(axis.kernel for axis in plan.axes)
 
-        windows_at_once = max(_CELLS_AT_ONCE // max(len(offsets), 1), 1)
+        cells = max(len(offsets), 1)
+        cells_at_once = min(
+            max(_CELLS_AT_ONCE, cells * _LEAST_WINDOWS_AT_ONCE), _MOST_CELLS_AT_ONCE
+        )
+        windows_at_once = max(cells_at_once // cells, 1)
         for band, channels in self._channel_runs(windows_at_once):
             width = channels.stop - channels.start
             step = max(windows_at_once // width, 1)

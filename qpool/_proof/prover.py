@@ -17,6 +17,7 @@ _MAX_EXAMPLE_CELLS = 2**24
 _SEARCHED_CELLS = 2**18
 _SEARCHED_WINDOWS = 8192
 _LARGEST_SEARCHED_WINDOW = 2**22
+_FIRST_SHARE = 16  # one window in so many is tried before the others are made
 # The budgets of one layer, which keep it to seconds. They count work and not time, so that a
 # verdict is the same on every machine.
 _TOTALS = 2**27  # tried one by one
@@ -133,6 +134,8 @@ class Prover:
             return None
         affordable = max(_SEARCHED_CELLS // max(cells, 1), 1)
         tried = self._rng.choice(totals, min(affordable, _SEARCHED_WINDOWS))
+        if (common := _difference_in_a_few(a, b, tried)) is not None:
+            return common
         windows = self._windows(a, tried)
         if cells <= _SEARCHED_CELLS:
             # Rounding errors pile up most where like cells follow each other.
@@ -170,3 +173,14 @@ class Prover:
             return False
         self._extreme_steps_left -= steps
         return True
+
+
+def _difference_in_a_few(a: OutputFunction, b: OutputFunction, totals: Array) -> Array | None:
+    """Cells on which the two differ, if that is so common that a few of the totals show it."""
+    few = totals[: len(totals) // _FIRST_SHARE]
+    if not len(few) or a.plan.reduction == "max":
+        return None
+    rng = np.random.default_rng(0)
+    windows = windows_with_sums(rng, few, a.window.cells, *value_range(a.plan.dtype))
+    found = windows[a.of_windows(windows) != b.of_windows(windows)]
+    return np.asarray(found[0]) if len(found) else None

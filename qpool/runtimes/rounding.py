@@ -39,6 +39,7 @@ _UNDERFLOW_ERROR = 2.0**-126  # the most that a tiny term loses, even if it is f
 _EXACT_INTEGERS = 2**24  # float32 holds every integer up to this
 # The error bound holds while nothing overflows, and its higher-order terms fit in the margin.
 _SAFE_MAGNITUDE, _SAFE_CELLS, _MARGIN = 1e38, 2**20, 1.1
+_BITS_BELOW_A_TIE = 2**28 - 1  # are 0 in a float64 that lies halfway between two float32s
 
 
 def f32(values: ArrayLike) -> Any:
@@ -88,6 +89,10 @@ def fma(factor: ArrayLike, other_factor: ArrayLike, addend: ArrayLike) -> Any:
     product = np.multiply(f32(factor), f32(other_factor), dtype=np.float64)  # exact
     term = np.asarray(f32(addend), np.float64)
     total = np.asarray(product + term)
+    rounded = f32(total)
+    may_be_tie = ((total.view(np.int64) & _BITS_BELOW_A_TIE) == 0) & (rounded != total)
+    if not may_be_tie.any():
+        return rounded
     # Rounding to float64 and then to float32 could round twice the same way. So an inexact sum is
     # made odd, which keeps it off float32's ties. Its error comes from Knuth's two-sum.
     term_kept = total - product

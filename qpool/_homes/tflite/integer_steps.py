@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -56,6 +56,7 @@ class _Stage:
     """A pool or a reduction, with the factor after it: a function of a total."""
 
     rules: list[_Rule]
+    _tables: dict[int, tuple[Any, Any]] = field(default_factory=dict, compare=False)
 
     @property
     def reduction(self) -> Operation:
@@ -81,9 +82,11 @@ class _Stage:
 
     def table(self, channel: int) -> tuple[Any, Any]:
         """Every total, and its output."""
-        low, high = self.extreme_totals
-        totals = np.arange(low, high + 1)
-        return totals, self.outputs(totals, self.reduction.cells, channel)
+        if channel not in self._tables:
+            low, high = self.extreme_totals
+            totals = np.arange(low, high + 1)
+            self._tables[channel] = totals, self.outputs(totals, self.reduction.cells, channel)
+        return self._tables[channel]
 
 
 @dataclass(frozen=True)
