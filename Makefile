@@ -58,6 +58,7 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/against_torch.py --second
 	$(BIN)/python benchmarks/runtimes.py
 	$(BIN)/python benchmarks/proofs.py
+	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/effects.py
 

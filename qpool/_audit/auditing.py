@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from qpool import models, runtimes
 from qpool._audit.effects import with_effects
-from qpool._audit.findings import SeededSample, finding_for
+from qpool._audit.findings import SharedWork, finding_for
 from qpool._audit.nodes import layer_of
 from qpool._audit.nudging import ScaleSearch
 from qpool._audit.results import AuditReport, LayerAudit
@@ -112,7 +112,7 @@ def _chosen_targets(targets: Runtimes, home: str) -> tuple[Runtime, ...]:
 def _audit_node(node: PoolingNode, home: Runtime, targets: tuple[Runtime, ...]) -> LayerAudit:
     layer = layer_of(node)
     baseline = on_runtime(layer.spec, layer.runtime_for(home), convert=True)
-    sample = SeededSample(baseline)
+    shared = SharedWork(baseline)
     findings = {}
     search = ScaleSearch(layer, home, baseline)
     for runtime in targets:
@@ -120,7 +120,7 @@ def _audit_node(node: PoolingNode, home: Runtime, targets: tuple[Runtime, ...]) 
             findings[runtime.name] = finding_for(baseline, baseline)
             continue
         target = on_runtime(layer.spec, layer.runtime_for(runtime), convert=True)
-        finding = finding_for(baseline, target, layer.notes_for(runtime), sample)
+        finding = finding_for(baseline, target, layer.notes_for(runtime), shared)
         findings[runtime.name] = replace(finding, fix=search.fix_for(finding, runtime))
     notes = layer.notes + layer.notes_for(home)
     return LayerAudit(node, layer.spec, baseline.name, notes, baseline.status.problems, findings)

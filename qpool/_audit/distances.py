@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,12 +20,15 @@ from qpool._proof.equivalence import window_kinds
 from qpool._proof.probes import windows_with_sums
 from qpool._proof.window_function import of_channel
 
+Bounds = tuple[Array, Array]  # the least and the greatest
+
 _QUARTERS = 4
 _LARGEST_UNBIASED_MEAN = 0.25
 # Ties in windows of two cells are off by just that mean, so one tie more must not tip a quarter.
 _ONE_TIE = 0.5
 
 _CHUNK = 2**15
+_MOST_KEPT_CHUNKS = 2**6
 _MOST_TOTALS = 2**25  # for one layer on one target. Past it, totals are drawn at random.
 _COST_OF_A_KIND = 2**11  # in totals, at the least
 _MOST_DRAWN_KINDS = 2**7
@@ -35,16 +39,24 @@ class QuarterErrors:
     """One side's errors against the real values, summed in each quarter of the output's range."""
 
     def __init__(self, output_range: tuple[int, int]) -> None:
-        self._lowest, highest = output_range
-        self._width = (highest - self._lowest + 1) / _QUARTERS
+        lowest, highest = output_range
+        self._starts = np.linspace(lowest, highest + 1, _QUARTERS + 1)[1:-1]  # but for the first
         self._counts, self._least, self._most = np.zeros((3, _QUARTERS))
 
     def add(self, real: Array, low: Array, high: Array) -> None:
-        """Count outputs that lie from `low` to `high`. The real values must be within the range."""
-        quarters = ((real - self._lowest) / self._width).astype(np.intp)
-        self._counts += np.bincount(quarters, minlength=_QUARTERS)
-        self._least += np.bincount(quarters, low - real, _QUARTERS)
-        self._most += np.bincount(quarters, high - real, _QUARTERS)
+        """Count outputs that lie from `low` to `high`. The real values must be in rising order."""
+        cuts = [0, *real.searchsorted(self._starts), len(real)]
+        for quarter, (start, end) in enumerate(itertools.pairwise(cuts)):
+            if start < end:
+                wanted = real[start:end].sum()
+                self._counts[quarter] += end - start
+                self._least[quarter] += low[start:end].sum() - wanted
+                self._most[quarter] += high[start:end].sum() - wanted
+
+    @property
+    def mean(self) -> float:
+        """The mean error in all the quarters, taking the middle of each output's bounds."""
+        return float((self._least + self._most).sum() / 2 / max(self._counts.sum(), 1))
 
     @property
     def is_biased(self) -> bool:
@@ -100,8 +112,27 @@ class RealValues:
         return np.asarray(centred * self._ratio / self._divisor + self._out_zero_point)
 
 
+class KeptBounds:
+    """One baseline's outputs for runs of totals, which every target is held against."""
+
+    def __init__(self) -> None:
+        self._kept: dict[object, Bounds] = {}
+
+    def of(self, function: OutputFunction, run: Array) -> Bounds:
+        key = function.key, run[0]
+        bounds = self._kept.get(key) or function.bounds(run)
+        if len(self._kept) < _MOST_KEPT_CHUNKS:
+            self._kept[key] = bounds
+        return bounds
+
+
 def distance_over_totals(
-    baseline: RuntimeLayer, target: RuntimeLayer, reference: RuntimeLayer, *, draws_cells: bool
+    baseline: RuntimeLayer,
+    target: RuntimeLayer,
+    reference: RuntimeLayer,
+    kept: KeptBounds,
+    *,
+    draws_cells: bool,
 ) -> Distance:
     """Go through every size of window, band of channels and total, until the two are far apart.
 
@@ -113,45 +144,72 @@ def distance_over_totals(
     totals_left, drawn_kinds = _MOST_TOTALS, 0
     for ours, theirs, real_values in _distinct_functions(baseline, target, reference):
         low, high = ours.plan.total_range(ours.window.cells)
-        count = high - low + 1 if ours.window.cells else 1
-        chunks: Iterator[Array] | list[Array]
-        if draws_cells or count > totals_left:
+        every = range(low, (high if ours.window.cells else low) + 1)
+        if draws_cells or len(every) > totals_left:
             found.is_sampled = True
             drawn_kinds += 1
             if drawn_kinds > _MOST_DRAWN_KINDS:
                 break
-            draw = _Draw.of(range(low, low + count), real_values)
-            if draws_cells:
-                plan = ours.plan
-                drawn, windows = _drawn_windows(draw, ours.window.cells, plan.dtype, plan.reduction)
-            chunks = [drawn if draws_cells else draw.totals()]
+            draw = _Draw.of(every, real_values)
+            chunks = _of_drawn_totals(draw, ours, theirs, draws_cells=draws_cells)
         else:
-            totals_left -= max(count, _COST_OF_A_KIND)
-            end = low + count
-            chunks = (np.arange(at, min(at + _CHUNK, end)) for at in range(low, end, _CHUNK))
-        errors = [QuarterErrors(output_range), QuarterErrors(output_range)]
-        shifts, counted = 0.0, 0
-        for totals in chunks:
-            if draws_cells:
-                outputs = [_drawn_outputs(side, totals, windows) for side in (ours, theirs)]
-            else:
-                outputs = [ours.bounds(totals), theirs.bounds(totals)]
-            (a_low, a_high), (b_low, b_high) = outputs
-            found.least_steps = max(found.least_steps, np.max([a_low - b_high, b_low - a_high]))
-            found.most_steps = max(found.most_steps, np.max([a_high - b_low, b_high - a_low]))
-            if found.least_steps > BIAS_STEPS:
-                return found
-            # Saturated outputs have no rounding error, and would hide that of the others.
-            real = real_values.of_totals(totals)
-            inside = (real >= real_values.limits[0]) & (real <= real_values.limits[1])
-            for side, (least, most) in zip(errors, outputs, strict=True):
-                side.add(real[inside], least[inside], most[inside])
-            shifts += float((b_low + b_high - a_low - a_high)[inside].sum()) / 2
-            counted += int(inside.sum())
-        found.is_biased |= any(side.is_biased for side in errors)
-        found.may_be_biased |= any(side.may_be_biased for side in errors)
-        found.shift = max(found.shift, shifts / max(counted, 1), key=abs)
+            totals_left -= max(len(every), _COST_OF_A_KIND)
+            chunks = _of_every_total(every, ours, theirs, kept)
+        _measure_one_kind(found, chunks, real_values, output_range)
+        if found.least_steps > BIAS_STEPS:
+            break
     return found
+
+
+class _Outputs(NamedTuple):
+    """Totals in rising order, and each side's least and greatest output for them."""
+
+    totals: Array
+    ours: Bounds
+    theirs: Bounds
+
+
+def _measure_one_kind(
+    found: Distance,
+    chunks: Iterable[_Outputs],
+    real_values: RealValues,
+    output_range: tuple[int, int],
+) -> None:
+    """Add one size of window and band of channels to what is `found`."""
+    our_errors, their_errors = QuarterErrors(output_range), QuarterErrors(output_range)
+    for totals, (a_low, a_high), (b_low, b_high) in chunks:
+        least_above, most_above = b_low - a_high, b_high - a_low
+        found.least_steps = max(found.least_steps, least_above.max(), -most_above.min())
+        found.most_steps = max(found.most_steps, most_above.max(), -least_above.min())
+        if found.least_steps > BIAS_STEPS:
+            return
+        # Saturated outputs have no rounding error, and would hide that of the others.
+        real, (lowest, highest) = real_values.of_totals(totals), real_values.limits
+        inside = slice(real.searchsorted(lowest), real.searchsorted(highest, "right"))
+        our_errors.add(real[inside], a_low[inside], a_high[inside])
+        their_errors.add(real[inside], b_low[inside], b_high[inside])
+    found.is_biased |= our_errors.is_biased or their_errors.is_biased
+    found.may_be_biased |= our_errors.may_be_biased or their_errors.may_be_biased
+    found.shift = max(found.shift, their_errors.mean - our_errors.mean, key=abs)
+
+
+def _of_every_total(
+    every: range, ours: OutputFunction, theirs: OutputFunction, kept: KeptBounds
+) -> Iterator[_Outputs]:
+    for start in every[::_CHUNK]:
+        totals = np.arange(start, min(start + _CHUNK, every.stop))
+        yield _Outputs(totals, kept.of(ours, totals), theirs.bounds(totals))
+
+
+def _of_drawn_totals(
+    draw: _Draw, ours: OutputFunction, theirs: OutputFunction, *, draws_cells: bool
+) -> Iterator[_Outputs]:
+    if not draws_cells:
+        totals = np.sort(draw.totals())
+        yield _Outputs(totals, ours.bounds(totals), theirs.bounds(totals))
+        return
+    totals, windows = _drawn_windows(draw, ours.window.cells, ours.plan.dtype, ours.plan.reduction)
+    yield _Outputs(totals, *(_drawn_outputs(side, totals, windows) for side in (ours, theirs)))
 
 
 def _distinct_functions(
@@ -194,13 +252,13 @@ def _drawn_windows(
     draw: _Draw, cells: int, dtype: np.dtype[Any], reduction: str
 ) -> tuple[Array, Array]:
     """As many of the drawn totals as can be afforded, and a random row of cells for each."""
-    totals = draw.totals()[: max(_MOST_DRAWN_CELLS // max(cells, 1), 1)]
+    totals = np.sort(draw.totals()[: max(_MOST_DRAWN_CELLS // max(cells, 1), 1)])
     if reduction == "max":
         return totals, np.repeat(totals[:, None], cells, axis=1)
     return totals, windows_with_sums(np.random.default_rng(0), totals, cells, *value_range(dtype))
 
 
-def _drawn_outputs(function: OutputFunction, totals: Array, windows: Array) -> tuple[Array, Array]:
+def _drawn_outputs(function: OutputFunction, totals: Array, windows: Array) -> Bounds:
     """A function's outputs for the windows, as bounds that leave nothing open."""
     if not function.depends_on_cells:
         return function.bounds(totals)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qpool._audit.distances import KeptBounds
 from qpool._audit.grades import GRADE_OF_VERDICT, Verdict
 from qpool._audit.grading import Grading, grade_difference
 from qpool._audit.results import Finding
@@ -15,11 +16,12 @@ from qpool._proof.equivalence import Equivalence, decide
 from qpool._proof.probes import typical_inputs
 
 
-class SeededSample:
-    """Typical inputs of a layer and the baseline's outputs, made once for all the targets."""
+class SharedWork:
+    """What is made once for all of a layer's targets: a seeded sample, and the baseline's side."""
 
     def __init__(self, baseline: RuntimeLayer) -> None:
         self._baseline = baseline
+        self.bounds = KeptBounds()
 
     def differences(self, target: RuntimeLayer) -> dict[int, float]:
         """The share of the target's outputs at each difference from the baseline's."""
@@ -49,8 +51,9 @@ def finding_for(
     baseline: RuntimeLayer,
     target: RuntimeLayer,
     notes: tuple[str, ...] = (),
-    sample: SeededSample | None = None,
+    shared: SharedWork | None = None,
 ) -> Finding:
+    shared = shared or SharedWork(baseline)
     verdict: Verdict
     differences: dict[int, float] = {}
     if target.refusal:
@@ -61,9 +64,9 @@ def finding_for(
         verdict = "close" if result._is_close else result.verdict
         reason = result.reason
         if result.index is not None and target.spec.is_integer:
-            differences = (sample or SeededSample(baseline)).differences(target)
+            differences = shared.differences(target)
         if verdict == "different":
-            grading = _grading_of_difference(baseline, target, result, differences)
+            grading = _grading_of_difference(baseline, target, result, differences, shared.bounds)
         else:
             grading = Grading(GRADE_OF_VERDICT[verdict], result.condition)
     return Finding(
@@ -82,7 +85,11 @@ def finding_for(
 
 
 def _grading_of_difference(
-    baseline: RuntimeLayer, target: RuntimeLayer, result: Equivalence, differences: dict[int, float]
+    baseline: RuntimeLayer,
+    target: RuntimeLayer,
+    result: Equivalence,
+    differences: dict[int, float],
+    kept: KeptBounds,
 ) -> Grading:
     has_other_shape = result.index is None
     # Floats are "different" only beyond rounding error.
@@ -90,4 +97,4 @@ def _grading_of_difference(
         return Grading("wrong")
     assert result.counterexample is not None
     steps_seen = max(map(abs, differences), default=0)
-    return grade_difference(baseline, target, result.counterexample, steps_seen)
+    return grade_difference(baseline, target, result.counterexample, steps_seen, kept)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool._audit.distances import Distance, QuarterErrors, distance_over_totals
+from qpool._audit.distances import Distance, KeptBounds, QuarterErrors, distance_over_totals
 from qpool._audit.grades import BIAS_STEPS, Grade, grade_of_distance
 from qpool._converting.converter import as_defined, have_same_windows
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
@@ -20,6 +20,7 @@ from qpool._proof.probes import probes, typical_inputs
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
 _BOUNDED = "at the best, since the bytes are only bounded"
+_UNDECIDED = "until the rounding is known in full"
 
 
 class Grading(NamedTuple):
@@ -31,7 +32,11 @@ class Grading(NamedTuple):
 
 
 def grade_difference(
-    baseline: RuntimeLayer, target: RuntimeLayer, counterexample: Array, steps_seen: int
+    baseline: RuntimeLayer,
+    target: RuntimeLayer,
+    counterexample: Array,
+    steps_seen: int,
+    kept: KeptBounds,
 ) -> Grading:
     """Grade integer outputs of one shape that are known to differ, by `steps_seen` or more."""
     has_bounds_only = baseline.has_bounds_only or target.has_bounds_only
@@ -41,15 +46,15 @@ def grade_difference(
     if not _are_functions_of_one_total(baseline, target):
         return _grading(_distance_on_images(baseline, target, reference, counterexample))
     with np.errstate(all="ignore"):
-        found = distance_over_totals(baseline, target, reference, draws_cells=False)
+        found = distance_over_totals(baseline, target, reference, kept, draws_cells=False)
         found.least_steps = max(found.least_steps, 0 if has_bounds_only else steps_seen)
         best = grade_of_distance(found.least_steps, is_biased=found.is_biased)
         worst = grade_of_distance(found.most_steps, is_biased=found.may_be_biased)
         if best in ("wrong", worst):
             return _grading(found)
         if has_bounds_only:
-            return Grading("unknown") if best == "rounding" else Grading(best, _BOUNDED)
-        drawn = distance_over_totals(baseline, target, reference, draws_cells=True)
+            return Grading("unknown", _UNDECIDED) if best == "rounding" else Grading(best, _BOUNDED)
+        drawn = distance_over_totals(baseline, target, reference, kept, draws_cells=True)
     drawn.least_steps = max(drawn.least_steps, found.least_steps)
     drawn.is_biased |= found.is_biased
     return _grading(drawn)
@@ -90,7 +95,9 @@ def _distance_on_images(
     for side in (baseline, target):
         errors = QuarterErrors(value_range(side.layer.dst.dtype))
         for x in typical_inputs(baseline):
-            y = side.run(x).ravel()
-            errors.add(reference.run(x).ravel().astype(np.float64), y, y)
+            real = reference.run(x).ravel().astype(np.float64)
+            order = real.argsort()
+            y = side.run(x).ravel()[order].astype(np.float64)
+            errors.add(real[order], y, y)
         found.is_biased |= errors.is_biased
     return found

@@ -28,6 +28,7 @@ _LARGEST_SCALE = float(np.finfo(np.float32).max)
 _SCREENED_TOTALS = 2**13
 # Near ties are few. Runtimes that part on a larger share of the totals round by different rules.
 _NEAR_TIES = 0.02
+_MOST_TIES = 0.6  # ties are at most every other total
 # The budgets of one target. They count work and not time, so every machine finds the same scale.
 _HOPELESS_SCALES = 2
 _SCREENED_SCALES = 12
@@ -46,6 +47,8 @@ class ScaleSearch:
     def fix_for(self, finding: Finding, runtime: Runtime) -> Fix | None:
         """The nearest candidate that is proved, and that brings neither side a new problem."""
         if finding.verdict != "different" or not _can_be_nudged(self._layer):
+            return None
+        if self._is_home_unprovable:
             return None
         known_codes = {problem.code for problem in finding.problems} - {"offset-rounded"}
         home_codes = {problem.code for problem in self._baseline.status.problems}
@@ -72,6 +75,12 @@ class ScaleSearch:
             elif share > _NEAR_TIES:
                 hopeless += 1
         return None
+
+    @cached_property
+    def _is_home_unprovable(self) -> bool:
+        """Whether a total leaves the home's output open more often than ties can explain."""
+        home = self._baseline
+        return _are_comparable(home, home) and _screen(home, home)[0] > _MOST_TIES
 
     def _candidates(self, finding: Finding) -> list[QuantParams]:
         quant, out_quant = self._layer.spec.src.quant, self._layer.spec.out_quant

@@ -5,6 +5,8 @@ Float addition and every later step keep order. So the least and the greatest fl
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from qpool._converting.windows import OutputWindow
@@ -92,9 +94,10 @@ def _odd_significand(value: float) -> int:
     return numerator // lowest_bit
 
 
-def _greatest(terms: Array, cells: int, totals: Array) -> Array:
-    """For each total, the `cells` indices into `terms` that add up to it with the greatest sum."""
-    # best[k][t] is the greatest float sum of k terms whose indices add up to t.
+@lru_cache(maxsize=4)  # both extremes of two sides, which no output scale changes
+def _greatest_sums(term_bytes: bytes, cells: int) -> list[Array]:
+    """Entry [k][t] is the greatest float sum of k terms whose indices add up to t."""
+    terms = np.frombuffer(term_bytes, np.float32)
     best = [np.zeros(1, np.float32)]
     for _ in range(cells - 1):
         before, after = best[-1], np.full(len(best[-1]) + len(terms) - 1, -np.inf, np.float32)
@@ -102,6 +105,12 @@ def _greatest(terms: Array, cells: int, totals: Array) -> Array:
             reached = after[index : index + len(before)]
             np.maximum(reached, before + term, out=reached)
         best.append(after)
+    return best
+
+
+def _greatest(terms: Array, cells: int, totals: Array) -> Array:
+    """For each total, the `cells` indices into `terms` that add up to it with the greatest sum."""
+    best = _greatest_sums(terms.tobytes(), cells)
     chosen: list[Array] = []
     for before in reversed(best):
         rests = totals[:, None] - np.arange(len(terms))

@@ -18,6 +18,7 @@ _SEARCHED_CELLS = 2**18
 _SEARCHED_WINDOWS = 8192
 _LARGEST_SEARCHED_WINDOW = 2**22
 _FIRST_SHARE = 16  # one window in so many is tried before the others are made
+_LEAST_FIRST_WINDOWS = 16  # fewer take as long as all do
 # The budgets of one layer, which keep it to seconds. They count work and not time, so that a
 # verdict is the same on every machine.
 _TOTALS = 2**27  # tried one by one
@@ -136,13 +137,6 @@ class Prover:
         tried = self._rng.choice(totals, min(affordable, _SEARCHED_WINDOWS))
         if (common := _difference_in_a_few(a, b, tried)) is not None:
             return common
-        windows = self._windows(a, tried)
-        if cells <= _SEARCHED_CELLS:
-            # Rounding errors pile up most where like cells follow each other.
-            level, rising = np.sort(level_windows(tried, cells)), np.sort(windows)
-            windows = np.concatenate([windows, level, rising, rising[:, ::-1]])
-        if len(found := windows[a.of_windows(windows) != b.of_windows(windows)]):
-            return np.asarray(found[0])
         if self._can_find_extremes(a, b, totals):
             ordered = [function.ordered for function in (a, b) if function.ordered]
             windows = np.concatenate([w for each in ordered for w in each.extreme_windows(totals)])
@@ -152,6 +146,13 @@ class Prover:
             # Proved, if each total's least and greatest sums all give the same output.
             if (outputs.reshape(-1, len(totals)) == outputs[: len(totals)]).all():
                 return None
+        windows = self._windows(a, tried)
+        if cells <= _SEARCHED_CELLS:
+            # Rounding errors pile up most where like cells follow each other.
+            level, rising = np.sort(level_windows(tried, cells)), np.sort(windows)
+            windows = np.concatenate([windows, level, rising, rising[:, ::-1]])
+        if len(found := windows[a.of_windows(windows) != b.of_windows(windows)]):
+            return np.asarray(found[0])
         self._searches_left -= 1 + cells // _SEARCHED_CELLS
         self.doubt = "the order of the cells may decide some outputs, and a search found no case"
         return None
@@ -166,7 +167,7 @@ class Prover:
             return False
         if not all(np.isfinite(each.bounds(totals[:1])).all() for each in ordered):
             return False
-        # A table of every partial total, a walk back for each total, and the search before them.
+        # A table of every partial total, a walk back for each total, and a search.
         table, walks = cells**2 * _CODES**2 // 2, 16 * len(totals) * cells * _CODES
         steps = len(ordered) * (table + walks) + 32 * _SEARCHED_CELLS
         if steps > self._extreme_steps_left:
@@ -178,7 +179,7 @@ class Prover:
 def _difference_in_a_few(a: OutputFunction, b: OutputFunction, totals: Array) -> Array | None:
     """Cells on which the two differ, if that is so common that a few of the totals show it."""
     few = totals[: len(totals) // _FIRST_SHARE]
-    if not len(few) or a.plan.reduction == "max":
+    if len(few) < _LEAST_FIRST_WINDOWS or a.plan.reduction == "max":
         return None
     rng = np.random.default_rng(0)
     windows = windows_with_sums(rng, few, a.window.cells, *value_range(a.plan.dtype))

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import qpool_run
+from commands import qpool_json, qpool_run
+from model_files import write_tflite
 
 from qpool import LayerSpec, PoolConfig, QuantParams, TensorInfo, load_layer
+from qpool._audit import baselines
 from qpool._files import layers, vectors
 from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
@@ -17,6 +19,7 @@ OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.fl
 
 NEWEST = {writer._FORMAT: writer._VERSION for writer in (_observer_file, _scores, layers)}
 NEWEST[vectors.FORMAT] = vectors.VERSION
+NEWEST[baselines.FORMAT] = baselines.VERSION
 
 
 @pytest.mark.parametrize("name", NEWEST)
@@ -69,3 +72,23 @@ def test_vectors(tmp_path, monkeypatch):
         Path("layer.json").write_text(saved["layer"].item())
         qpool_run(f"run '{path}' --key input --layer layer.json -r {saved['runtime']} -o y.npy")
         np.testing.assert_array_equal(np.load("y.npy"), saved["output"], strict=True)
+
+
+def key_paths(value, path=""):
+    if isinstance(value, list):
+        return {found for item in value for found in key_paths(item, path)}
+    if not isinstance(value, dict):
+        return set()
+    paths = {f"{path}/{key}": item for key, item in value.items()}
+    return set(paths).union(*(key_paths(item, at) for at, item in paths.items()))
+
+
+def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = SAVED / "qpool-audit-1.json"
+    write_tflite(
+        "m.tflite", op="MEAN", shape=(1, 7, 7, 8), quant=(0.1, -128), out_quant=(0.09, -128)
+    )
+    line = "audit m.tflite --target acl tflite"
+    assert key_paths(json.loads(path.read_text())) <= key_paths(qpool_json(line, 1))
+    qpool_run(f"{line} --baseline '{path}'")
