@@ -70,7 +70,7 @@ class ScaleSearch:
             share, may_be_proved = _screen(baseline, target)
             if may_be_proved:
                 proofs += 1
-                if decide(baseline, target).verdict == "equal":
+                if decide(baseline, target, seeks_difference=False).verdict == "equal":
                     return Fix(scales_of(quant)[0])
             elif share > _NEAR_TIES:
                 hopeless += 1

@@ -53,7 +53,7 @@ def _converted(spec: LayerSpec, runtime: Runtime) -> RuntimeLayer:
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)
     tried = []
-    for attempts in _attempts_by_steps(exact, runtime):
+    for attempts in _attempts_by_steps(spec, exact, runtime):
         failing = []
         for attempt in attempts:
             tried.append(attempt)
@@ -84,9 +84,10 @@ def _ignores_quantization(attempt: RuntimeLayer) -> bool:
     return any(problem.code == "quant-ignored" for problem in attempt.warnings)
 
 
-def _attempts_by_steps(exact: RuntimeLayer, runtime: Runtime) -> Iterator[Iterator[RuntimeLayer]]:
+def _attempts_by_steps(
+    spec: LayerSpec, exact: RuntimeLayer, runtime: Runtime
+) -> Iterator[Iterator[RuntimeLayer]]:
     """For each set of added steps, the fewest first, the ways to spell the layer with them."""
-    spec = exact.spec
     config = _without_what_it_lacks(spec.config, runtime)
     configs = [config]
     if config.activation is not None:

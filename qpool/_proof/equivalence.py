@@ -125,8 +125,11 @@ def equivalent(
     return decide(on_runtime(spec, a, convert), on_runtime(spec, b, convert))
 
 
-def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
-    """The verdict on one layer on two runtimes."""
+def decide(a: RuntimeLayer, b: RuntimeLayer, *, seeks_difference: bool = True) -> Equivalence:
+    """The verdict on one layer on two runtimes.
+
+    Without `seeks_difference` it is quicker, and may give "unknown" in place of "different".
+    """
     for side in (a, b):
         if side.refusal:
             return Equivalence("unknown", f"{side.name} cannot run the layer: {side.refusal}")
@@ -142,7 +145,7 @@ def decide(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     if None in a.spec.src.shape[1:]:
         return Equivalence("unknown", f"it depends on the unknown sizes in {a.spec.src.shape}")
     try:
-        found = _decide_by_windows(a, b)
+        found = _decide_by_windows(a, b, Prover(seeks_difference=seeks_difference))
     except TooLargeError as error:
         return Equivalence("unknown", f"they seem to differ, but {error}")
     for side in (a, b):
@@ -173,10 +176,10 @@ def doubt_about_bytes(target: RuntimeLayer) -> str | None:
     """The target's caveat, unless its bounds prove that it changes no output of this layer."""
     if target.caveat is None or None in target.spec.src.shape[1:]:
         return target.caveat
-    return None if _decide_by_windows(target, target) else target.caveat
+    return None if _decide_by_windows(target, target, Prover()) else target.caveat
 
 
-def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
+def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer, prover: Prover) -> Equivalence:
     if a.counts != b.counts:
         reason = f"{a.name} gives {_sizes(a)} outputs a channel, and {b.name} {_sizes(b)}"
         return Equivalence("different", reason, blank_input(a.spec))
@@ -195,7 +198,7 @@ def _decide_by_windows(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
     is_plain = not any(side.pad or side.requantize or side.caveat for side in (a, b))
     if is_plain and divide_alike and a.axes == b.axes and _have_one_rule(a.plan, b.plan):
         return Equivalence("equal", _ALL_AGREE)
-    return _decide_by_totals(a, b)
+    return _decide_by_totals(a, b, prover)
 
 
 def why_totals_differ(
@@ -238,9 +241,8 @@ def _one_of_each_size(pairs: list[_EdgePair]) -> list[_EdgePair]:
     return [by_size[size] for size in sorted(by_size, reverse=True)]
 
 
-def _decide_by_totals(a: RuntimeLayer, b: RuntimeLayer) -> Equivalence:
+def _decide_by_totals(a: RuntimeLayer, b: RuntimeLayer, prover: Prover) -> Equivalence:
     """Holds the two integer outputs against each other, for each size of window and channel."""
-    prover = Prover()
     kinds = window_kinds(a, b)
     for pairs, channel in itertools.islice(kinds, _MOST_KINDS):
         a_window, b_window = map(OutputWindow.from_edges, zip(*pairs, strict=True))

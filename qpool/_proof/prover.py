@@ -36,8 +36,9 @@ INEXACT = "an element's place in the tensor decides how it is rounded"
 class Prover:
     """Looks for a window on which two functions differ. `doubt` says what it left unproved."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, seeks_difference: bool = True) -> None:
         self.doubt: str | None = None
+        self._seeks_difference = seeks_difference  # once it cannot prove that there is none
         self._rng = np.random.default_rng(0)
         self._seen: set[object] = set()
         self._totals_left = _TOTALS
@@ -49,6 +50,8 @@ class Prover:
     @property
     def is_spent(self) -> bool:
         """Whether it has failed to prove, and has no budget left to look for a difference."""
+        if not self._seeks_difference:
+            return self.doubt is not None
         return self._samples_left <= 0 or self._searches_left <= 0
 
     def differing_window(self, a: OutputFunction, b: OutputFunction) -> Array | None:
@@ -146,15 +149,21 @@ class Prover:
             # Proved, if each total's least and greatest sums all give the same output.
             if (outputs.reshape(-1, len(totals)) == outputs[: len(totals)]).all():
                 return None
-        windows = self._windows(a, tried)
+        if self._seeks_difference and (rare := self._search(a, b, tried)) is not None:
+            return rare
+        self._searches_left -= 1 + cells // _SEARCHED_CELLS
+        self.doubt = "the order of the cells may decide some outputs, and a search found no case"
+        return None
+
+    def _search(self, a: OutputFunction, b: OutputFunction, totals: Array) -> Array | None:
+        """Cells on which the two differ, among random windows with these totals."""
+        windows, cells = self._windows(a, totals), a.window.cells
         if cells <= _SEARCHED_CELLS:
             # Rounding errors pile up most where like cells follow each other.
-            level, rising = np.sort(level_windows(tried, cells)), np.sort(windows)
+            level, rising = np.sort(level_windows(totals, cells)), np.sort(windows)
             windows = np.concatenate([windows, level, rising, rising[:, ::-1]])
         if len(found := windows[a.of_windows(windows) != b.of_windows(windows)]):
             return np.asarray(found[0])
-        self._searches_left -= 1 + cells // _SEARCHED_CELLS
-        self.doubt = "the order of the cells may decide some outputs, and a search found no case"
         return None
 
     def _can_find_extremes(self, a: OutputFunction, b: OutputFunction, totals: Array) -> bool:

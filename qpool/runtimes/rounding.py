@@ -93,12 +93,19 @@ def fma(factor: ArrayLike, other_factor: ArrayLike, addend: ArrayLike) -> Any:
     may_be_tie = ((total.view(np.int64) & _BITS_BELOW_A_TIE) == 0) & (rounded != total)
     if not may_be_tie.any():
         return rounded
-    # Rounding to float64 and then to float32 could round twice the same way. So an inexact sum is
-    # made odd, which keeps it off float32's ties. Its error comes from Knuth's two-sum.
-    term_kept = total - product
+    # Rounding to float64 and then to float32 could round twice the same way.
+    product, term = np.broadcast_arrays(product, term)
+    total[may_be_tie] = _sum_made_odd(product[may_be_tie], term[may_be_tie])
+    return f32(total)
+
+
+def _sum_made_odd(product: Any, term: Any) -> Any:
+    """A float64 sum that is odd if it is inexact, which keeps it off float32's ties."""
+    total = product + term
+    term_kept = total - product  # the error comes from Knuth's two-sum
     error = (product - (total - term_kept)) + (term - term_kept)
     must_move = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0)
-    return f32(np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total))
+    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def ties_even(values: ArrayLike) -> Any:
