@@ -67,6 +67,8 @@ def finding_for(
             differences = shared.differences(target)
         if verdict == "different":
             grading = _grading_of_difference(baseline, target, result, differences, shared.bounds)
+            if grading.grade == "unknown":
+                reason += ", and too little is known of the rounding to rule out a bias"
         else:
             grading = Grading(GRADE_OF_VERDICT[verdict], result.condition)
     return Finding(

@@ -20,7 +20,6 @@ from qpool._proof.probes import probes, typical_inputs
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
 _BOUNDED = "at the best, since the bytes are only bounded"
-_UNDECIDED = "until the rounding is known in full"
 
 
 class Grading(NamedTuple):
@@ -53,7 +52,7 @@ def grade_difference(
         if best in ("wrong", worst):
             return _grading(found)
         if has_bounds_only:
-            return Grading("unknown", _UNDECIDED) if best == "rounding" else Grading(best, _BOUNDED)
+            return Grading("unknown") if best == "rounding" else Grading(best, _BOUNDED)
         drawn = distance_over_totals(baseline, target, reference, kept, draws_cells=True)
     drawn.least_steps = max(drawn.least_steps, found.least_steps)
     drawn.is_biased |= found.is_biased

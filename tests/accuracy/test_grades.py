@@ -145,6 +145,12 @@ def test_a_sum_in_floats_that_differs_on_ties_is_rounding():
     assert finding.grade == "rounding"
 
 
+def test_bytes_that_are_only_bounded_are_not_called_rounding():
+    finding = finding_on("cmsis-nn", write_qdq_onnx("m.onnx", out_quant=(0.0871, -128)))
+    assert (finding.verdict, finding.grade) == ("different", "unknown")
+    assert "to rule out a bias" in finding.reason
+
+
 def test_a_float_max_on_mnn_states_its_condition():
     report = qpool.audit(write_tflite("m.tflite", op="MAX_POOL_2D", **FLOAT), "mnn")
     finding = report.layers[0].findings["mnn"]
