@@ -108,15 +108,23 @@ def plain_runner(path: Path) -> tuple[Callable[[np.ndarray], object], tuple[int,
     return run, tuple(given["shape"]), given["dtype"]
 
 
+def runs_needed(report: qpool.AuditReport) -> int:
+    """The uncut model, the cut one with the home's bytes, and one for each set of other bytes."""
+    others = set()
+    for target, effect in report.effects.items():
+        findings = [layer.findings[target] for layer in report.layers if layer.findings]
+        if effect.sqnr_db is not None and any(each.on_data and each.differing for each in findings):
+            others.add(tuple((each.differing, each.bias) for each in findings if each.on_data))
+    return 2 + len(others)
+
+
 def timed_audit(path: Path, shape: tuple[int, ...], dtype: type, count: int) -> tuple:
     """Seconds, the runs that each sample needs, and the process's peak memory in MB."""
     start = time.perf_counter()
     report = qpool.audit(path, inputs=samples(shape, dtype, count))
     seconds = time.perf_counter() - start
-    others = {each.sqnr_db for each in report.effects.values()} - {None, np.inf}
-    runs = 2 + len(others)  # the uncut model, the cut one with the home's bytes, and other bytes
     status = Path("/proc/self/status").read_text()
-    return seconds, runs, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return seconds, runs_needed(report), int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def in_new_process(*arguments: object) -> tuple:

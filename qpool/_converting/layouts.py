@@ -25,6 +25,8 @@ def channels_last(x: Array, layout: str) -> Array:
 
 def to_layout(x: Array, layout: str, wanted: str) -> Array:
     """A view of `x` in the layout `wanted`, which may add or drop a leading axis of size 1."""
+    if layout == wanted:
+        return x
     x = channels_last(x, layout)
     if len(wanted) > len(layout):
         x = np.expand_dims(x, 1)

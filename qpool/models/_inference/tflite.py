@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -88,10 +89,12 @@ class _Interpreted:
     ) -> None:
         self._reads, self._writes = reads, writes
         self._shapes: list[tuple[int, ...]] | None = None
-        with calling(_LIBRARY):
-            self._interpreter = Interpreter(
-                model_content=content, experimental_op_resolver_type=resolver
-            )
+        # A file is mapped, so a part costs memory only for the weights that it reads.
+        with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+            file.write(content)
+            file.flush()
+            with calling(_LIBRARY):
+                self._interpreter = Interpreter(file.name, experimental_op_resolver_type=resolver)
 
     def __call__(self, values: Sequence[Array]) -> list[Array]:
         interpreter, shapes = self._interpreter, [value.shape for value in values]
