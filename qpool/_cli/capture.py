@@ -87,6 +87,8 @@ def capture(
         show_json({"pools": entries, "left_out": left_out})
     else:
         show_table(["node", "name", "file", "dtype", "shape"], (e.values() for e in entries))
+        if any(np.dtype(array.dtype).kind != "f" for array in written.values()):
+            say("These are the stored integers. For qpool calibrate, add --dequantize.")
         for name in left_out:
             why = (
                 nodes[name].problem or "no tensor of the main graph gives its input for each sample"
