@@ -1,4 +1,4 @@
-"""ResNet-18 with timm's pretrained weights, and photos to feed it."""
+"""ResNet-18 and ResNet-50 with timm's pretrained weights, and photos to feed them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from qpool import PoolConfig
 
 Array = NDArray[Any]
 
-MODEL = "timm/resnet18.a1_in1k"
+MODEL, DEEPER_MODEL = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 # Each pool's module, with the name of the tensor that enters it.
 POOLS = {
     "maxpool": ("stem_relu", PoolConfig("max", 3, stride=2, padding=1)),
@@ -57,23 +57,62 @@ class Block(nn.Module):
         return (residual + self.downsample(x)).relu()
 
 
+class Bottleneck(nn.Module):
+    """A residual block that works on a quarter of its output's channels."""
+
+    def __init__(self, before: int, after: int, stride: int = 1) -> None:
+        super().__init__()
+        width = after // 4
+        self.conv1, self.bn1 = nn.Conv2d(before, width, 1, bias=False), nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, stride, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.conv3, self.bn3 = nn.Conv2d(width, after, 1, bias=False), nn.BatchNorm2d(after)
+        self.downsample: nn.Module = nn.Identity()
+        if before != after:
+            shortcut = nn.Conv2d(before, after, 1, stride, bias=False)
+            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2d(after))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        narrow = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()
+        return (self.bn3(self.conv3(narrow)) + self.downsample(x)).relu()
+
+
 def resnet18() -> nn.Module:
-    """The network up to its last pool. The weights come from the Hugging Face Hub."""
+    stages = [
+        nn.Sequential(Block(max(width // 2, 64), width), Block(width, width))
+        for width in (64, 128, 256, 512)
+    ]
+    return pretrained(MODEL, stages)
+
+
+def resnet50() -> nn.Module:
+    stages, before = [], 64
+    for width, blocks, stride in ((256, 3, 1), (512, 4, 2), (1024, 6, 2), (2048, 3, 2)):
+        rest = [Bottleneck(width, width) for _ in range(blocks - 1)]
+        stages.append(nn.Sequential(Bottleneck(before, width, stride), *rest))
+        before = width
+    return pretrained(DEEPER_MODEL, stages)
+
+
+NETWORKS = {"resnet18": resnet18, "resnet50": resnet50}
+
+
+def pretrained(name: str, stages: list[nn.Sequential]) -> nn.Module:
+    """A ResNet up to its last pool. The weights come from the Hugging Face Hub."""
     model = nn.Sequential()
     model.conv1, model.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
     model.act1, model.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-    for number, width in enumerate((64, 128, 256, 512), 1):
-        stage = nn.Sequential(Block(max(width // 2, 64), width), Block(width, width))
+    for number, stage in enumerate(stages, 1):
         model.add_module(f"layer{number}", stage)
     model.global_pool = nn.AdaptiveAvgPool2d(1)
-    weights = load_file(weights_file())
-    model.load_state_dict({name: w for name, w in weights.items() if not name.startswith("fc.")})
+    weights = load_file(weights_file(name))
+    model.load_state_dict({key: w for key, w in weights.items() if not key.startswith("fc.")})
     return model.eval()
 
 
 @cache
-def weights_file() -> str:
-    return hf_hub_download(MODEL, "model.safetensors")
+def weights_file(name: str = MODEL) -> str:
+    return hf_hub_download(name, "model.safetensors")
 
 
 def photos(folder: Path | None) -> list[Path]:
@@ -86,9 +125,9 @@ def photos(folder: Path | None) -> list[Path]:
     return found
 
 
-def pool_inputs(paths: list[Path]) -> Iterator[dict[str, Array]]:
+def pool_inputs(paths: list[Path], network: str = "resnet18") -> Iterator[dict[str, Array]]:
     """For each photo, what enters each pool for four crops of it, in NHWC."""
-    model, seen = resnet18(), {}
+    model, seen = NETWORKS[network](), {}
     for name in POOLS:
         model.get_submodule(name).register_forward_pre_hook(
             lambda _, inputs, name=name: seen.update({name: inputs[0].permute(0, 2, 3, 1).numpy()})

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from network import POOLS, Array, photos, pool_inputs
+from network import NETWORKS, POOLS, Array, photos, pool_inputs
 
 import qpool
 from qpool.calibration import PoolingCalibration, calibrate, calibrate_pooling
@@ -31,12 +32,12 @@ def report(name: str, shared: qpool.QuantParams, fitted: PoolingCalibration, uns
     )
 
 
-def save(path: Path, paths: list[Path]) -> None:
-    """Write the activations that benchmarks/calibration.py reads.
+def save(path: Path, paths: list[Path], network: str) -> None:
+    """Write the activations that the benchmarks of calibration read.
 
     Those are every crop's last_relu, and the middle of the first crop's stem_relu.
     """
-    inputs = list(pool_inputs(paths))
+    inputs = list(pool_inputs(paths, network))
     middle = slice(34, 78)  # 44 of 112 positions, to keep the file small
     stem = np.stack([each["maxpool"][0, middle, middle] for each in inputs])
     last = np.concatenate(np.stack([each["global_pool"] for each in inputs], axis=1))
@@ -47,17 +48,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, help="a folder (default: scikit-image's samples)")
     parser.add_argument("--save", type=Path, help="write the activations to this .npz, and stop")
+    parser.add_argument("--network", choices=NETWORKS, default="resnet18")
     args = parser.parse_args()
     paths = photos(args.photos)
+    inputs_for = partial(pool_inputs, network=args.network)
     if args.save:
-        save(args.save, paths)
+        save(args.save, paths, args.network)
         return
     seen, unseen = paths[::2], paths[1::2]
     print(f"int8, calibrated on {len(seen)} photos; SQNR after the pool on {len(unseen)} others")
     for name, (_, config) in POOLS.items():
-        shared = calibrate(inputs[name] for inputs in pool_inputs(seen))
-        fitted = calibrate_pooling((inputs[name] for inputs in pool_inputs(seen)), config)
-        held_out = np.concatenate([inputs[name] for inputs in pool_inputs(unseen)])
+        shared = calibrate(inputs[name] for inputs in inputs_for(seen))
+        fitted = calibrate_pooling((inputs[name] for inputs in inputs_for(seen)), config)
+        held_out = np.concatenate([inputs[name] for inputs in inputs_for(unseen)])
         report(name, shared, fitted, held_out)
 
 

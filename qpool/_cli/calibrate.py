@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -47,6 +50,14 @@ from qpool.calibration import METHODS, MethodScore, Observer, check_options, sco
     show_default=True,
     help="For the method percentile: the share of values, in percent, that each end keeps.",
 )
+@click.option("--power-of-two", is_flag=True, help="Make each scale a power of two.")
+@click.option(
+    "--nan-policy",
+    type=click.Choice(["raise", "omit"], case_sensitive=False),
+    default="raise",
+    show_default=True,
+    help="Whether NaN is an error, or is left out.",
+)
 @click.option("--axis", type=int, help="Calibrate each channel along this axis.")
 @click.option("--key", help="Which arrays of a .npz file: a name, or a pattern such as 'relu*'.")
 @output_option("--output", "-o", help="Write the parameters to this JSON file.")
@@ -58,6 +69,8 @@ def calibrate(
     method: str,
     symmetric: bool,
     percentile: float,
+    power_of_two: bool,
+    nan_policy: str,
     axis: int | None,
     key: str | None,
     output: Path | None,
@@ -71,16 +84,12 @@ def calibrate(
       qpool calibrate activations/ --dtype uint8 -o scales.json --plot ranges.png
     """
     check_options(dtype, method=method, symmetric=symmetric, percentile=percentile)
-    dtype, files, observer = dtype_named(dtype).name, _files(paths), Observer(axis=axis)
+    dtype, files = dtype_named(dtype).name, _files(paths)
+    observer = Observer(axis=axis, power_of_two=power_of_two, nan_policy=nan_policy)
     if plot:
         with needing("report"):
             from qpool._report.ranges import plot_ranges
-    console = Console(stderr=True)
-    for path in track(
-        files, "Reading", console=console, transient=True, disable=not console.is_terminal
-    ):
-        for name, array in read_arrays(path, key):
-            observer.update(array, name=name)
+    _observe(observer, files, key)
     scored = score_methods(
         observer, dtype, method=method, symmetric=symmetric, percentile=percentile
     )
@@ -93,7 +102,8 @@ def calibrate(
         show_json(scored.to_dict())
         return
     channels = "" if axis is None else f" in each of {np.size(quant.scale):,} channels"
-    say(f"{observer.count:,} values{channels}, as {dtype}", "bold")
+    at_most = "up to " if channels and nan_policy == "omit" else ""
+    say(f"{at_most}{observer.count:,} values{channels}, as {dtype}", "bold")
     show_table(
         ["method", "scale", "zero point", "range", "SQNR", "clipped"],
         ([each, *_cells(result)] for each, result in results.items()),
@@ -102,18 +112,49 @@ def calibrate(
         say(f"Wrote {output}, with {method} chosen.")
 
 
+def _observe(observer: Observer, files: list[Path], key: str | None) -> None:
+    console = Console(stderr=True)
+    integer_arrays = []
+    for path in track(
+        files, "Reading", console=console, transient=True, disable=not console.is_terminal
+    ):
+        for name, array in read_arrays(path, key):
+            observer.update(array, name=name)
+            if array.dtype.kind in "iu":
+                integer_arrays.append(f"{name} holds {array.dtype.name}")
+    if integer_arrays:
+        message = (
+            f"{integer_arrays[0]}, which is taken for real values. If it is a dump of a quantized "
+            "tensor, dequantize it first, or these parameters are wrong"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
 def _files(paths: tuple[Path, ...]) -> list[Path]:
     files = []
     for path in paths:
-        found = [path]
-        if path.is_dir():
-            # macOS leaves a hidden "._name.npy" beside each file that it copies.
-            inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
-            found = sorted(each for each in inside if not each.is_dir())
+        found = sorted(_array_files_in(path)) if path.is_dir() else [path]
         if not found:
             raise Mistake(f"{path} holds no .npy or .npz file")
         files += found
-    return list({file.resolve(): file for file in files}.values())
+    return list({os.path.realpath(file): file for file in files}.values())
+
+
+def _array_files_in(top: Path) -> Iterator[Path]:
+    """The .npy and .npz files at any depth. Links are followed, to each folder once."""
+    # A link to a folder above is a loop too, and would bring in all that lies beside `top`.
+    visited = set(top.resolve().parents)
+    for name, subfolders, files in os.walk(top, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in visited:
+            subfolders.clear()
+            continue
+        visited.add(folder.resolve())
+        subfolders.sort()
+        for file in files:
+            # macOS leaves a hidden "._name.npy" beside each file that it copies.
+            if not file.startswith(".") and Path(file).suffix.lower() in SUFFIXES:
+                yield folder / file
 
 
 def _cells(result: MethodScore) -> list[str]:

@@ -44,7 +44,8 @@ class Distribution:
         above, high_counts = _magnitudes(histogram, channel, _POSITIVE)
         below, low_counts = _magnitudes(histogram, channel, _NEGATIVE)
         padding = histogram.paddings[channel]
-        zeros = histogram.total - padding - high_counts.sum() - low_counts.sum()
+        kept = histogram.total - histogram.omitted[channel]
+        zeros = kept - padding - high_counts.sum() - low_counts.sum()
         if drops_padding(histogram, channel):
             padding = 0
         return cls(
@@ -120,7 +121,8 @@ def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
     """Whether float32's lowest value occurs, far beyond the other values."""
     paddings, rest = histogram.paddings[channels], histogram.extents[channels].view(np.float32)
     is_far = rest.max(axis=-1) < -FLOAT32_LOWEST / _STRAY_RATIO
-    return (paddings > 0) & (paddings < histogram.total) & is_far
+    kept = histogram.total - histogram.omitted[channels]
+    return (paddings > 0) & (paddings < kept) & is_far
 
 
 def _magnitudes(histogram: Histogram, channel: int, sign: int) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +15,9 @@ from qpool._descriptions.tensor import value_range
 
 CALIBRATED_DTYPES = ("uint8", "int8", "int16")
 FLOAT32_LARGEST = float(np.finfo(np.float32).max)
-_FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
-_SMALLEST_SCALE = float(np.finfo(np.float32).smallest_subnormal)
+FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+_LARGEST_POWER_OF_TWO = 2.0**127
+SMALLEST_SCALE = float(np.finfo(np.float32).smallest_subnormal)
 
 
 class Grid(NamedTuple):
@@ -27,21 +29,26 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Codes:
-    """A dtype's integers. If `symmetric`, real zero lies in their middle."""
+    """A dtype's integers. If `symmetric`, real zero lies in their middle.
+
+    With `power_of_two`, no other scale is allowed.
+    """
 
     lowest: int
     steps: int  # from the lowest code to the highest
     symmetric: bool
+    power_of_two: bool = False
 
     @classmethod
-    def of(cls, dtype: DTypeLike, symmetric: bool) -> Codes:
+    def of(cls, dtype: DTypeLike, symmetric: bool, power_of_two: bool = False) -> Codes:
         dtype = as_dtype(dtype)
         if dtype.name not in CALIBRATED_DTYPES:
             raise InputValueError(
                 f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}"
             )
         low, high = value_range(dtype)
-        return cls(low, high - low, as_bool(symmetric, "symmetric"))
+        symmetric = as_bool(symmetric, "symmetric")
+        return cls(low, high - low, symmetric, as_bool(power_of_two, "power_of_two"))
 
     @property
     def middle(self) -> int:
@@ -53,9 +60,14 @@ class Codes:
         low, high = min(low, 0), max(high, 0)
         if low == high:  # any scale will do; real zero gets the middle code, or code 0
             return Grid(1.0, self.middle if self.symmetric else -self.lowest)
+        if self.symmetric and self.power_of_two:  # the one extra code below zero may save a bit
+            scale = max(-low / self.middle, high / (self.steps - self.middle))
+            return Grid(_next_power_of_two(storable(scale)), self.middle)
         if self.symmetric:
             return Grid(storable(max(-low, high) / (self.steps // 2)), self.middle)
         scale = storable((high - low) / self.steps)
+        if self.power_of_two:
+            scale = _next_power_of_two(scale)
         return Grid(scale, min(round(-low / scale), self.steps))
 
     def ends(self, grid: Grid) -> tuple[float, float]:
@@ -63,10 +75,15 @@ class Codes:
         return -grid.below * grid.scale, (self.steps - grid.below) * grid.scale
 
 
+def _next_power_of_two(scale: float) -> float:
+    """The least power of two that is not below `scale`, as far as float32 has one."""
+    return min(2.0 ** math.ceil(math.log2(scale)), _LARGEST_POWER_OF_TWO)
+
+
 def storable(scale: float) -> float:
     """The scale as a positive, finite float32 that is not too small to cover its range."""
-    stored = float(np.float32(min(max(scale, _SMALLEST_SCALE), FLOAT32_LARGEST)))
+    stored = float(np.float32(min(max(scale, SMALLEST_SCALE), FLOAT32_LARGEST)))
     # Subnormals lie so far apart that the nearest may fall well short. Take the next one up.
-    if stored < scale * (1 - _FLOAT32_EPSILON):
-        return stored + _SMALLEST_SCALE
+    if stored < scale * (1 - FLOAT32_EPSILON):
+        return stored + SMALLEST_SCALE
     return stored

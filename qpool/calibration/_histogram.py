@@ -52,6 +52,15 @@ def _uninterrupted() -> Iterator[None]:
             handler(*held[0])
 
 
+def _is_nan(bits: Array) -> Array:
+    return np.asarray(np.isnan(bits.view(np.float32)))
+
+
+def _nan_as_zero(bits: Array) -> Array:
+    """Zeros fall in no bin, so `Histogram.omitted` alone tells the two apart."""
+    return np.where(_is_nan(bits), np.int32(0), bits)
+
+
 class Histogram:
     """How many values of each channel and sign fall in each bin.
 
@@ -69,7 +78,8 @@ class Histogram:
         self.per_channel = per_channel
         binning = _PER_CHANNEL if per_channel else _PER_TENSOR
         self.shift = _MANTISSA_BITS - binning.mantissa_bits
-        self.total = 0  # values in each channel, with the zeros and the padding
+        self.total = 0  # values in each channel, with the zeros, the padding and the omitted
+        self.omitted = np.zeros(channels, np.int64)  # NaN and masked values
         self.extents = np.zeros((channels, 2), np.int32)
         self.paddings = np.zeros(channels, np.int64)  # float32's lowest value, counted apart
         self.counts = np.zeros((channels, 2, self.bins_per_side(per_channel)), np.int64)
@@ -83,10 +93,19 @@ class Histogram:
     def channels(self) -> int:
         return len(self.extents)
 
-    def add(self, values: Array, name: str) -> None:
-        """Count `values`, whose channels come last. Nothing changes unless all are finite."""
-        extents, paddings = self.extents.copy(), self.paddings.copy()
+    @property
+    def kept(self) -> Array:
+        """How many values of each channel were not omitted."""
+        return self.total - self.omitted
+
+    def add(self, values: Array, name: str, omit_nan: bool) -> None:
+        """Count `values`, whose channels come last. Nothing changes if one is refused."""
+        extents, paddings, omitted = self.extents.copy(), self.paddings.copy(), self.omitted.copy()
         for bits, channel in self._chunks(values):
+            if omit_nan:
+                places = channel + np.flatnonzero(_is_nan(bits))
+                np.add.at(omitted, places % self.channels, 1)
+                bits = _nan_as_zero(bits)
             _counting.measure(bits, channel, extents, paddings)
         if extents.max() > INFINITY_BITS:
             raise InputValueError(f"{name} holds NaN")
@@ -95,9 +114,11 @@ class Histogram:
         with _uninterrupted():
             self._widen(extents)
             self.total += values.size // self.channels
-            self.paddings = paddings
+            self.paddings, self.omitted = paddings, omitted
             floors = self.floors(extents)
             for bits, channel in self._chunks(values):
+                if omit_nan:
+                    bits = _nan_as_zero(bits)
                 _counting.count(bits, channel, self.shift, floors, self.counts)
 
     @_uninterrupted()
@@ -105,6 +126,7 @@ class Histogram:
         """Add the counts of `other`, dropping those that lie at or below the new floors."""
         self._widen(np.maximum(self.extents, other.extents))
         self.total, self.paddings = self.total + other.total, self.paddings + other.paddings
+        self.omitted = self.omitted + other.omitted
         lags = self.floors(self.extents) - other.floors(other.extents)
         for side, lag in np.ndenumerate(lags):
             kept = other.counts[side][lag:]
@@ -121,6 +143,7 @@ class Histogram:
             "total": np.int64(self.total),
             "extents": self.extents,
             "paddings": self.paddings,
+            "omitted": self.omitted,
             "places": places,
             "counts": self.counts.ravel()[places],
         }
@@ -132,6 +155,7 @@ class Histogram:
         self.total = int(state["total"])
         self.extents[...] = state["extents"]
         self.paddings[...] = state["paddings"]
+        self.omitted[...] = state["omitted"]
         self.counts.ravel()[state["places"]] = state["counts"]
         return self
 
@@ -145,7 +169,7 @@ class Histogram:
         # As floats, since absurd counts would wrap round as integers.
         counted = self.counts.sum(axis=(1, 2), dtype=np.float64) + self.paddings
         has_unbinned_extreme = (extreme_bins < 0) & (self.extents > 0)
-        return bool((counted + np.count_nonzero(has_unbinned_extreme, axis=1) <= self.total).all())
+        return bool((counted + np.count_nonzero(has_unbinned_extreme, axis=1) <= self.kept).all())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the occupied bins, since Dask sends histograms between workers."""

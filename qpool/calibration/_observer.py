@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -10,19 +11,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qpool._descriptions.arguments import Array, as_instance, as_int
+from qpool._descriptions.arguments import Array, as_bool, as_instance, as_int, as_name
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.tensor import QuantParams
 from qpool._files.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
+from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._histogram import Histogram
 from qpool.calibration._methods import choose
 from qpool.calibration._observer_file import ObserverState, read_observer, write_observer
 from qpool.calibration._options import parse_options
+from qpool.calibration._squared_error import decibels, error_of
 from qpool.calibration._streams import as_batch, summarize
 
 # A stray value is warned of if it lies within this many times the chosen range's width.
 _STRAY_REACH = 2
+# The method "entropy" is warned of if it loses this much to "minmax": more than a bit.
+_FAR_WORSE_DB = 6
+NAN_POLICIES = ("raise", "omit")
 
 
 class Observer:
@@ -34,6 +40,10 @@ class Observer:
     ----------
     axis : int, optional
         Calibrate each channel along this axis apart. By default, the tensor is one whole.
+    power_of_two : bool, default False
+        Make each scale a power of two, unless `quant_params` is told otherwise.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether NaN is an error, or is left out. A masked array's masked values are always left out.
 
     Examples
     --------
@@ -47,8 +57,12 @@ class Observer:
     8
     """
 
-    def __init__(self, *, axis: int | None = None) -> None:
+    def __init__(
+        self, *, axis: int | None = None, power_of_two: bool = False, nan_policy: str = "raise"
+    ) -> None:
         self._axis = None if axis is None else as_int(axis, "axis")
+        self._power_of_two = as_bool(power_of_two, "power_of_two")
+        self._omits_nan = as_name(nan_policy, NAN_POLICIES, "nan_policy") == "omit"
         self._histogram: Histogram | None = None
         self._batches = 0
 
@@ -59,8 +73,11 @@ class Observer:
 
     @property
     def count(self) -> int:
-        """How many values it has seen; per channel, how many in each."""
-        return self._histogram.total if self._histogram else 0
+        """How many values it has counted; per channel, how many in the one that has the most."""
+        return int(self._histogram.kept.max()) if self._histogram else 0
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         return f"<Observer axis={self.axis} count={self.count}>"
@@ -71,8 +88,8 @@ class Observer:
         Parameters
         ----------
         batch : array_like
-            Real numbers. If one is NaN, infinite or beyond float32's range, an `InputError` is
-            raised and the observer stays as it was.
+            Real numbers. If one is infinite, beyond float32's range, or a NaN that is not to be
+            omitted, an `InputError` is raised and the observer stays as it was.
         name : str, optional
             What an error calls the batch. By default "batch 0", "batch 1" and so on.
 
@@ -82,6 +99,9 @@ class Observer:
             This observer.
         """
         name = name or f"batch {self._batches}"
+        omit_nan = self._omits_nan
+        if isinstance(batch, np.ma.MaskedArray):
+            batch, omit_nan = _masked_as_nan(batch, name, allow_nan=omit_nan), True
         values, channels = as_batch(batch, name), 1
         if self.axis is not None:
             if not -values.ndim <= self.axis < values.ndim:
@@ -93,7 +113,7 @@ class Observer:
         if values.size:
             histogram = self._histogram_for(channels, name)
             with np.errstate(all="ignore"):
-                histogram.add(values, name)
+                histogram.add(values, name, omit_nan)
             self._histogram = histogram
         self._batches += 1
         return self
@@ -128,6 +148,7 @@ class Observer:
         method: str = "minmax",
         symmetric: bool = False,
         percentile: float = 99.99,
+        power_of_two: bool | None = None,
     ) -> QuantParams:
         """Choose a scale and a zero point for the values seen so far.
 
@@ -142,13 +163,24 @@ class Observer:
             Put real zero in the middle of the codes: at 0, or at 128 in uint8.
         percentile : float, default 99.99
             The method "percentile" clips `100 - percentile` percent of the values at each end.
+        power_of_two : bool, optional
+            Make each scale a power of two: the finest that holds the method's range, or for "mse"
+            the one of least error. By default, as the observer was made.
 
         Returns
         -------
         QuantParams
             Per channel, if the observer has an axis. Real zero is always exact.
         """
-        codes, method, percentile = parse_options(dtype, method, symmetric, percentile)
+        if power_of_two is None:
+            power_of_two = self._power_of_two
+        codes, method, percentile = parse_options(
+            dtype, method, symmetric, percentile, power_of_two
+        )
+        return self._choose(codes, method, percentile, is_used=True)
+
+    def _choose(self, codes: Codes, method: str, percentile: float, is_used: bool) -> QuantParams:
+        """A method's parameters. Their quality is warned of only if they are to be used."""
         grids, strays = [], []
         for data in self._distributions():
             grid = choose(method, data, codes, percentile)
@@ -157,6 +189,8 @@ class Observer:
             if stray is not None and abs(stray) < _STRAY_REACH * codes.steps * grid.scale:
                 strays.append(stray)
         self._warn_of_padding(strays)
+        if method == "entropy" and is_used:
+            self._warn_if_far_worse(grids, codes)
         scales = [grid.scale for grid in grids]
         return QuantParams(scales, [codes.lowest + grid.below for grid in grids], axis=self.axis)
 
@@ -200,7 +234,10 @@ class Observer:
         path : str or path-like
             The file to write. If writing is interrupted, an older file there stays whole.
         """
-        write_observer(path, ObserverState(self._axis, self._batches, self._histogram))
+        state = ObserverState(
+            self._axis, self._batches, self._histogram, self._omits_nan, self._power_of_two
+        )
+        write_observer(path, state)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -216,7 +253,8 @@ class Observer:
         Observer
         """
         state = read_observer(path)
-        observer = cls(axis=state.axis)
+        nan_policy = "omit" if state.omits_nan else "raise"
+        observer = cls(axis=state.axis, power_of_two=state.power_of_two, nan_policy=nan_policy)
         observer._batches, observer._histogram = state.batches, state.histogram
         return observer
 
@@ -235,6 +273,11 @@ class Observer:
         histogram = self._histogram
         if histogram is None:
             raise InputValueError(f"there is no data to calibrate on: {self._why_empty()}")
+        if not histogram.kept.all():
+            where = "" if self.axis is None else f" of channel {histogram.kept.argmin()}"
+            raise InputValueError(
+                f"there is no data to calibrate on: every value{where} is NaN or masked"
+            )
         return (Distribution.of(histogram, channel) for channel in range(histogram.channels))
 
     def _why_empty(self) -> str:
@@ -247,13 +290,35 @@ class Observer:
     def _warn_of_padding(self, strays: list[float]) -> None:
         if self._histogram and drops_padding(self._histogram, slice(None)).any():
             message = "float32's lowest value is taken to be padding, and left out of the range"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         if strays:
             message = (
                 f"the value {strays[0]:g} lies far beyond all others, and leaves them little or "
                 "no precision. If it is padding or a mask, remove it from the data"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    def _warn_if_far_worse(self, grids: list[Grid], codes: Codes) -> None:
+        error = of_minmax = power = 0.0
+        for grid, data in zip(grids, self._distributions(), strict=True):
+            error += error_of(grid, data, codes)
+            of_minmax += error_of(codes.covering(data.low, data.high), data, codes)
+            power += data.power
+        got, possible = decibels(power, error), decibels(power, of_minmax)
+        if got < possible - _FAR_WORSE_DB:
+            message = (
+                f"the method entropy leaves an SQNR of {got:.1f} dB, and minmax {possible:.1f} dB. "
+                "If the rare large values matter, as in a softmax's output, use mse or minmax"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _masked_as_nan(batch: np.ma.MaskedArray[Any, Any], name: str, allow_nan: bool) -> Array:
+    """The batch with NaN for its masked values."""
+    values, is_masked = as_batch(batch.data, name), np.ma.getmaskarray(batch)
+    if not allow_nan and np.isnan(values[~is_masked]).any():
+        raise InputValueError(f"{name} holds NaN")
+    return np.where(is_masked, np.nan, values)
 
 
 def calibrate(
@@ -264,6 +329,8 @@ def calibrate(
     symmetric: bool = False,
     percentile: float = 99.99,
     axis: int | None = None,
+    power_of_two: bool = False,
+    nan_policy: str = "raise",
 ) -> QuantParams:
     """Choose a scale and a zero point from sample values, in one pass and in fixed memory.
 
@@ -282,6 +349,11 @@ def calibrate(
         The method "percentile" clips `100 - percentile` percent of the values at each end.
     axis : int, optional
         Calibrate each channel along this axis of a batch apart.
+    power_of_two : bool, default False
+        Make each scale a power of two: the finest that holds the method's range, or for "mse"
+        the one of least error.
+    nan_policy : {"raise", "omit"}, default "raise"
+        Whether NaN is an error, or is left out. A masked array's masked values are always left out.
 
     Returns
     -------
@@ -293,7 +365,9 @@ def calibrate(
     >>> qpool.calibration.calibrate([[-5.0, 20.0], [122.5, 3.0]], "uint8")
     QuantParams(0.5, 10)
     """
-    parse_options(dtype, method, symmetric, percentile)  # before the data is spent
+    # The options are checked before the data is spent.
+    codes, method, percentile = parse_options(dtype, method, symmetric, percentile, power_of_two)
+    nan_policy = as_name(nan_policy, NAN_POLICIES, "nan_policy")
     whole_axes = () if axis is None else (as_int(axis, "axis"),)
-    observer = summarize(batches, partial(Observer, axis=axis), whole_axes)
-    return observer.quant_params(dtype, method=method, symmetric=symmetric, percentile=percentile)
+    observer = summarize(batches, partial(Observer, axis=axis, nan_policy=nan_policy), whole_axes)
+    return observer._choose(codes, method, percentile, is_used=True)

@@ -42,7 +42,7 @@ def check_options(
 
 
 def parse_options(
-    dtype: DTypeLike, method: str, symmetric: bool, percentile: float
+    dtype: DTypeLike, method: str, symmetric: bool, percentile: float, power_of_two: bool = False
 ) -> tuple[Codes, str, float]:
     """The dtype's codes, the method's name as `METHODS` spells it, and the percentile."""
     percentile = as_float(percentile, "percentile")
@@ -50,4 +50,5 @@ def parse_options(
         raise InputValueError(
             f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}"
         )
-    return Codes.of(dtype, symmetric), as_name(method, METHODS, "method"), percentile
+    codes = Codes.of(dtype, symmetric, power_of_two)
+    return codes, as_name(method, METHODS, "method"), percentile

@@ -3,50 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Status
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._descriptions.status import Problem, Status
+from qpool._descriptions.tensor import QuantParams
 from qpool._running.functions import pool
-from qpool._running.planning import review
 from qpool._running.quantization import dequantize, quantize
-from qpool.calibration._distribution import UNIFORM_ERROR_DIVISOR
+from qpool.calibration._choice import Pair, could_be_safe, is_gain, is_safe
+from qpool.calibration._distribution import UNIFORM_ERROR_DIVISOR, Distribution
 from qpool.calibration._forecast import Forecast
-from qpool.calibration._grids import FLOAT32_LARGEST, Codes, Grid, storable
+from qpool.calibration._grids import FLOAT32_EPSILON, FLOAT32_LARGEST, Codes, Grid, storable
 from qpool.calibration._survey import Side, Survey
+from qpool.calibration._target import Target
 
-# Equal parameters run faster and on more runtimes, so others must gain this much (0.1 dB).
-_WORTH_REQUANTIZING = 0.977
+# The stress test multiplies all the data by this: one bit. If new data outgrows the old by a factor
+# of k with probability 1 / k, a law that assumes no scale, it is the median factor.
+_STRESS = 2
+# To pass that test, the output's range is tried at these multiples of the best: 0.25 dB apart.
+_WIDENINGS = np.geomspace(1, _STRESS, 25)
+# To suit a rounded offset: how many whole offsets are tried, and float32 scales round each.
+_WHOLE_OFFSETS = 8
+_NUDGES = (0, -1, -2, 1)
+_SLIGHTLY_WIDER = 1.01
 _INPUT_RANGES = 12
 # The ends that are tried for the output's range, as shares of the furthest that it can reach.
 _OUTPUT_SHARES = np.append(0, np.geomspace(2**-16, 1, 512))
 
 
-class Pair(NamedTuple):
-    """Parameters for both tensors, with the mean squared error of an output value."""
+class _Input(NamedTuple):
+    """An input grid, with what all its pairs have in common."""
 
-    quant: QuantParams
-    out_quant: QuantParams
-    risk: float  # the cautious forecast, to choose by
-    error: float  # the likely one, to report
+    grid: Grid
+    quantized: list[Array]  # the kept samples
+    ideals: list[Array]  # their real pooling, once clipped
+    passed_on: Array  # the forecast clipping that outlasts the pool
+    exposure: float
 
 
 class PairSearch:
     """Finds and prices the pairs for one survey.
 
     A pair's error is its rounding, measured on the kept samples, plus its forecast clipping.
+    `given` fixes the input's grid.
     """
 
-    def __init__(self, survey: Survey, codes: Codes) -> None:
-        self.survey, self.codes = survey, codes
+    def __init__(self, survey: Survey, target: Target, codes: Codes, given: Grid | None) -> None:
+        self.survey, self.target, self.codes, self.given = survey, target, codes, given
+        self.objection: str | None = None  # why the runtime first turned an output grid down
+        self.default: Pair | None = None  # the input's whole range on both sides
         (self.input,) = survey.input.observer._distributions()
         (self.output,) = survey.output.observer._distributions()
-        self.full = codes.covering(self.input.low, self.input.high)
+        self.full = given or codes.covering(self.input.low, self.input.high)
         self.samples = _stacked([sample.values for sample in survey.kept])
         self.ceilings = self._ceilings()
         self.input_forecasts = [
@@ -59,42 +70,42 @@ class PairSearch:
         ]
 
     def pairs(self, may_clip: bool) -> Iterator[Pair]:
-        """The pairs that the runtime accepts, with no warning that equal parameters would avoid."""
+        """The pairs that the runtime accepts, with no warning that equal parameters would avoid.
+
+        The first is the default, if the runtime accepts that.
+        """
         wanted = self._output_range()
         for grid in self._input_grids(wanted, may_clip):
+            source = self._prepared(grid, may_clip)
             if_equal = self.status(grid, grid)
+            if if_equal:
+                shared = self._priced(source, grid)
+                if grid == self.full:
+                    self.default = shared
+                yield shared
             unavoidable = {problem.code for problem in if_equal.problems}
-            passed_on = self._clipping(self.input_forecasts, grid) * self._passed_shares(grid)
-            quantized = [quantize(x, self._params(grid), self.survey.dtype) for x in self.samples]
-            for out_grid in self._output_grids(grid, wanted):
-                status = if_equal if out_grid == grid else self.status(grid, out_grid)
-                if not status or any(each.code not in unavoidable for each in status.problems):
-                    continue
-                # Both cut the same large values, so on each side the larger stands for the two.
-                clipping = np.maximum(passed_on, self._clipping(self.output_forecasts, out_grid))
-                risk, error = self._rounding(quantized, grid, out_grid) + clipping.sum(axis=1)
-                if out_grid == grid:
-                    risk *= _WORTH_REQUANTIZING
-                yield Pair(self._params(grid), self._params(out_grid), risk, error)
+            for codes in self._output_codes():
+                yield from self._until_safe(source, self._widened(wanted, codes), unavoidable)
 
     def status(self, grid: Grid, out_grid: Grid) -> Status:
         """The runtime's verdict on the first shape of sample that it refuses, or else the last."""
-        survey = self.survey
         for x in self.samples:
-            src = TensorInfo(x.shape, survey.dtype, survey.layout, self._params(grid))
-            spec = LayerSpec(src, survey.config, out_quant=self._params(out_grid))
-            if not (status := review(spec, survey.runtime).status):
+            status = self.target.layer(x.shape, self.params(grid), self.params(out_grid)).status
+            if not status:
                 break
         return status
 
-    def _params(self, grid: Grid) -> QuantParams:
+    def params(self, grid: Grid) -> QuantParams:
         return QuantParams(grid.scale, self.codes.lowest + grid.below)
 
     def _ceilings(self) -> tuple[float, float]:
-        """How far below and above zero an output can lie, for inputs in the range seen."""
+        """How far below and above zero an output can lie, for inputs in the input's range."""
         sizes = self.samples[0].shape[1:]
         low, high = self.output.low, self.output.high
-        for value in (self.input.low, self.input.high):
+        ends = (self.input.low, self.input.high)
+        if self.given:
+            low, high, ends = 0, 0, _in_float32(self.codes.ends(self.given)).tolist()
+        for value in ends:
             pooled = self.survey.pooled(np.full((1, *sizes), value, np.float32))
             low, high = min(low, float(pooled.min())), max(high, float(pooled.max()))
         return min(-low, FLOAT32_LARGEST), min(high, FLOAT32_LARGEST)
@@ -115,34 +126,123 @@ class PairSearch:
 
     def _input_grids(self, wanted: tuple[float, float], may_clip: bool) -> list[Grid]:
         """The whole input, and then ranges that close in on the output's."""
+        if self.given:
+            return [self.given]
         seen = np.array([self.input.low, self.input.high])
         ranges = [seen, np.array([min(seen[0], wanted[0]), max(seen[1], wanted[1])])]
         if may_clip:
-            ranges += list(np.linspace(seen, np.clip(wanted, *seen), _INPUT_RANGES))
+            closing = np.linspace(seen, np.clip(wanted, *seen), _INPUT_RANGES)
+            # One end may be safe to clip and the other not, as before a max.
+            # The other gets a step to spare, since rounding the zero point moves both.
+            (low, high), spare = closing[-1], seen + np.sign(seen) * self.full.scale
+            ranges += [*closing, np.array([low, spare[1]]), np.array([spare[0], high])]
         return list(dict.fromkeys(self.codes.covering(*ends.tolist()) for ends in ranges))
 
-    def _output_grids(self, grid: Grid, wanted: tuple[float, float]) -> list[Grid]:
-        """The input's own grid, and those that cover the range wanted for the output."""
-        own = self.codes.covering(*wanted)
-        grids = [grid, own]
-        # Some runtimes round the input's zero point to whole output steps. This scale spares it.
+    def _output_codes(self) -> list[Codes]:
+        if self.given and self.given.below == self.codes.middle:  # the runtime may need that too
+            return [self.codes, replace(self.codes, symmetric=True)]
+        return [self.codes]
+
+    def _widened(self, wanted: tuple[float, float], codes: Codes) -> list[Grid]:
+        """Grids for the range wanted and for wider ones, as far as an output can reach."""
+        below, above = self.ceilings
+        ranges = [np.clip(np.multiply(wanted, factor), -below, above) for factor in _WIDENINGS]
+        return list(dict.fromkeys(codes.covering(*ends.tolist()) for ends in ranges))
+
+    def _until_safe(
+        self, source: _Input, grids: list[Grid], unavoidable: set[str]
+    ) -> Iterator[Pair]:
+        """Pairs with ever wider output grids, up to the first that passes the stress test."""
+        for own in grids:
+            if own != grids[0] and not could_be_safe(self._exposure(source, own), self.default):
+                continue
+            if out_grid := self._suited(source.grid, own, unavoidable):
+                pair = self._priced(source, out_grid)
+                yield pair
+                if is_safe(pair, self.default) or not is_gain(pair, self.default):
+                    return
+
+    def _suited(self, grid: Grid, own: Grid, unavoidable: set[str]) -> Grid | None:
+        """A grid at or near `own` against which the runtime has nothing new."""
+
+        def objections(out_grid: Grid) -> list[Problem]:
+            problems = self.status(grid, out_grid).problems
+            return [p for p in problems if p.severity == "error" or p.code not in unavoidable]
+
+        # Where it costs next to nothing, every runtime gets a whole offset. The parameters then
+        # travel better, and runtimes are compared on the same grids.
+        nearest = next(self._whole_offsets(grid, own), own)
+        first = nearest if nearest.scale <= own.scale * _SLIGHTLY_WIDER else own
+        found = objections(first)
+        if not found:
+            return first
+        if all(problem.code == "offset-rounded" for problem in found):
+            for near in self._whole_offsets(grid, own):
+                if not objections(near):
+                    return near
+        self.objection = self.objection or f"with other output parameters, {found[0].message}"
+        return None
+
+    def _whole_offsets(self, grid: Grid, own: Grid) -> Iterator[Grid]:
+        """Grids a little wider than `own`, on which the input's zero point is whole steps.
+
+        Some runtimes truncate that number in float32, so that the nearest scale may lose a whole
+        step where its neighbour loses none.
+        """
         offset = abs(self.codes.lowest + grid.below) * grid.scale
-        if offset > own.scale:
-            grids.append(Grid(storable(offset / (offset // own.scale)), own.below))
-        return list(dict.fromkeys(grids))
+        most = int(offset // own.scale)
+        for steps in range(most, max(most - _WHOLE_OFFSETS, 0), -1):
+            scale = storable(offset / steps)
+            for nudge in _NUDGES:
+                yield Grid(storable(scale * (1 + nudge * FLOAT32_EPSILON)), own.below)
+
+    def _prepared(self, grid: Grid, may_clip: bool) -> _Input:
+        ends = zip(self.input_forecasts, np.abs(self.codes.ends(grid)), strict=True)
+        shares = self._passed_shares([forecast.as_seen(end) for forecast, end in ends])
+        return _Input(
+            grid,
+            quantized=[quantize(x, self.params(grid), self.target.dtype) for x in self.samples],
+            ideals=[self._pooled_within(x, grid) for x in self.samples],
+            passed_on=self._clipping(self.input_forecasts, grid) * shares,
+            # Unless the input may be clipped, no pair cuts more of it than the default does.
+            exposure=self._input_exposure(grid) if may_clip else 0.0,
+        )
+
+    def _priced(self, source: _Input, out_grid: Grid) -> Pair:
+        # Both cut the same large values, so on each side the larger stands for the two.
+        clipping = np.maximum(source.passed_on, self._clipping(self.output_forecasts, out_grid))
+        risk, error = self._rounding(source, out_grid) + clipping.sum(axis=1)
+        quant, out_quant = self.params(source.grid), self.params(out_grid)
+        return Pair(quant, out_quant, risk, error, self._exposure(source, out_grid))
+
+    def _exposure(self, source: _Input, out_grid: Grid) -> float:
+        return source.exposure + float(self._stressed_clipping(self.output, out_grid).sum())
+
+    def _stressed_clipping(self, seen: Distribution, grid: Grid) -> Array:
+        """For each side, the mean squared error of clipping the values seen, made stronger."""
+        # Stretching the values is shrinking the range, and then scaling the error back up.
+        low, high = np.divide(self.codes.ends(grid), _STRESS)
+        errors = np.array([seen.error_below(low), seen.error_above(high)])
+        return np.asarray(errors * _STRESS**2 / seen.count)
+
+    def _input_exposure(self, grid: Grid) -> float:
+        """What is left after the pool of the input's clipping in the stress test."""
+        shares = self._passed_shares([abs(end) / _STRESS for end in self.codes.ends(grid)])
+        return float(self._stressed_clipping(self.input, grid) @ shares)
 
     def _clipping(self, forecasts: list[Forecast], grid: Grid) -> Array:
         """The forecast clipping: a row of risks and one of likely errors, a column a side."""
         sides = zip(forecasts, np.abs(self.codes.ends(grid)), strict=True)
         return np.transpose([(side.risk(end), side.likely_error(end)) for side, end in sides])
 
-    def _passed_shares(self, grid: Grid) -> list[float]:
-        """For each side, the share of the input's clipping error that is left after the pool."""
+    def _passed_shares(self, bounds: list[float]) -> list[float]:
+        """For each side, the share of the error of clipping the input that outlasts the pool."""
         shares = []
-        for side, forecast, end in zip(
-            self.survey.input.sides, self.input_forecasts, self.codes.ends(grid), strict=True
-        ):
-            cut = np.float32(side.sign * forecast.as_seen(abs(end)))
+        for side, bound in zip(self.survey.input.sides, bounds, strict=True):
+            if bound >= side.peaks[0]:  # nothing is clipped
+                shares.append(0.0)
+                continue
+            cut = np.float32(side.sign * bound)
             before = after = 0.0
             for x in [*self.samples, _record_input(side)]:
                 clipped = np.minimum(x, cut) if side.sign > 0 else np.maximum(x, cut)
@@ -153,23 +253,24 @@ class PairSearch:
             shares.append(after / before if before else 0)
         return shares
 
-    def _rounding(self, quantized: list[Array], grid: Grid, out_grid: Grid) -> float:
+    def _pooled_within(self, x: Array, grid: Grid) -> Array:
+        return self.survey.pooled(np.clip(x, *_in_float32(self.codes.ends(grid))))
+
+    def _rounding(self, source: _Input, out_grid: Grid) -> float:
         """The runtime's mean squared error on the kept samples, with clipping left out of it."""
-        survey, out_quant = self.survey, self._params(out_grid)
-        run = partial(pool, config=survey.config, layout=survey.layout, quant=self._params(grid))
+        target, quant, out_quant = self.target, self.params(source.grid), self.params(out_grid)
         total = 0.0
-        for x, q in zip(self.samples, quantized, strict=True):
-            ideal = survey.pooled(np.clip(x, *_in_float32(self.codes.ends(grid))))
-            y = run(q, out_quant=out_quant, runtime=survey.runtime)
+        for q, ideal in zip(source.quantized, source.ideals, strict=True):
+            y = target.run(q, quant, out_quant)
             if y.shape != ideal.shape:  # the runtime places its windows otherwise
-                y = run(q, out_quant=out_quant)
+                y = pool(q, target.config, layout=target.layout, quant=quant, out_quant=out_quant)
             ideal = np.clip(ideal, *_in_float32(self.codes.ends(out_grid)))
-            total += len(x) * _mean_squared_error(dequantize(y, out_quant, dtype="float64"), ideal)
+            total += len(q) * _mean_squared_error(dequantize(y, out_quant, dtype="float64"), ideal)
         return total / sum(map(len, self.samples))
 
 
-def _in_float32(ends: tuple[float, float]) -> Array:
-    return np.clip(ends, -FLOAT32_LARGEST, FLOAT32_LARGEST).astype(np.float32)
+def _in_float32(values: Array | tuple[float, float]) -> Array:
+    return np.clip(values, -FLOAT32_LARGEST, FLOAT32_LARGEST).astype(np.float32)
 
 
 def _record_input(side: Side) -> Array:

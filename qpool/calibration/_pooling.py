@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+import warnings
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +13,20 @@ from numpy.typing import DTypeLike
 from qpool import runtimes
 from qpool._descriptions.arguments import as_bool, as_dtype, as_instance, as_name
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams
-from qpool.calibration._grids import Codes
+from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
+from qpool.calibration._choice import best_pair, why_shared
+from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._options import check_options
 from qpool.calibration._pair_search import PairSearch
 from qpool.calibration._squared_error import decibels
 from qpool.calibration._streams import summarize
 from qpool.calibration._survey import Survey
+from qpool.calibration._target import Target
 from qpool.runtimes import Runtime
+
+# A runtime that turns better parameters down is warned of if they would gain this much.
+_NOTABLE_GAIN_DB = 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class PoolingCalibration:
         The output's scale and zero point.
     sqnr_db : float
         The signal-to-quantization-noise ratio to expect after the pool on new data, in decibels.
+    why_shared : str or None
+        Why the output has the input's parameters, or None if it has its own.
 
     Examples
     --------
@@ -47,6 +57,7 @@ class PoolingCalibration:
     quant: QuantParams
     out_quant: QuantParams
     sqnr_db: float
+    why_shared: str | None = None
 
 
 def calibrate_pooling(
@@ -57,8 +68,13 @@ def calibrate_pooling(
     layout: str = "NHWC",
     runtime: str | Runtime = "exact",
     sole_consumer: bool = False,
+    quant: QuantParams | None = None,
+    convert: bool = False,
 ) -> PoolingCalibration:
     """Choose a pool's input and output parameters, for the least expected error after it.
+
+    The output shares the input's min-max parameters, unless others gain more than they would lose
+    by clipping if all new data were twice as strong as the data seen.
 
     Parameters
     ----------
@@ -75,6 +91,11 @@ def calibrate_pooling(
         Only parameters that this runtime accepts are tried, and its rounding is what is measured.
     sole_consumer : bool, default False
         Whether nothing else reads the pool's input. Only then may the input be clipped.
+    quant : QuantParams, optional
+        The input's parameters, such as a model's own, for the whole tensor. They are kept, and
+        only the output's are chosen.
+    convert : bool, default False
+        Hand the runtime the layer as a model converter would, and not as it is written.
 
     Returns
     -------
@@ -84,6 +105,12 @@ def calibrate_pooling(
     ------
     ValidationError
         If the runtime refuses the layer with any parameters.
+
+    Warns
+    -----
+    RuntimeWarning
+        If the output shares the input's parameters only because the runtime turns down others,
+        which would gain over 1 dB.
 
     Examples
     --------
@@ -98,14 +125,51 @@ def calibrate_pooling(
     sole_consumer = as_bool(sole_consumer, "sole_consumer")
     config = as_instance(config, PoolConfig, "config")
     layout = as_name(layout, POOLED_LAYOUTS, "layout")
-    start = partial(Survey, config, as_dtype(dtype).name, layout, runtimes.get(runtime))
-    survey = summarize(batches, start, whole_axes=range(1, len(layout)))
+    given = None if quant is None else _as_grid(quant, dtype)
+    convert = as_bool(convert, "convert")
+    target = Target(config, as_dtype(dtype).name, layout, runtimes.get(runtime), convert)
+    survey = summarize(batches, partial(Survey, target), whole_axes=range(1, len(layout)))
     survey.input.observer.quant_params(dtype)  # for its errors and warnings
     for symmetric in (False, True):  # some runtimes need zero points of 0
-        search = PairSearch(survey, Codes.of(dtype, symmetric))
+        search = PairSearch(survey, target, Codes.of(dtype, symmetric), given)
         if pairs := list(search.pairs(may_clip=sole_consumer)):
-            best = min(pairs, key=lambda pair: pair.risk)
-            power = search.output.power / search.output.count
-            return PoolingCalibration(best.quant, best.out_quant, decibels(power, best.error))
+            best = best_pair(pairs, search.default)
+            if search.objection and best.quant == best.out_quant:
+                _warn_if_costly(search, best.quant)
+            sqnr_db = decibels(search.output.power / search.output.count, best.error)
+            why = why_shared(best, pairs, search.objection)
+            return PoolingCalibration(best.quant, best.out_quant, sqnr_db, why)
     search.status(search.full, search.full).raise_if_invalid()
     raise AssertionError("a valid pair always has a score")
+
+
+def _warn_if_costly(search: PairSearch, shared: QuantParams) -> None:
+    """Warn if the runtime's objection to other parameters costs much, in exact arithmetic."""
+    exact = replace(search.target, runtime=runtimes.get("exact"), convert=False)
+    unhindered = PairSearch(search.survey, exact, search.codes, _as_grid(shared, exact.dtype))
+    pairs = list(unhindered.pairs(may_clip=False))
+    default = unhindered.default
+    if default is None or not default.error:
+        return
+    gain = decibels(default.error, best_pair(pairs, default).error)
+    if gain > _NOTABLE_GAIN_DB:
+        message = (
+            f"the output shares the input's parameters, though its own would gain {gain:.1f} dB: "
+            f"{search.objection}"
+        )
+        if not search.target.convert:
+            message += ". If a converter will rewrite the layer, pass convert=True"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _as_grid(quant: QuantParams, dtype: DTypeLike) -> Grid:
+    """The input's given parameters, which are checked before the data is spent."""
+    if as_instance(quant, QuantParams, "quant").axis is not None:
+        raise InputValueError("quant must be for the whole tensor, and not per channel")
+    (scale,), (zero_point,) = scales_of(quant), zero_points_of(quant)
+    codes = Codes.of(dtype, symmetric=False)
+    if not 0 < scale < math.inf:
+        raise InputValueError(f"quant's scale must be positive and finite, not {scale}")
+    if not 0 <= zero_point - codes.lowest <= codes.steps:
+        raise InputValueError(f"quant's zero point {zero_point} lies outside {as_dtype(dtype)}")
+    return Grid(scale, zero_point - codes.lowest)

@@ -18,7 +18,7 @@ from qpool.calibration._observer import Observer
 from qpool.calibration._options import parse_options
 from qpool.calibration._squared_error import decibels, error_of
 
-_FORMAT, _VERSION = "qpool-calibration", 1
+_FORMAT, _VERSION = "qpool-calibration", 2
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class MethodScores:
     percentile : float
         The setting of the method "percentile".
     count : int
-        How many values the observer had seen; per channel, how many in each.
+        How many values the observer had seen; per channel, how many in the one with the most.
+    power_of_two : bool
+        Whether every scale had to be a power of two.
 
     Examples
     --------
@@ -90,6 +92,7 @@ class MethodScores:
     symmetric: bool
     percentile: float
     count: int
+    power_of_two: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The fields of a `qpool-calibration` file.
@@ -108,9 +111,9 @@ class MethodScores:
             }
             for method, score in self.scores.items()
         }
-        return {
+        fields = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": 1,
             "dtype": self.dtype,
             "axis": self.axis,
             "symmetric": self.symmetric,
@@ -119,6 +122,9 @@ class MethodScores:
             "method": self.method,
             "methods": methods,
         }
+        if self.power_of_two:  # all that version 2 adds. Any other file opens in every release.
+            fields.update(version=2, power_of_two=True)
+        return fields
 
     def save(self, path: StrPath) -> None:
         """Write a `qpool-calibration` file, as `qpool calibrate -o` does.
@@ -138,6 +144,7 @@ def score_methods(
     method: str = "mse",
     symmetric: bool = False,
     percentile: float = 99.99,
+    power_of_two: bool | None = None,
 ) -> MethodScores:
     """Run every calibration method on an observer, and measure each on its histogram.
 
@@ -153,6 +160,9 @@ def score_methods(
         Put real zero in the middle of the codes.
     percentile : float, default 99.99
         The method "percentile" clips `100 - percentile` percent of the values at each end.
+    power_of_two : bool, optional
+        Make each scale a power of two: the finest that holds the method's range, or for "mse"
+        the one of least error. By default, as the observer was made.
 
     Returns
     -------
@@ -166,12 +176,12 @@ def score_methods(
     'mse'
     """
     observer = as_instance(observer, Observer, "observer")
-    codes, method, percentile = parse_options(dtype, method, symmetric, percentile)
+    if power_of_two is None:
+        power_of_two = observer._power_of_two
+    codes, method, percentile = parse_options(dtype, method, symmetric, percentile, power_of_two)
     scores = {}
     for each in METHODS:
-        quant = observer.quant_params(
-            dtype, method=each, symmetric=symmetric, percentile=percentile
-        )
+        quant = observer._choose(codes, each, percentile, is_used=each == method)
         scores[each] = _score(observer, quant, codes)
     return MethodScores(
         scores=scores,
@@ -181,6 +191,7 @@ def score_methods(
         symmetric=codes.symmetric,
         percentile=percentile,
         count=observer.count,
+        power_of_two=codes.power_of_two,
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool.calibration._distribution import Distribution, squared_distance
-from qpool.calibration._grids import Codes, Grid, storable
+from qpool.calibration._grids import SMALLEST_SCALE, Codes, Grid, storable
 
 _EIGHT_BIT_STEPS = 255
 _FIRST_SCAN_SCALES = 24
@@ -54,6 +54,12 @@ def least_error(data: Distribution, codes: Codes) -> Grid:
     full = codes.covering(data.low, data.high).scale
     # Clipping even one value further than this costs more than all rounding does.
     least = full / (2 + data.count / codes.steps**2)
+    if codes.power_of_two:
+        halvings = np.arange(math.ceil(math.log2(full / least)) + 1)
+        scales = np.maximum(full / 2.0**halvings, SMALLEST_SCALE)
+        errors, belows = best_zero_points(data, codes, scales)
+        return Grid(float(scales[errors.argmin()]), int(belows[errors.argmin()]))
+
     coarse = np.geomspace(least, full * (1 + _SPARE_STEPS / codes.steps), _FIRST_SCAN_SCALES)
     scales = np.append(full, coarse)
     if is_stepwise and len(data.values) <= codes.steps + _ADDED_VALUES:

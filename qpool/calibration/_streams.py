@@ -26,6 +26,10 @@ S = TypeVar("S", bound=Summary)
 
 def as_batch(batch: Any, name: str) -> Array:
     """The batch as an array of real numbers. An error calls it `name`."""
+    if isinstance(batch, np.ma.MaskedArray):
+        raise InputTypeError(
+            f"{name} is a masked array, and no value can be left out here: pass a plain array"
+        )
     values = as_array(batch, name)
     if values.dtype.kind == "b" or not np.can_cast(values.dtype, np.float32, "same_kind"):
         raise InputTypeError(f"{name} must hold real numbers, not {values.dtype}")

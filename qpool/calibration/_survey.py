@@ -10,14 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.status import ValidationError
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._descriptions.tensor import QuantParams
 from qpool._running.functions import pool
-from qpool._running.validation import validate
 from qpool.calibration._observer import Observer
 from qpool.calibration._streams import as_batch
-from qpool.runtimes import Runtime
+from qpool.calibration._target import Target
 
 _KEPT_VALUES = 2**21  # 8 MB of float32
 _KEPT_SAMPLES = 256
@@ -62,8 +60,8 @@ class Tensor:
 class Survey:
     """Both tensors of a pool, the number of samples seen, and the samples of lowest rank."""
 
-    def __init__(self, config: PoolConfig, dtype: str, layout: str, runtime: Runtime) -> None:
-        self.config, self.dtype, self.layout, self.runtime = config, dtype, layout, runtime
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.input, self.output = Tensor(), Tensor()
         self.count = 0
         self.kept: list[Sample] = []
@@ -92,7 +90,7 @@ class Survey:
         return self
 
     def pooled(self, x: Array) -> Array:
-        return pool(x, self.config, layout=self.layout)
+        return pool(x, self.target.config, layout=self.target.layout)
 
     def _add_slice(self, values: Array, name: str | None) -> None:
         x = np.ascontiguousarray(values, np.float32)
@@ -109,11 +107,10 @@ class Survey:
     def _check(self, shape: tuple[int, ...], name: str | None) -> None:
         """Refuse a layer that no scale can mend at once, not after all the data is read."""
         if shape[1:] != self._checked:
-            src = TensorInfo((1, *shape[1:]), self.dtype, self.layout, QuantParams(1, 0))
-            if len(shape) != len(self.layout):  # so that the error quotes the batch's own shape
-                src = TensorInfo(shape, self.dtype, self.layout)
+            # With the wrong number of axes, the error quotes the batch's own shape.
+            checked = (1, *shape[1:]) if len(shape) == len(self.target.layout) else shape
             try:
-                validate(src, self.config, runtime=self.runtime).raise_if_invalid()
+                self.target.layer(checked, QuantParams(1, 0), None).status.raise_if_invalid()
             except ValidationError as error:
                 error.add_note(f"in {name}")
                 raise

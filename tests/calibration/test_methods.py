@@ -1,7 +1,9 @@
+import warnings
+
 import numpy as np
 import pytest
 
-from qpool.calibration import calibrate
+from qpool.calibration import Observer, calibrate, score_methods
 
 DRAWS = {
     "laplace": lambda rng, n: rng.laplace(size=n),
@@ -68,3 +70,13 @@ def test_channels_are_calibrated_apart():
     assert list(zip(quant.scale, quant.zero_point, strict=True)) == [
         (q.scale, q.zero_point) for q in apart
     ]
+
+
+def test_entropy_is_warned_of_where_it_clips_what_matters():
+    powers = np.exp(3 * np.random.default_rng(0).normal(size=(200, 1000)))
+    softmax = powers / powers.sum(axis=1, keepdims=True)
+    with pytest.warns(RuntimeWarning, match=r"entropy leaves an SQNR of \d\.\d dB, and minmax"):
+        calibrate(softmax, "uint8", method="entropy")
+    with warnings.catch_warnings(action="error"):
+        calibrate(DRAWS["laplace"](np.random.default_rng(0), 100_000), method="entropy")
+        score_methods(Observer().update(softmax), method="mse")

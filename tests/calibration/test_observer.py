@@ -1,3 +1,4 @@
+import copy
 import tracemalloc
 
 import numpy as np
@@ -10,6 +11,7 @@ from qpool import InputError, QuantParams
 from qpool.calibration import METHODS, Observer, calibrate
 
 LOWEST = np.finfo(np.float32).min
+pytestmark = pytest.mark.filterwarnings("ignore:the method entropy")
 
 
 def all_params(observer):
@@ -234,7 +236,7 @@ def test_a_bug_in_the_loader_is_not_blamed_on_the_file(tmp_path, monkeypatch, bu
 
 
 def test_a_newer_file_says_to_upgrade(tmp_path):
-    np.savez(tmp_path / "new.npz", format="qpool-observer", version=2)
+    np.savez(tmp_path / "new.npz", format="qpool-observer", version=3)
     with pytest.raises(ValueError, match="newer qpool"):
         Observer.load(tmp_path / "new.npz")
 
@@ -242,3 +244,16 @@ def test_a_newer_file_says_to_upgrade(tmp_path):
 def test_a_mapping_is_not_taken_for_its_keys():
     with pytest.raises(TypeError, match=r"batches.values\(\)"):
         calibrate({"relu": np.ones(3)})
+
+
+def test_a_copy_goes_its_own_way():
+    original = Observer().update([0, 5.1])
+    copied = copy.copy(original).update([51])
+    assert (original.count, original.quant_params("uint8")) == (2, QuantParams(0.02, 0))
+    assert (copied.count, copied.quant_params("uint8")) == (3, QuantParams(0.2, 0))
+
+
+def test_an_observer_that_needs_nothing_newer_is_saved_as_version_1(tmp_path):
+    Observer().update([1.0]).save(tmp_path / "state.npz")
+    with np.load(tmp_path / "state.npz") as saved:
+        assert saved["version"] == 1

@@ -74,6 +74,35 @@ def test_a_calibration_file_survives_an_editor(encoding):
     edited = Path("q.json").read_text().upper().replace("NULL", "null").replace("FALSE", "false")
     Path("edited.json").write_text(edited, encoding, newline="\r\n")
     assert load_quant_params("edited.json") == load_quant_params("q.json")
-    Path("new.json").write_text(Path("q.json").read_text().replace('"version": 1', '"version": 2'))
+    Path("new.json").write_text(Path("q.json").read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(ValueError, match="newer qpool"):
         load_quant_params("new.json")
+
+
+def test_powers_of_two():
+    np.save("x.npy", [-1.2, 0.3, 2.9])
+    printed = qpool_json("calibrate x.npy --symmetric --power-of-two --method minmax -o q.json")
+    assert (printed["version"], printed["power_of_two"]) == (2, True)
+    assert load_quant_params("q.json") == qpool.QuantParams(2**-5, 0)
+
+
+def test_nan_can_be_left_out():
+    np.save("x.npy", [0, 1.5, np.nan, 5.1])
+    printed = qpool_json("calibrate x.npy --dtype uint8 --nan-policy omit -o q.json")
+    assert printed["count"] == 3
+    assert load_quant_params("q.json", method="minmax") == qpool.QuantParams(0.02, 0)
+
+
+def test_a_dump_of_integers_is_warned_of():
+    np.save("dump.npy", np.arange(-128, 128, dtype=np.int8))
+    (line,) = qpool_run("calibrate dump.npy").stderr.splitlines()
+    assert "dump.npy holds int8" in line
+
+
+def test_linked_folders_are_read_once_each():
+    for folder in ("data", "elsewhere", "unrelated"):
+        Path(folder).mkdir()
+        np.save(f"{folder}/x.npy", X)
+    for name, target in {"a": "../elsewhere", "b": "../elsewhere", "me": ".", "up": ".."}.items():
+        Path("data", name).symlink_to(target)
+    assert qpool_json("calibrate data")["count"] == 2 * X.size

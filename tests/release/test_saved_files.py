@@ -39,8 +39,20 @@ def test_an_observer(name, axis, method):
     assert saved.quant_params(method=method) == fresh.quant_params(method=method)
 
 
-def test_a_calibration():
-    path = SAVED / "qpool-calibration-1.json"
+def test_an_observer_that_omits_nan_and_takes_powers_of_two():
+    holed = np.where(OBSERVED > 20, np.nan, OBSERVED)
+    saved = Observer.load(SAVED / "qpool-observer-2.npz")
+    fresh = Observer(axis=-1, power_of_two=True, nan_policy="omit").update(holed)
+    for observer in (saved, fresh):
+        observer.update(holed * 0.7)
+    options = {"method": "percentile", "percentile": 80}
+    assert saved.count == fresh.count
+    assert saved.quant_params(**options) == fresh.quant_params(**options)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_calibration(version):
+    path = SAVED / f"qpool-calibration-{version}.json"
     methods = json.loads(path.read_text())["methods"]
     assert len(methods) == 4
     for method, stored in [*methods.items(), (None, methods["mse"])]:

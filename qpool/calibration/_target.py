@@ -1,0 +1,47 @@
+"""The pool on the runtime that is calibrated for, as written or as a converter hands it over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from qpool._converting.converter import on_runtime
+from qpool._converting.runtime_layer import RuntimeLayer
+from qpool._descriptions.arguments import Array
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.spec import LayerSpec
+from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._running.functions import pool
+from qpool.runtimes import Runtime
+
+
+@dataclass(frozen=True)
+class Target:
+    """All of a layer but its shape and its parameters."""
+
+    config: PoolConfig
+    dtype: str
+    layout: str
+    runtime: Runtime
+    convert: bool
+
+    def layer(
+        self, shape: tuple[int, ...], quant: QuantParams | None, out_quant: QuantParams | None
+    ) -> RuntimeLayer:
+        src = TensorInfo(shape, self.dtype, self.layout, quant)
+        spec = LayerSpec(src, self.config, out_quant=out_quant)
+        return on_runtime(spec, self.runtime, self.convert)
+
+    def run(self, x: Array, quant: QuantParams, out_quant: QuantParams) -> Array:
+        """The runtime's output for stored values."""
+        if not self.convert:
+            return pool(
+                x,
+                self.config,
+                layout=self.layout,
+                quant=quant,
+                out_quant=out_quant,
+                runtime=self.runtime,
+            )
+        layer = self.layer(x.shape, quant, out_quant)
+        layer.require_bytes()
+        return layer.run(x)
