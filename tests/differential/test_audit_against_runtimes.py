@@ -34,3 +34,16 @@ def test_the_audit_is_true_of_drawn_models(family, tmp_path, capsys):
     assert tally.decided_share >= LEAST_DECIDED, "\n".join(tally.undecided)
     assert tally.counts["home bytes confirmed"] > 0
     assert tally.counts["equal verdicts confirmed"] > 0
+
+
+@on_linux
+@pytest.mark.parametrize("seed", [269, 451, 747])
+def test_a_clamp_after_a_pool_that_keeps_its_quantization(seed, tmp_path):
+    """ONNX Runtime drops the Relu of the first of these, and keeps the clamps of the others."""
+    drawn, tally = draw_onnx_graph(seed), Tally()
+    assert drawn.choices["after"] in ("Relu", "Clip")
+    assert drawn.choices["out_quant is"] == "shared"
+
+    judge(drawn, tmp_path, tally)
+
+    assert tally.counts["home bytes confirmed"] == 1, tally.contradictions

@@ -209,7 +209,8 @@ def _is_dropped(step: Step, end: QuantizedEnd, spec: LayerSpec) -> bool:
     if step.bounds is None or end.is_per_axis:
         return False
     limits = np.iinfo(spec.result_dtype)
-    scale, zero_point = np.float32(scales_of(spec.out_quant)[0]), zero_points_of(spec.out_quant)[0]
+    quant = spec.out_quant or spec.src.quant
+    scale, zero_point = np.float32(scales_of(quant)[0]), zero_points_of(quant)[0]
     if step.operator == "Relu":
         return zero_point == limits.min
     if end.scale_rank != 0 or end.zero_point_rank != 0:
