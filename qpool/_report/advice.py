@@ -39,13 +39,22 @@ class Advice(NamedTuple):
     is_fix: bool
 
 
+class _Remark(NamedTuple):
+    """Stands in for a `Problem` where there is something to say, and no runtime reports one."""
+
+    code: str  # a word or two
+    message: str
+    hint: str
+    severity: str = "warning"
+
+
 class _Case(NamedTuple):
     """A fault of one layer on one runtime."""
 
     label: str
     layer: str
     target: str
-    problem: Problem
+    problem: Problem | _Remark
     finding: Finding | None = None
 
 
@@ -90,15 +99,15 @@ def _remedy(case: _Case) -> object:
 
 def _cases(name: str, layer: LayerAudit) -> Iterator[_Case]:
     if cause := layer.node.problem:
-        yield _Case(UNREAD, name, "", Problem("not checked", f"not checked: {cause}", ""))
+        yield _Case(UNREAD, name, "", _Remark("not checked", f"not checked: {cause}", ""))
     for problem in layer.problems:
         yield _Case(HOME, name, layer.baseline or "", problem)
     for finding in layer.findings.values():
-        for problem in _problems_of(finding, layer):
-            yield _Case(finding.grade, name, finding.target, problem, finding)
+        for each in _problems_of(finding, layer):
+            yield _Case(finding.grade, name, finding.target, each, finding)
 
 
-def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem]:
+def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]:
     """The target's own problems or, where it reports none, one that stands for its grade."""
     if finding.target == layer.baseline or (finding.grade == "same" and finding.condition):
         return []  # these are told elsewhere
@@ -121,7 +130,7 @@ def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem]:
             steps = steps_text(finding.max_steps)
             message = f"it differs by {steps}, and by {finding.bias:+.2f} on average"
         hint = "Trace it with qpool equivalent -o, and then qpool explain."
-    return [Problem(code, message, hint, "warning")]
+    return [_Remark(code, message, hint)]
 
 
 def _advice_for(audit: AuditReport, cases: list[_Case], *, is_fix: bool) -> Advice:

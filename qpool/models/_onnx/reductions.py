@@ -144,12 +144,17 @@ def _layout(reduction: _Reduction) -> str | None:
         if channels and not channels.is_guess:
             continue
         if reduction.axes == spatial:
-            # After a MatMul or the like, the last of three axes holds features.
-            if layout != "NCW" or channels is None:
+            # The last of three axes mostly holds features, whose reductions stay in float.
+            if layout != "NCW" or (channels is None and _is_dequantized(reduction.x)):
                 return layout
         elif channels is None and layout.startswith("NC"):  # ONNX's usual order
             return layout
     return None
+
+
+def _is_dequantized(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.op_type == "DequantizeLinear"
 
 
 def _as_pool(reduction: _Reduction, layout: str) -> Spelling:

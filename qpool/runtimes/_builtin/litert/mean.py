@@ -162,8 +162,8 @@ class EightBitMean(Mean):
         yield from defects.rounded_offset(
             self.runtime,
             self.layer,
-            self._offset(),
-            stored_for=lambda layer: EightBitMean(self.runtime, layer)._offset(),
+            self.offset(),
+            stored_for=lambda layer: EightBitMean(self.runtime, layer).offset(),
         )
         yield from super().rescaling_defects()
 
@@ -177,7 +177,7 @@ class EightBitMean(Mean):
         return 0
 
     def bias(self) -> int:
-        return self.layer.out_zero_point - self._offset()
+        return self.layer.out_zero_point - self.offset()
 
     def rescaler(self) -> Rescaler:
         layer, cells = self.layer, max(self.layer.kernel_cells, 1)
@@ -200,7 +200,7 @@ class EightBitMean(Mean):
         with np.errstate(all="ignore"):
             return float(f32(layer.zero_point) * f32(layer.scale) / f32(layer.out_scale))
 
-    def _offset(self) -> int:
+    def offset(self) -> int:
         """The input's zero point, in whole output steps."""
         steps = self._zero_point_in_steps()
         if not fits(steps):
