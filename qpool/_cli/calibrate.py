@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -24,7 +23,7 @@ from qpool._cli.terminal import (
     show_table,
 )
 from qpool._extras import needing
-from qpool._files.arrays import SUFFIXES, read_arrays
+from qpool._files.arrays import array_files, read_arrays
 from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
 
 
@@ -133,28 +132,11 @@ def _observe(observer: Observer, files: list[Path], key: str | None) -> None:
 def _files(paths: tuple[Path, ...]) -> list[Path]:
     files = []
     for path in paths:
-        found = sorted(_array_files_in(path)) if path.is_dir() else [path]
+        found = array_files(path)
         if not found:
             raise Mistake(f"{path} holds no .npy or .npz file")
         files += found
     return list({os.path.realpath(file): file for file in files}.values())
-
-
-def _array_files_in(top: Path) -> Iterator[Path]:
-    """The .npy and .npz files at any depth. Links are followed, to each folder once."""
-    # A link to a folder above is a loop too, and would bring in all that lies beside `top`.
-    visited = set(top.resolve().parents)
-    for name, subfolders, files in os.walk(top, followlinks=True):
-        folder = Path(name)
-        if folder.resolve() in visited:
-            subfolders.clear()
-            continue
-        visited.add(folder.resolve())
-        subfolders.sort()
-        for file in files:
-            # macOS leaves a hidden "._name.npy" beside each file that it copies.
-            if not file.startswith(".") and Path(file).suffix.lower() in SUFFIXES:
-                yield folder / file
 
 
 def _cells(result: MethodScore) -> list[str]:

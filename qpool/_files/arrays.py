@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,9 +77,22 @@ def _some(names: list[str]) -> str:
 
 
 def array_files(path: Path) -> list[Path]:
-    """The file itself, or the .npy and .npz files anywhere in a folder, in the order of names."""
+    """The file itself, or the .npy and .npz files anywhere in a folder, in the order of names.
+
+    Links are followed, to each folder once.
+    """
     if not path.is_dir():
         return [path]
-    # macOS leaves a hidden "._name.npy" beside each file that it copies.
-    inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES)
-    return sorted(each for each in inside if not each.is_dir())
+    found = []
+    # A link to a folder above is a loop too, and would bring in all that lies beside `path`.
+    visited = set(path.resolve().parents)
+    for name, subfolders, files in os.walk(path, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in visited:
+            subfolders.clear()
+            continue
+        visited.add(folder.resolve())
+        subfolders.sort()
+        # macOS leaves a hidden "._name.npy" beside each file that it copies.
+        found += [folder / file for file in files if not file.startswith(".")]
+    return sorted(file for file in found if file.suffix.lower() in SUFFIXES)
