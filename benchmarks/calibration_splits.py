@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     gain: float  # over shared min-max, on the unseen half
     is_shared: bool
     hindsight: float  # the gain of the best output scale for the unseen half, or NaN
-    acl_gap: float  # between the forecasts for `acl` and for `exact`
+    acl_gap: float  # between the forecasts for `acl` and for `exact`, or NaN
 
 
 def squared_error(
@@ -55,7 +55,7 @@ def least_error(x: Array, real: Array, config: PoolConfig, quant: QuantParams) -
 
 
 def outcomes(
-    x: Array, photos: int, config: PoolConfig, splits: int, seed: int
+    x: Array, photos: int, config: PoolConfig, splits: int, seed: int, sole_consumer: bool
 ) -> Iterator[Outcome]:
     """Sample `i` is a crop of photo `i % photos`. A photo's crops all fall in the same half."""
     rng = np.random.default_rng(seed)
@@ -63,16 +63,19 @@ def outcomes(
     for _ in range(splits):
         is_seen = np.isin(np.arange(len(x)) % photos, rng.permutation(photos)[: photos // 2])
         seen, unseen = x[is_seen], (x[~is_seen], real[~is_seen], config)
-        shared, fitted = calibrate(seen), calibrate_pooling(seen, config)
-        for_acl = calibrate_pooling(seen, config, runtime="acl")
+        shared = calibrate(seen)
+        fitted = calibrate_pooling(seen, config, sole_consumer=sole_consumer)
         before = squared_error(*unseen, shared, shared)
         after = squared_error(*unseen, fitted.quant, fitted.out_quant)
-        least = least_error(*unseen, shared) if config == GLOBAL else np.nan
+        least = acl_sqnr_db = np.nan
+        if not sole_consumer:  # these two columns are for the min-max input
+            least = least_error(*unseen, shared) if config == GLOBAL else np.nan
+            acl_sqnr_db = calibrate_pooling(seen, config, runtime="acl").sqnr_db
         yield Outcome(
             gain=10 * np.log10(before / after),
             is_shared=fitted.quant == fitted.out_quant,
             hindsight=10 * np.log10(before / least),
-            acl_gap=abs(for_acl.sqnr_db - fitted.sqnr_db),
+            acl_gap=abs(acl_sqnr_db - fitted.sqnr_db),
         )
 
 
@@ -81,6 +84,8 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--splits", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sole-consumer", action="store_true")
+    parser.add_argument("--pools", default="", help="only the pools whose names hold this text")
     args = parser.parse_args()
     print("| network | pool | shared | least gain | median gain | with hindsight | `acl` gap |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
@@ -88,7 +93,10 @@ def main() -> None:
         tensors = {name: x.astype(np.float32) for name, x in np.load(path).items()}
         photos = len(tensors["stem_relu"])
         for name, (tensor, config) in POOLS.items():
-            found = outcomes(tensors[tensor], photos, config, args.splits, args.seed)
+            if args.pools not in name:
+                continue
+            x = tensors[tensor]
+            found = outcomes(x, photos, config, args.splits, args.seed, args.sole_consumer)
             gains, shared, hindsights, gaps = np.transpose(list(found))
             figures = (gains.min(), np.median(gains), np.median(hindsights), gaps.max())
             cells = ("" if np.isnan(each) else f"{each:.2f}" for each in figures)

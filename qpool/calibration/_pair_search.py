@@ -10,7 +10,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.status import Problem, Status
-from qpool._descriptions.tensor import QuantParams
+from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
 from qpool._running.functions import pool
 from qpool._running.quantization import dequantize, quantize
 from qpool.calibration._choice import Pair, could_be_safe, is_gain, is_safe
@@ -30,6 +30,8 @@ _WHOLE_OFFSETS = 8
 _NUDGES = (0, -1, -2, 1)
 _SLIGHTLY_WIDER = 1.01
 _INPUT_RANGES = 12
+# For headroom, the input's range is tried at these multiples of what was seen: 1 dB apart.
+_HEADROOMS = np.geomspace(1, _STRESS, 7)[1:]
 # The ends that are tried for the output's range, as shares of the furthest that it can reach.
 _OUTPUT_SHARES = np.append(0, np.geomspace(2**-16, 1, 512))
 
@@ -87,6 +89,20 @@ class PairSearch:
             for codes in self._output_codes():
                 yield from self._until_safe(source, self._widened(wanted, codes), unavoidable)
 
+    def with_headroom(self, pair: Pair) -> Iterator[Pair]:
+        """Pairs with the output's range of `pair`, and an input's range wider than the data seen.
+
+        An average evens out the input's rounding but not its clipping, so room can be cheap. The
+        output's range stays, since room in the input is no cover for a record in the output.
+        """
+        out_grid = self.grid(pair.out_quant)
+        unavoidable = {problem.code for problem in self.status(self.full, self.full).problems}
+        for factor in _HEADROOMS:
+            ends = _in_float32(np.multiply((self.input.low, self.input.high), factor))
+            grid = self.codes.covering(*ends.tolist())
+            if suited := self._suited(grid, out_grid, unavoidable):
+                yield self._priced(self._prepared(grid, may_clip=True), suited)
+
     def status(self, grid: Grid, out_grid: Grid) -> Status:
         """The runtime's verdict on the first shape of sample that it refuses, or else the last."""
         for x in self.samples:
@@ -97,6 +113,10 @@ class PairSearch:
 
     def params(self, grid: Grid) -> QuantParams:
         return QuantParams(grid.scale, self.codes.lowest + grid.below)
+
+    def grid(self, quant: QuantParams) -> Grid:
+        (scale,), (zero_point,) = scales_of(quant), zero_points_of(quant)
+        return Grid(scale, zero_point - self.codes.lowest)
 
     def _ceilings(self) -> tuple[float, float]:
         """How far below and above zero an output can lie, for inputs in the input's range."""
@@ -130,13 +150,17 @@ class PairSearch:
             return [self.given]
         seen = np.array([self.input.low, self.input.high])
         ranges = [seen, np.array([min(seen[0], wanted[0]), max(seen[1], wanted[1])])]
+        grids = [self.codes.covering(*ends.tolist()) for ends in ranges]
         if may_clip:
             closing = np.linspace(seen, np.clip(wanted, *seen), _INPUT_RANGES)
             # One end may be safe to clip and the other not, as before a max.
             # The other gets a step to spare, since rounding the zero point moves both.
             (low, high), spare = closing[-1], seen + np.sign(seen) * self.full.scale
-            ranges += [*closing, np.array([low, spare[1]]), np.array([spare[0], high])]
-        return list(dict.fromkeys(self.codes.covering(*ends.tolist()) for ends in ranges))
+            ranges = [*closing, np.array([low, spare[1]]), np.array([spare[0], high])]
+            clipped = (self.codes.covering(*ends.tolist()) for ends in ranges)
+            # A step that is barely finer can win only by luck in the kept samples' rounding.
+            grids += [grid for grid in clipped if grid.scale * _SLIGHTLY_WIDER < self.full.scale]
+        return list(dict.fromkeys(grids))
 
     def _output_codes(self) -> list[Codes]:
         if self.given and self.given.below == self.codes.middle:  # the runtime may need that too

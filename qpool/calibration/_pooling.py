@@ -90,7 +90,8 @@ def calibrate_pooling(
     runtime : str or Runtime, default "exact"
         Only parameters that this runtime accepts are tried, and its rounding is what is measured.
     sole_consumer : bool, default False
-        Whether nothing else reads the pool's input. Only then may the input be clipped.
+        Whether nothing else reads the pool's input. Only then may the input be clipped, or
+        rounded more coarsely to leave room for stronger data.
     quant : QuantParams, optional
         The input's parameters, such as a model's own, for the whole tensor. They are kept, and
         only the output's are chosen.
@@ -134,6 +135,8 @@ def calibrate_pooling(
         search = PairSearch(survey, target, Codes.of(dtype, symmetric), given)
         if pairs := list(search.pairs(may_clip=sole_consumer)):
             best = best_pair(pairs, search.default)
+            if sole_consumer and not given and best.quant != best.out_quant:
+                best = best_pair([best, *search.with_headroom(best)], search.default)
             if search.objection and best.quant == best.out_quant:
                 _warn_if_costly(search, best.quant)
             sqnr_db = decibels(search.output.power / search.output.count, best.error)

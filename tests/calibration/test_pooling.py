@@ -54,6 +54,23 @@ def test_only_a_sole_consumer_clips_the_input():
     )
 
 
+@pytest.mark.parametrize("runtime", ["exact", "acl"])
+def test_only_a_sole_consumer_leaves_room_in_the_input_of_an_average(runtime):
+    seen, unseen = sparse(0, 8), sparse(1, 256)
+    for x in (seen, unseen):  # one value a sample stands far above the rest, and above any average
+        x[:, 0, 0, 0] = 12 * np.random.default_rng(len(x)).lognormal(0, 0.3, len(x))
+        x[:, :, :, 1] += 1.5
+    plain, sole = (
+        calibrate_pooling(seen, GLOBAL, runtime=runtime, sole_consumer=flag)
+        for flag in (False, True)
+    )
+    assert plain.quant == calibrate(seen)
+    assert sole.quant.scale > 1.1 * plain.quant.scale
+    assert sole.out_quant.scale == pytest.approx(plain.out_quant.scale, rel=0.05)
+    reached = sqnr(unseen, GLOBAL, sole.quant, sole.out_quant)
+    assert reached > sqnr(unseen, GLOBAL, plain.quant, plain.out_quant) + 0.5
+
+
 @pytest.mark.filterwarnings("ignore:.*not modelled", "ignore:the output shares")
 @pytest.mark.parametrize("config", [GLOBAL, PoolConfig("avg", 2), PoolConfig("max", 2)], ids=repr)
 @pytest.mark.parametrize("runtime", POOLING_RUNTIMES)
