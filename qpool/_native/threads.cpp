@@ -1,9 +1,5 @@
 #include "threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
@@ -12,6 +8,8 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "platform.h"
 
 namespace qpool {
 namespace {
@@ -61,14 +59,6 @@ struct SharedWork {
     }
 };
 
-int current_core() {
-#ifdef __linux__
-    return sched_getcpu();
-#else
-    return 0;
-#endif
-}
-
 template <class Condition>
 bool spin_until(Condition condition) {
     const auto deadline = std::chrono::steady_clock::now() + kSpin;
@@ -117,15 +107,13 @@ private:
     void hire(int helpers) {
         if (workers_ >= helpers) return;
         // Helpers inherit this mask, which leaves signals to Python's threads.
-        sigset_t all, previous;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
-        try {
-            for (; workers_ < helpers; ++workers_) std::thread([this] { serve(); }).detach();
-        } catch (const std::system_error &) {
-            // The system has no more threads to give; those that exist do the work.
-        }
-        pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+        with_signals_blocked([&] {
+            try {
+                for (; workers_ < helpers; ++workers_) std::thread([this] { serve(); }).detach();
+            } catch (const std::system_error &) {
+                // The system has no more threads to give; those that exist do the work.
+            }
+        });
     }
 
     void serve() {
@@ -169,7 +157,7 @@ private:
 
 // Never destroyed: its threads outlive main(). A forked child has none of them, and starts anew.
 Pool *pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+    after_fork_in_child([] { pool = new Pool; });
     return new Pool;
 }();
 
