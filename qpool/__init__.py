@@ -21,6 +21,7 @@ from qpool._files.saved_vectors import SavedVectors, load_vectors
 from qpool._fixing.fixing import fix_model
 from qpool._fixing.results import FixedModel, ScaleChange
 from qpool._proof.equivalence import Equivalence, equivalent
+from qpool._running.adaptive import adaptive_avg_pool, adaptive_max_pool
 from qpool._running.build import BuildInfo, ImplementationInfo, build_info
 from qpool._running.functions import pool
 from qpool._running.layer import PoolingLayer
@@ -62,6 +63,8 @@ __all__ = [
     "Status",
     "TensorInfo",
     "ValidationError",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "audit",
     "avg_pool",
     "build_info",

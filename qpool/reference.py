@@ -67,8 +67,10 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
 def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
     y = np.empty((axis.count, *x.shape[1:]))
     for output in range(axis.count):
-        start = output * axis.stride - axis.before
-        taps = range(start, start + axis.span, axis.dilation)
+        start, span = output * axis.stride - axis.before, axis.span
+        if axis.table:
+            start, span = axis.table[output]
+        taps = range(start, start + span, axis.dilation)
         inside = _within(taps, 0, axis.size)
         if not inside:
             raise InputValueError(f"along the {axis.name}, window {output} holds no input cell")

@@ -35,7 +35,20 @@ def axis_windows(size, kernel, stride, dilation, padding, ceil_mode):
     ]
 
 
+def adaptive_windows(size, count):
+    """Cut the axis into `count` equal parts. A window holds each cell that its part overlaps."""
+    part = Fraction(size, count)
+    found = [
+        [cell for cell in range(size) if cell + 1 > output * part and cell < (output + 1) * part]
+        for output in range(count)
+    ]
+    return [(cells, len(cells)) for cells in found]
+
+
 def windows(sizes, config):
+    if config.kernel == "adaptive":
+        counts = zip(sizes, per_axis(config.output_size, len(sizes)), strict=True)
+        return [adaptive_windows(size, size if count is None else count) for size, count in counts]
     if config.kernel == "global":
         return [[(list(range(size)), size)] for size in sizes]
     options = (config.kernel, config.stride or config.kernel, config.dilation, config.padding)

@@ -48,6 +48,9 @@ class Windows:
         What an average divides by: the product of `Runtime.divisors` along the axes.
     channel : int
         The band's first channel.
+    shape : tuple of int, optional
+        How many cells each window has along each spatial axis. It is empty unless the `Formula`
+        has `reads_shape`.
 
     Examples
     --------
@@ -60,6 +63,7 @@ class Windows:
     cells: int
     divisor: int
     channel: int
+    shape: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,9 @@ class Formula:
     bands : tuple of int, optional
         The channels, after 0, at which the function changes, such as where a vector loop hands
         over to a scalar one.
+    reads_shape : bool, default False
+        Whether the function needs `Windows.shape`, as one that divides by each size in turn does.
+        Windows of 2x3 and of 3x2 cells are then told apart.
 
     Examples
     --------
@@ -87,6 +94,7 @@ class Formula:
 
     function: Callable[[Windows], Array]
     bands: tuple[int, ...] = ()
+    reads_shape: bool = False
 
 
 @dataclass(frozen=True)

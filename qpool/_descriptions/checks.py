@@ -39,12 +39,39 @@ def structure_faults(src: TensorInfo, config: PoolConfig) -> Problems:
         most = limits.MAX_PADDING if option == "padding" else limits.MAX_WINDOW_OPTION
         if any(abs(number) > most for number in _numbers(value)):
             yield too_large(f"the {option} is {_brief(value)}", most)
+    yield from _output_size_faults(config, src.layout)
     if config.kernel != "global" and not config.keep_dims:
         yield Problem(
             "needs-global",
             f"keep_dims=False drops the spatial axes, and the kernel is {_brief(config.kernel)}",
             "Use kernel='global', or keep the axes.",
         )
+
+
+def _output_size_faults(config: PoolConfig, layout: str) -> Problems:
+    output_size, rank = config.output_size, len(spatial_axes(layout))
+    if output_size is None:
+        if config.kernel == "adaptive":
+            hint = "Give one, such as output_size=7; in a sequence, None keeps an axis."
+            yield Problem("output-size-missing", "an adaptive kernel has no output_size", hint)
+        return
+    if config.kernel != "adaptive":
+        yield Problem(
+            "needs-adaptive",
+            f"the output_size is {_brief(output_size)}, and the kernel is {_brief(config.kernel)}",
+            "Use kernel='adaptive', or leave output_size out.",
+        )
+        return
+    if rank > 0 and isinstance(output_size, tuple) and len(output_size) != rank:
+        yield _rank_mismatch("output_size", output_size, layout)
+    sizes = _numbers(output_size) if isinstance(output_size, tuple) else [output_size] * rank
+    what = f"the output_size is {_brief(output_size)}"
+    if min(sizes, default=0) < 0:
+        yield Problem("output-size-negative", what, "Use 1 or more; None keeps an axis.")
+    elif max(sizes, default=0) > limits.MAX_OUTPUT_SIZE:
+        yield too_large(what, limits.MAX_OUTPUT_SIZE)
+    elif len(sizes) == rank and math.prod(sizes) > limits.MAX_ELEMENTS:
+        yield too_large(f"{what}, which has {math.prod(sizes):,} elements", limits.MAX_ELEMENTS)
 
 
 def option_faults(config: PoolConfig) -> Problems:
@@ -58,6 +85,20 @@ def option_faults(config: PoolConfig) -> Problems:
             f"{_brief(config.dilation)}",
             "Leave both out, or give the kernel's size.",
         )
+    if config.kernel == "adaptive":
+        is_given = {
+            "stride": config.stride is not None,
+            "padding": is_padded or config.padding in ("same", "same_lower"),
+            "dilation": is_dilated,
+            "ceil_mode": config.ceil_mode,
+            "pad_value": config.pad_value is not None,
+        }
+        if given := [f"{o}={_brief(getattr(config, o))}" for o in is_given if is_given[o]]:
+            yield Problem(
+                "adaptive-with-options",
+                f"output_size alone places adaptive windows, and the layer has {', '.join(given)}",
+                "Leave that out, or give the kernel's size in place of 'adaptive'.",
+            )
     low, high = activation_bounds(config)
     is_ordered = low <= high  # false for NaN too
     if not is_ordered or low == math.inf or high == -math.inf:
@@ -76,7 +117,8 @@ def mean_faults(src: TensorInfo, config: PoolConfig) -> Problems:
     axes = requested_axes(config, sizes)
     is_whole = all(a.kernel == a.size or (a.kernel, a.stride) == (1, 1) for a in axes)
     is_plain = all((a.before, a.after, a.dilation) == (0, 0, 1) for a in axes)
-    if not is_whole or not is_plain or config.padding in ("same", "same_lower"):
+    is_adaptive = config.kernel == "adaptive"
+    if is_adaptive or not is_whole or not is_plain or config.padding in ("same", "same_lower"):
         yield Problem(
             "needs-global",
             f"'mean' reduces whole axes with no padding, and the kernel is {_brief(config.kernel)}",
@@ -93,8 +135,7 @@ def size_faults(layer: Layer) -> Problems:
     """Limits that show once the shape rule has placed the windows."""
     for axis in layer.axes:
         # Windows that start past the input's end need padding, whether it was asked for or not.
-        last_start = (axis.count - 1) * axis.stride - axis.before
-        padding = max(axis.before, axis.after, last_start - axis.size)
+        padding = max(axis.before, axis.after, axis.last_start - axis.size)
         ceil_mode_reach = axis.stride if layer.config.ceil_mode else 0
         if padding > limits.MAX_PADDING + ceil_mode_reach:
             yield too_large(f"the {axis.name} is padded by {padding:,}", limits.MAX_PADDING)

@@ -16,6 +16,7 @@ ACTIVATIONS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1
 
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
+OutputSize = int | Sequence[int | None]
 Activation = str | Sequence[float] | None
 
 
@@ -32,8 +33,9 @@ class PoolConfig:
         "l2" is the root of the sum of squares, and "rms" the root of their average. "mean" is the
         average of a reduce-mean node, which some runtimes round in another way than "avg". It
         reduces whole axes: its kernel is "global", or 1 or the input's size along each axis.
-    kernel : int, sequence of int, or "global"
+    kernel : int, sequence of int, "global" or "adaptive"
         The window's size: one for all spatial axes, or one for each. "global" is the whole input.
+        "adaptive" fits the windows to `output_size`, and takes no stride, padding or dilation.
     stride : int or sequence of int, optional
         How far apart the windows start. The default is the kernel's size.
     padding : int, sequence, or {"valid", "same", "same_lower"}, default 0
@@ -54,6 +56,10 @@ class PoolConfig:
         Makes the padding cells of this real value, which a window reads like any others, as after
         a Pad operator. An integer input stores it as its nearest integer, so `-inf` is the lowest.
         Only "exact" takes it as it is; converting gives the other runtimes a pad step.
+    output_size : int, or sequence of int or None, optional
+        For an adaptive kernel, the number of outputs: one for all spatial axes, or one for each,
+        where None keeps the input's size. Of `m` outputs from `L` cells, output `i` pools the
+        cells from `floor(i * L / m)` up to, but not including, `ceil((i + 1) * L / m)`.
 
     Examples
     --------
@@ -74,6 +80,7 @@ class PoolConfig:
     activation: str | tuple[float, float] | None
     keep_dims: bool
     pad_value: float | None = None
+    output_size: int | tuple[int | None, ...] | None = None
 
     def __init__(
         self,
@@ -88,6 +95,7 @@ class PoolConfig:
         activation: Activation = None,
         keep_dims: bool = True,
         pad_value: float | None = None,
+        output_size: OutputSize | None = None,
     ) -> None:
         # The class is frozen, so its fields are set through its dictionary.
         vars(self).update(
@@ -101,6 +109,7 @@ class PoolConfig:
             activation=_activation(activation),
             keep_dims=as_bool(keep_dims, "keep_dims"),
             pad_value=None if pad_value is None else _pad_value(pad_value),
+            output_size=None if output_size is None else _output_size(output_size),
         )
 
     def __repr__(self) -> str:
@@ -124,7 +133,7 @@ def activation_bounds(config: PoolConfig) -> tuple[float, float]:
 
 def _kernel(value: Any) -> int | tuple[int, ...] | str:
     if isinstance(value, str):
-        return as_name(value, ["global"], "kernel")
+        return as_name(value, ["global", "adaptive"], "kernel")
     return _sizes(value, "kernel")
 
 
@@ -134,6 +143,12 @@ def _sizes(value: Any, what: str) -> int | tuple[int, ...]:
     if is_sequence(value):
         return tuple(as_int(size, f"each {what}") for size in value)
     return as_int(value, what)
+
+
+def _output_size(value: Any) -> int | tuple[int | None, ...]:
+    if not is_sequence(value):
+        return as_int(value, "output_size")
+    return tuple(None if size is None else as_int(size, "each output_size") for size in value)
 
 
 def _padding(value: Any) -> int | str | tuple[int | tuple[int, ...], ...]:

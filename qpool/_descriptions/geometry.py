@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.errors import InputValueError
 
 Ints = NDArray[np.int64]
 
@@ -50,7 +51,10 @@ def trunc_div(dividend: int, divisor: int) -> int:
 
 @dataclass(frozen=True)
 class Axis:
-    """The windows along one spatial axis. Output `i` has its first tap at `i * stride - before`.
+    """The windows along one spatial axis.
+
+    On a *regular* axis, output `i` has its first tap at `i * stride - before`. An adaptive pool
+    lists its windows in `table` instead, and each of them counts as distinct.
 
     The array properties have one entry for each *distinct* window: each one at a border, and a
     single one for all that lie wholly inside. They stay small however long the axis is.
@@ -67,6 +71,9 @@ class Axis:
         The padding in front of the input, and behind it.
     count : int
         The number of outputs. It is 0 until a runtime's shape rule has counted them.
+    table : tuple of (int, int), optional
+        Each output's first cell and its number of cells, as `with_windows` sets them. `kernel` is
+        then the largest of those numbers, there is no padding, and `stride` means nothing.
 
     Examples
     --------
@@ -83,6 +90,12 @@ class Axis:
     before: int = 0
     after: int = 0
     count: int = 0
+    table: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether a kernel, a stride and padding place the windows, and not a table."""
+        return self.table is None
 
     @property
     def span(self) -> int:
@@ -102,21 +115,26 @@ class Axis:
     @property
     def last_start(self) -> int:
         """The position of the last window's first tap."""
+        if self.table:
+            return self.table[-1][0]
         return (self.count - 1) * self.stride - self.before
 
     @property
     def has_borders(self) -> bool:
         """Whether some window reaches outside the input."""
-        return len(interior(self)) < self.count
+        return self.is_regular and len(interior(self)) < self.count
 
     @property
     def overhangs(self) -> bool:
         """Whether the last window reaches past the padding, as it may in ceil mode."""
-        return self.count > 0 and self.last_start + self.span > self.size + self.after
+        has_last = self.is_regular and self.count > 0
+        return has_last and self.last_start + self.span > self.size + self.after
 
     @cached_property
     def starts(self) -> Ints:
         """The position of each distinct window's first tap."""
+        if self.table is not None:
+            return np.array([first for first, _ in self.table], np.int64)
         return distinct_outputs(self) * self.stride - self.before
 
     @cached_property
@@ -126,8 +144,10 @@ class Axis:
 
     @property
     def taps(self) -> Ints:
-        """How many taps each distinct window has in all: the kernel, for each."""
-        return np.full_like(self.cells, self.kernel)
+        """How many taps each distinct window has in all: on a regular axis, the kernel for each."""
+        if self.table is not None:
+            return np.array([taps for _, taps in self.table], np.int64)
+        return np.full_like(self.starts, self.kernel)
 
     def taps_within(self, low: int, high: int) -> Ints:
         """Count the taps of each distinct window that fall in `range(low, high)`.
@@ -177,23 +197,85 @@ class Axis:
         config : PoolConfig
             Gives the padding and the ceil mode.
         """
+        if config.kernel == "adaptive":  # its outputs are already counted
+            return self
         axis = self.padded_as(config.padding)
         axis = replace(axis, count=axis.count_windows(config.ceil_mode))
         if config.ceil_mode and axis.last_start >= axis.size:
             return replace(axis, count=axis.count - 1)
         return axis
 
+    def with_windows(self, starts: ArrayLike, ends: ArrayLike) -> Axis:
+        """Give an adaptive pool other windows: output `i` pools `range(starts[i], ends[i])`.
+
+        Parameters
+        ----------
+        starts, ends : array of int
+            One of each for every output. A window must lie within the input, and hold a cell.
+        """
+        firsts, stops = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        if not firsts.shape == stops.shape == (self.count,):
+            raise InputValueError(
+                f"the {self.name} has {self.count} outputs, and starts and ends of shapes "
+                f"{firsts.shape} and {stops.shape}"
+            )
+        is_sound = (firsts >= 0) & (firsts < stops) & (stops <= self.size)
+        if not is_sound.all():
+            output = int(np.argmin(is_sound))
+            raise InputValueError(
+                f"along the {self.name}, window {output} runs from {firsts[output]} to "
+                f"{stops[output]}: it must hold a cell, and lie within the input's {self.size}"
+            )
+        return _listed_axis(self.name, self.size, firsts.tolist(), stops.tolist())
+
+    def as_regular(self) -> Axis | None:
+        """Find a regular axis with the same cells in every window, or None if there is none.
+
+        Its padding, if it has any, must not be counted in an average.
+        """
+        if self.table is None:
+            return self
+        if not self.table or not self.size:
+            return None
+        if self.size == 1:  # every window is the one cell, so each must reach it through padding
+            kernel, stride, padding = self.count, 1, self.count - 1
+        elif self.size % self.count <= 1 and self.count <= self.size:
+            kernel, stride, padding = ceil_div(self.size, self.count), self.size // self.count, 0
+        else:
+            stride = ceil_div(self.size, self.count)
+            kernel, padding = stride + 1, 1
+        starts = np.arange(self.count) * stride - padding
+        ends = np.minimum(starts + kernel, self.size)
+        has_same_starts = np.array_equal(np.maximum(starts, 0), self.starts)
+        if not has_same_starts or not np.array_equal(ends, self.starts + self.cells):
+            return None
+        return Axis(self.name, self.size, kernel, stride, 1, padding, padding, self.count)
+
+
+def _listed_axis(name: str, size: int, starts: list[int], ends: list[int]) -> Axis:
+    table = tuple((start, end - start) for start, end in zip(starts, ends, strict=True))
+    kernel = max([1, *(taps for _, taps in table)])
+    return Axis(name, size, kernel, count=len(table), table=table)
+
+
+def _adaptive_axis(name: str, size: int, count: int | None) -> Axis:
+    if count is None:  # it needs no table, so it may be of any length
+        return Axis(name, size, kernel=1, count=size)
+    starts = [output * size // count for output in range(count)]
+    ends = [ceil_div((output + 1) * size, count) for output in range(count)]
+    return _listed_axis(name, size, starts, ends)
+
 
 def taps_below(axis: Axis, position: int) -> Ints:
     """How many taps of each distinct window lie in front of `position`."""
     taps: Ints = ceil_div(position - axis.starts, max(axis.dilation, 1))
-    return np.minimum(np.maximum(taps, 0), max(axis.kernel, 0))
+    return np.maximum(np.minimum(taps, axis.taps), 0)
 
 
 def interior(axis: Axis) -> range:
-    """The outputs whose windows lie wholly inside the input."""
+    """The outputs that share one distinct window: on a regular axis, all that lie wholly inside."""
     count = max(axis.count, 0)
-    if axis.stride < 1:
+    if axis.stride < 1 or not axis.is_regular:
         return range(count, count)
     first = min(max(ceil_div(axis.before, axis.stride), 0), count)
     end = (axis.size + axis.before - axis.span) // axis.stride + 1
@@ -228,6 +310,8 @@ def requested_axes(config: PoolConfig, sizes: tuple[int, ...]) -> tuple[Axis, ..
     def per_axis(option: Any) -> tuple[Any, ...]:
         return option if isinstance(option, tuple) else (option,) * len(sizes)
 
+    if config.kernel == "adaptive":
+        return tuple(map(_adaptive_axis, names, sizes, per_axis(config.output_size)))
     kernels = per_axis(config.kernel)
     strides = kernels if config.stride is None else per_axis(config.stride)
     paddings = per_axis(0 if isinstance(config.padding, str) else config.padding)

@@ -100,13 +100,38 @@ class Layer:
         return self.config.kernel == "global"
 
     @property
+    def is_adaptive(self) -> bool:
+        """Whether the kernel was given as "adaptive"."""
+        return self.config.kernel == "adaptive"
+
+    @property
+    def plain_config(self) -> PoolConfig | None:
+        """The plain pool that has an adaptive layer's windows, or None if no plain pool has.
+
+        A layer that is not adaptive gives its own configuration.
+        """
+        if not self.is_adaptive:
+            return self.config
+        axes = [regular for axis in self.axes if (regular := axis.as_regular())]
+        if len(axes) < len(self.axes):
+            return None
+        paddings = tuple(axis.before for axis in axes)
+        return PoolConfig(
+            self.config.op,
+            tuple(axis.kernel for axis in axes),
+            stride=tuple(axis.stride for axis in axes),
+            padding=paddings if any(paddings) else 0,
+            activation=self.config.activation,
+        )
+
+    @property
     def channels_last(self) -> bool:
         """Whether the layout ends in C, as NHWC does."""
         return self.src.layout.endswith("C")
 
     @property
     def kernel(self) -> tuple[int, ...]:
-        """The kernel's size along each spatial axis."""
+        """The kernel's size along each spatial axis. An adaptive one gives its largest."""
         return tuple(axis.kernel for axis in self.axes)
 
     @property

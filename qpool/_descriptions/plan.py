@@ -66,6 +66,22 @@ class Plan:
     bounds: tuple[Array, Array] | None  # the activation, as stored values; per channel or single
     outside: Outside
     numbering: Numbering | None  # None without indices
+    folded_shape: tuple[int, ...] = ()  # the input's sizes, if `axes` has them as one "plane"
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether no axis lists its windows in a table."""
+        return all(axis.is_regular for axis in self.axes)
+
+    @property
+    def reads_shape(self) -> bool:
+        """Whether a `Formula` tells apart windows with the same number of cells."""
+        return isinstance(self.arithmetic, Formula) and self.arithmetic.reads_shape
+
+    def is_whole(self, shape: Sequence[int]) -> bool:
+        """Whether a window with so many cells along each axis lies wholly inside the input."""
+        along_axes = zip(shape, self.axes, strict=True)
+        return all(cells == axis.kernel for cells, axis in along_axes if axis.is_regular)
 
     @property
     def pixel_channels(self) -> int:
@@ -105,7 +121,10 @@ class Plan:
         """The plan that reads the same input, and gives only the output at a spatial position."""
         axes, divisors = [], []
         for axis, distinct_divisors, output in zip(self.axes, self.divisors, position, strict=True):
-            axes.append(replace(axis, before=axis.before - output * axis.stride, stride=1, count=1))
+            first, taps = output * axis.stride - axis.before, axis.kernel
+            if axis.table:
+                first, taps = axis.table[output]
+            axes.append(replace(axis, kernel=taps, before=-first, stride=1, count=1, table=None))
             row = distinct_outputs(axis).searchsorted(output, "right") - 1
             divisors.append(distinct_divisors[row : row + 1])
         return replace(self, axes=tuple(axes), divisors=tuple(divisors))
@@ -118,8 +137,9 @@ class Plan:
     def apply_formula(self, windows: Windows) -> Array:
         """The outputs of a plan with a `Formula`, before the activation."""
         assert isinstance(self.arithmetic, Formula)
+        shape = (self.folded_shape or windows.shape) if self.reads_shape else ()
         # A function that works in place must not change the totals that another is given next.
-        own_copy = replace(windows, total=windows.total.copy())
+        own_copy = replace(windows, total=windows.total.copy(), shape=shape)
         with np.errstate(all="ignore"):
             return self._saturated(self.arithmetic.function(own_copy), len(windows.total))
 

@@ -72,7 +72,7 @@ class CellKernel(_kernels.Kernel):
         starts = _flat_positions([group.first_cells for group in groups], sizes)
         places = _flat_positions([group.outputs for group in groups], counts)
         divisor = math.prod(group.divisor for group in groups)
-        is_whole = shape == tuple(axis.kernel for axis in plan.axes)
+        is_whole = plan.is_whole(shape)
 
         cells = max(len(offsets), 1)
         cells_at_once = min(
@@ -100,7 +100,8 @@ class CellKernel(_kernels.Kernel):
 def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
     cells, divisors = per_output(axis, axis.cells), per_output(axis, distinct_divisors)
     skipped = per_output(axis, taps_below(axis, 0))
-    first_cells = np.arange(axis.count) * axis.stride - axis.before + skipped * axis.dilation
+    starts = np.arange(axis.count) * axis.stride - axis.before if axis.is_regular else axis.starts
+    first_cells = starts + skipped * axis.dilation
     for size, divisor in sorted(
         set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))
     ):

@@ -30,7 +30,7 @@ from qpool._dispatch.stages import (
     Stage,
     ThresholdStage,
 )
-from qpool._dispatch.steps import StepFunction, step_function
+from qpool._dispatch.steps import StepFunction, WindowSize, step_function
 from qpool._kernels import WIDEST_VECTOR_BYTES
 
 _LARGEST_UINT16 = 2**16 - 1
@@ -45,22 +45,30 @@ _GRID_POINTS, _GRID_ROUNDS = 17, 6
 
 def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool) -> list[Stage] | None:
     """One stage for each size of window, or None if no stage reproduces the plan's arithmetic."""
-    sizes = [
-        (math.prod(cells for cells, _ in group), math.prod(divisor for _, divisor in group))
-        for group in itertools.product(*plan.window_sizes)
-    ]
+    sizes = [_window_size(plan, group) for group in itertools.product(*plan.window_sizes)]
     if reduction in ("max", "indexed"):
         return [IdentityStage()] * len(sizes)
     if plan.reduction == "max" and isinstance(plan.arithmetic, Exact):
-        sizes = [(1, 1)] * len(sizes)  # the size has no part in the result, so one stage serves all
+        # The size has no part in the result, so one stage serves all.
+        sizes = [WindowSize(1, 1)] * len(sizes)
     bands = _band_of_each_channel(plan)
     stages = {}
-    for cells, divisor in set(sizes):
-        stage = _stage(plan, cells, divisor, bands, totals_in_doubles)
+    for size in set(sizes):
+        stage = _stage(plan, size, bands, totals_in_doubles)
         if stage is None:
             return None
-        stages[cells, divisor] = stage
+        stages[size] = stage
     return [stages[size] for size in sizes]
+
+
+def _window_size(plan: Plan, along_axes: tuple[tuple[int, int], ...]) -> WindowSize:
+    shape, divisors = zip(*along_axes, strict=True)
+    return WindowSize(
+        cells=math.prod(shape),
+        divisor=math.prod(divisors),
+        shape=shape if plan.reads_shape else (),
+        is_whole=isinstance(plan.arithmetic, OrderedSum) and plan.is_whole(shape),
+    )
 
 
 def _band_of_each_channel(plan: Plan) -> Array:
@@ -69,17 +77,15 @@ def _band_of_each_channel(plan: Plan) -> Array:
     return (np.searchsorted(plan.bands, channels, side="right") - 1).astype(np.uint8)
 
 
-def _stage(
-    plan: Plan, cells: int, divisor: int, bands: Array, totals_in_doubles: bool
-) -> Stage | None:
+def _stage(plan: Plan, size: WindowSize, bands: Array, totals_in_doubles: bool) -> Stage | None:
+    cells, divisor = size.cells, size.divisor
     if isinstance(plan.arithmetic, OrderedSum):
-        is_whole = cells == math.prod(axis.kernel for axis in plan.axes)
-        return _ordered_stage(plan.arithmetic, max(divisor, 1), is_whole)
+        return _ordered_stage(plan.arithmetic, max(divisor, 1), size.is_whole)
     if plan.dtype.itemsize > 1:
         return DivideStage(max(divisor, 1))
     by_band = []
     for channel in plan.bands:
-        steps = step_function(plan, cells, divisor, channel)
+        steps = step_function(plan, size, channel)
         if steps is None:
             return None
         by_band.append(steps)

@@ -59,7 +59,7 @@ def _fits_lanes(plan: Plan, loop: CompiledLoop) -> bool:
 
 def _is_dense_2d(plan: Plan, stride: int) -> bool:
     is_dense = all(axis.stride == stride and axis.dilation == 1 for axis in plan.axes)
-    return len(plan.axes) == 2 and is_dense
+    return len(plan.axes) == 2 and plan.is_regular and is_dense
 
 
 def _is_global(plan: Plan) -> bool:

@@ -137,7 +137,7 @@ class _FormulaKernel(_kernels.Kernel):
                 where = (slice(None), *np.ix_(*places), slice(first, end))
                 chosen = totals[where]
                 size = math.prod(all_cells), math.prod(all_divisors)
-                results = plan.apply_formula(Windows(chosen.ravel(), *size, first))
+                results = plan.apply_formula(Windows(chosen.ravel(), *size, first, all_cells))
                 outputs[where] = results.reshape(chosen.shape)
         if plan.bounds:
             np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)

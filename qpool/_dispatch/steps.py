@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from qpool._descriptions.geometry import Ints
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._kernels import CODES
+
+
+class WindowSize(NamedTuple):
+    """All that an output stage may depend on. What the plan's arithmetic ignores is left blank."""
+
+    cells: int
+    divisor: int
+    shape: tuple[int, ...] = ()
+    is_whole: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,8 +44,9 @@ class StepFunction:
         return np.unique(np.clip(sides, 0, self.top))
 
 
-def step_function(plan: Plan, cells: int, divisor: int, channel: int) -> StepFunction | None:
+def step_function(plan: Plan, size: WindowSize, channel: int) -> StepFunction | None:
     """The plan's output for such windows, or None if it ever falls as the total rises."""
+    cells, divisor = size.cells, size.divisor
     low, high = plan.total_range(cells)
     lowest_code = value_range(plan.out_dtype)[0]
     if isinstance(plan.arithmetic, Exact):
@@ -43,7 +54,8 @@ def step_function(plan: Plan, cells: int, divisor: int, channel: int) -> StepFun
         totals = _exact_thresholds(plan.arithmetic, terms, max(divisor, 1), lowest_code)
         shifted = [min(max(total - low, 0), high - low + 1) for total in totals]
         return StepFunction(np.array([0, *shifted], np.int64), high - low)
-    outputs: Array = plan.apply_formula(Windows(np.arange(low, high + 1), cells, divisor, channel))
+    windows = Windows(np.arange(low, high + 1), cells, divisor, channel, size.shape)
+    outputs: Array = plan.apply_formula(windows)
     if (outputs[1:] < outputs[:-1]).any():
         return None
     codes = np.arange(lowest_code, lowest_code + CODES).astype(plan.out_dtype)

@@ -36,6 +36,7 @@ def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
     copies = (
         plan.keeps_values
         and plan.reduction != "squares"
+        and plan.is_regular
         and plan.max_divisor == 1
         and not (plan.bounds or plan.numbering)
         and all((a.kernel, a.stride, a.before, a.count) == (1, 1, 0, a.size) for a in plan.axes)

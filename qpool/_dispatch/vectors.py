@@ -72,7 +72,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
 
 def _vector_reduction(plan: Plan) -> str | None:
     """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
-    if isinstance(plan.arithmetic, CellFormula) or not _is_regular(plan):
+    if isinstance(plan.arithmetic, CellFormula) or not _suits_vectors(plan):
         return None
     if plan.reduction == "max" and plan.keeps_values:
         return "indexed" if plan.numbering else "max"
@@ -94,7 +94,7 @@ def _vector_reduction(plan: Plan) -> str | None:
     return "converted" if plan.reduction == "max" else "sum"
 
 
-def _is_regular(plan: Plan) -> bool:
+def _suits_vectors(plan: Plan) -> bool:
     """Whether the plan's windows and activation are of the kind that vector loops know."""
     return (
         plan.outside == "skip"

@@ -54,7 +54,7 @@ class WindowFunction:
         elif isinstance(arithmetic, CellFormula):
             self._case = self._band, self._shape, window.is_whole
         else:
-            self._case = self._band
+            self._case = (self._band, self._shape) if plan.reads_shape else self._band
 
     @property
     def depends_on_cells(self) -> bool:
@@ -139,7 +139,7 @@ class WindowFunction:
             outputs = self._rounded_once(totals)
         else:
             size = self.window.cells, self.window.divisor
-            outputs = self.plan.apply_formula(Windows(totals, *size, self._band))
+            outputs = self.plan.apply_formula(Windows(totals, *size, self._band, self._shape))
         outputs = np.clip(outputs, *self.limits).astype(np.int64)
         return outputs, outputs
 

@@ -11,7 +11,7 @@ import numpy as np
 from qpool._descriptions.arguments import Array, as_name
 from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Exact, Formula
 from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.geometry import Axis, Ints, covers_input
+from qpool._descriptions.geometry import Axis, Ints, covers_input, distinct_outputs, per_output
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Outside, Plan, Reduction
 from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
@@ -33,8 +33,15 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     axes = layer.axes
     divisors = tuple(divisors_along(layer, runtime, axis) for axis in axes)
     arithmetic = Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer)
+    if layer.is_adaptive:
+        along_axes = zip(axes, divisors, strict=True)
+        axes, divisors = zip(
+            *(_regular_if_any(*each, arithmetic) for each in along_axes), strict=True
+        )
+    folded_shape: tuple[int, ...] = ()
     # One window is one contiguous run of pixels. Only a function of the cells needs its shape.
     if all(map(covers_input, axes)) and not isinstance(arithmetic, CellFormula):
+        folded_shape = tuple(axis.size for axis in axes)
         axes = (Axis("plane", layer.plane_cells, layer.plane_cells, count=1),)
         divisors = (np.prod(divisors, axis=0),)
     dtype = _bytes_read_as(path)
@@ -50,9 +57,21 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         bounds=stored_bounds(layer, runtime),
         outside=_outside_taps(path),
         numbering=runtime.numbering(layer) if layer.indices else None,
+        folded_shape=folded_shape,
     )
     _check_arithmetic(plan, runtime)
     return replace(plan, arithmetic=_simplest_arithmetic(plan))
+
+
+def _regular_if_any(axis: Axis, divisors: Ints, arithmetic: Arithmetic) -> tuple[Axis, Ints]:
+    """An adaptive axis and its divisors as a plain pool's, which opens faster loops to the plan."""
+    regular = None if axis.is_regular else axis.as_regular()
+    # The other kinds of arithmetic may treat a window that reaches into padding in another way.
+    if regular is None or (regular.has_borders and not isinstance(arithmetic, Exact | Formula)):
+        return axis, divisors
+    distinct = divisors[distinct_outputs(regular)]
+    has_same_divisors = np.array_equal(per_output(regular, distinct), divisors)
+    return (regular, distinct) if has_same_divisors else (axis, divisors)
 
 
 def require_known_bytes(runtime: Runtime) -> None:

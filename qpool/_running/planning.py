@@ -81,7 +81,7 @@ def review(
 
     refusals += checks.mean_faults(src, config)
     may_pad = may_pad or runtime.takes_pad_value
-    unknown = _unknown_axes(src)
+    unknown = _unknown_outputs(src, config)
     expected_dst = _without_sizes(dst, unknown)
     expected_indices = None if indices is None else _without_sizes(indices, unknown)
     trials = [
@@ -148,9 +148,14 @@ def _resolve_quantization(
     return TensorInfo(dst.shape, dst.dtype, dst.layout, quant), faults
 
 
-def _unknown_axes(src: TensorInfo) -> set[str]:
-    """The layout's letters for the axes whose size is not known."""
-    return {letter for letter, size in zip(src.layout, src.shape, strict=True) if size is None}
+def _unknown_outputs(src: TensorInfo, config: PoolConfig) -> set[str]:
+    """The layout's letters for the axes whose size is neither known nor set by `output_size`."""
+    unknown = {letter for letter, size in zip(src.layout, src.shape, strict=True) if size is None}
+    letters = [src.layout[axis] for axis in spatial_axes(src.layout)]
+    sizes = config.output_size
+    per_axis = sizes if isinstance(sizes, tuple) else (sizes,) * len(letters)
+    given = {letter for letter, size in zip(letters, per_axis, strict=True) if size is not None}
+    return unknown - given
 
 
 def _inputs_to_try(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list[TensorInfo]:
@@ -179,6 +184,8 @@ def _inputs_to_try(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list
 
 def _roomy_size(axis: Axis) -> int:
     """A size that holds a few windows clear of the padding, with the last one ending flush."""
+    if not axis.is_regular:
+        return 2 * max(axis.count, 1)
     padding = axis.before + axis.after
     for_one_window = max(axis.span - padding, 0)
     further_windows = 2 + abs(padding)
@@ -195,7 +202,9 @@ def _run_trial(
 ) -> _Trial:
     """Have the runtime place the windows on an input of known sizes, and list its refusals."""
     layer = _unplaced(src, config, dst, indices)
-    pad = _pad_step(layer) if may_pad else None
+    if layer.is_adaptive and not runtime.takes_adaptive:  # its hooks know nothing of such windows
+        return _Trial(layer, list(capability_faults(runtime, layer)), None)
+    pad = _pad_step(layer) if may_pad and not layer.is_adaptive else None
     if pad:
         unpadded = replace(config, padding=0, pad_value=None, count_include_pad=False)
         layer = _unplaced(pad.dst, unpadded, dst, indices)

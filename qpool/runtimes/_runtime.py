@@ -46,6 +46,8 @@ class Runtime:
     takes_pad_value : bool
         Whether it takes a configuration with a `pad_value`. qpool then pads the input, and the
         hooks are asked about the padded input, with no padding.
+    takes_adaptive : bool
+        Whether it takes the kernel "adaptive". If not, no hook is asked about such a layer.
     is_converted : bool
         False if no converter stands before it, so that it gets every layer as written.
     converted_as : str
@@ -86,6 +88,7 @@ class Runtime:
     can_rescale: bool = True
     mean_kernel: Literal["own", "average", "none"] = "own"
     takes_pad_value: bool = False
+    takes_adaptive: bool = False
     is_converted: bool = True
     converted_as: str = ""
     index_dtype: str = "int64"
@@ -110,6 +113,7 @@ class Runtime:
         axis : Axis
             One of `layer.axes`. Set its `before`, `after` and `count` with `dataclasses.replace`.
             For an average, a smaller `size` leaves the end of the input unread.
+            An adaptive layer's come placed and counted; `Axis.with_windows` moves their ends.
         """
         return axis.with_standard_shape(layer.config)
 
@@ -234,5 +238,8 @@ class Runtime:
         layer : Layer
             A valid one.
         """
+        if layer.is_adaptive:
+            taps = (axis.count if axis.is_regular else int(axis.taps.sum()) for axis in layer.axes)
+            return layer.batch * layer.channels * math.prod(taps)
         outputs = math.prod(axis.count for axis in layer.axes)
         return layer.batch * layer.channels * outputs * layer.kernel_cells

@@ -478,6 +478,9 @@ def too_few_outputs(axis: Axis) -> Problem:
     >>> checks.too_few_outputs(Axis("width", size=2, kernel=3)).message
     'a window of 3 on a width of 2, padded by (0, 0), gives an output size of 0'
     """
+    if not axis.is_regular:
+        message = f"the output_size is {axis.count} along the {axis.name}"
+        return Problem("output-empty", message, "Use 1 or more; None keeps an axis.")
     return Problem(
         "output-empty",
         f"a window of {axis.span} on a {axis.name} of {axis.size}, padded by "

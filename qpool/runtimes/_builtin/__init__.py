@@ -24,6 +24,7 @@ class ExactRuntime(Runtime):
     name = "exact"
     version = "qpool's own"
     takes_pad_value = True
+    takes_adaptive = True
     is_converted = False
 
 
