@@ -99,9 +99,15 @@ def _shape(text: str) -> tuple[int | None, ...]:
     return tuple(None if part in ("?", "n", "none", "-1") else int(part) for part in _split(text))
 
 
+def _output_size(text: str) -> Any:
+    sizes = tuple(None if part in ("?", "none") else int(part) for part in _split(text))
+    return sizes if None in sizes else _one_or_more(list(sizes))
+
+
 INTEGERS = Parsed("integers", _integers, "3 or 3,2")
 INDEX = Parsed("index", lambda text: tuple(map(int, _split(text))), "0,3,2,15")
-KERNEL = Parsed("sizes", _or_name(_integers), "3, 3x2 or global")
+KERNEL = Parsed("sizes", _or_name(_integers), "3, 3x2, global or adaptive")
+OUTPUT_SIZE = Parsed("sizes", _output_size, "7, 7x5 or 7,none")
 PADDING = Parsed("padding", _or_name(_padding), "1, 1,2, 0:1,0:1 or same")
 ACTIVATION = Parsed("activation", _or_name(_reals), "relu6 or 0,6")
 REAL = Parsed("number", float, "0, 1.5 or -inf")

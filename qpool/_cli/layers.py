@@ -25,6 +25,7 @@ from qpool.runtimes import Runtime
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
+_PLAIN_WINDOW = ("stride", "padding", "pad_value", "dilation", "ceil_mode", "count_include_pad")
 _UINT16_OFFSET = 2**15
 _option = click.option
 _OPTIONS = (
@@ -32,7 +33,12 @@ _OPTIONS = (
     _option("--model", type=FILE, help="A .tflite or .onnx file to take the layer from."),
     _option("--node", help="The model's node, by name or number, if it has several pools."),
     _option("--op", help="The operation: max, avg, sum, l2, rms or mean."),
-    _option("--kernel", "-k", type=flags.KERNEL, help="The window: 3, 3x2 or global."),
+    _option("--kernel", "-k", type=flags.KERNEL, help="The window: 3, 3x2, global or adaptive."),
+    _option(
+        "--output-size",
+        type=flags.OUTPUT_SIZE,
+        help="An adaptive pool's output: 7 or 7x5. none keeps an axis.",
+    ),
     _option(
         "--stride",
         "-s",
@@ -104,7 +110,7 @@ class GivenLayer:
         if {"op", "kernel"} <= self.fields.keys() or not holds_vectors(path):
             return self
         saved = qpool.load_vectors(path)
-        return GivenLayer(fields_of(saved.spec) | self.fields, saved.convert)
+        return GivenLayer(_overridden(fields_of(saved.spec), self.fields), saved.convert)
 
     def spec(self, **more: Any) -> qpool.LayerSpec:
         fields = self.fields | more
@@ -212,12 +218,21 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
         for prefix in ("", "out_"):
             if path := options.pop(f"{prefix}quant"):
                 fields |= _calibrated(path, prefix, (fields | flagged).get(f"{prefix}dtype"))
-        command(given=GivenLayer(fields | flagged, model is not None, node_layer), **options)
+        fields = _overridden(fields, flagged)
+        command(given=GivenLayer(fields, model is not None, node_layer), **options)
 
     decorated: Callable[..., None] = wrapper
     for add_option in reversed(_OPTIONS):
         decorated = add_option(decorated)
     return decorated
+
+
+def _overridden(stored: Fields, flagged: Fields) -> Fields:
+    """The flags over a stored layer. Another kind of kernel drops the options of the old kind."""
+    outdated: tuple[str, ...] = ()
+    if "kernel" in flagged:
+        outdated = _PLAIN_WINDOW if flagged["kernel"] == "adaptive" else ("output_size",)
+    return {name: value for name, value in stored.items() if name not in outdated} | flagged
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:

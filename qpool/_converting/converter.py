@@ -12,10 +12,11 @@ from qpool import runtimes
 from qpool._converting.layouts import in_layout, layouts_to_try
 from qpool._converting.requantizing import can_requantize_afterwards
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
-from qpool._converting.wording import translations
+from qpool._converting.wording import plain_pool_in_words, translations
 from qpool._descriptions.arguments import as_bool
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.geometry import covers_input
+from qpool._descriptions.plain_pools import plain_pools
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import spatial_axes
 from qpool.runtimes import Runtime
@@ -49,6 +50,21 @@ def as_defined(spec: LayerSpec) -> RuntimeLayer:
 
 
 def _converted(spec: LayerSpec, runtime: Runtime) -> RuntimeLayer:
+    """An adaptive pool that the runtime refuses becomes a plain one, if one has its windows."""
+    exact = as_defined(spec)
+    if spec.config.kernel != "adaptive" or not exact.status:
+        return _respelled(spec, runtime)
+    pools = plain_pools(exact.layer, spec.src)
+    tried = [_respelled(spec, runtime)] if runtime.takes_adaptive or not pools else []
+    for config in pools:
+        if tried and tried[-1].status.accepted:
+            break
+        plain = _respelled(replace(spec, config=config), runtime)
+        tried.append(plain.standing_for(spec, plain_pool_in_words(config)))
+    return tried[-1] if tried[-1].status.accepted else min(tried, key=_error_count)
+
+
+def _respelled(spec: LayerSpec, runtime: Runtime) -> RuntimeLayer:
     exact = as_defined(spec)
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return RuntimeLayer(spec, runtime)
@@ -128,7 +144,7 @@ def _without_what_it_lacks(config: PoolConfig, runtime: Runtime) -> PoolConfig:
 
 
 def _is_global_average(exact: RuntimeLayer) -> bool:
-    if exact.spec.config.op != "avg":
+    if exact.spec.config.op != "avg" or exact.layer.is_adaptive:  # its plain pool may be one
         return False
     is_unpadded = not exact.layer.is_padded and exact.spec.config.pad_value is None
     covers_plane = _has_known_plane(exact) and is_unpadded and all(map(covers_input, exact.axes))
@@ -174,7 +190,8 @@ def _spellings(exact: RuntimeLayer, config: PoolConfig) -> Iterator[PoolConfig]:
     """Configurations that mean the same under `exact`, the least changed first."""
     yield config
     # Another spelling holds for some sizes only.
-    if config.kernel == "global" or config.pad_value is not None or not _has_known_plane(exact):
+    has_no_window = config.kernel in ("global", "adaptive")
+    if has_no_window or config.pad_value is not None or not _has_known_plane(exact):
         return
     symmetric = tuple(axis.before for axis in exact.axes)
     explicit = tuple((axis.before, axis.after) for axis in exact.axes)

@@ -15,7 +15,7 @@ from qpool.runtimes import Runtime
 
 _IMAGE_RANK = len("NHWC")
 # A window that leaves an axis as it is.
-_IDENTITY_WINDOW = {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0}
+_IDENTITY_WINDOW = {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0, "output_size": 1}
 
 
 def channels_last(x: Array, layout: str) -> Array:

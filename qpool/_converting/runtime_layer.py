@@ -75,6 +75,12 @@ class RuntimeLayer:
         steps = {"pads": self._pads, "requantizes": self._requantizes}
         return RuntimeLayer(self.spec, runtime, self.converted, self.translations, **steps)
 
+    def standing_for(self, spec: LayerSpec, translation: str) -> RuntimeLayer:
+        """The same steps, as a conversion of `spec`, which `translation` made this layer."""
+        steps = {"pads": self._pads, "requantizes": self._requantizes}
+        words = (translation, *self.translations)
+        return RuntimeLayer(spec, self.runtime, self.converted, words, **steps)
+
     @property
     def errors(self) -> tuple[Problem, ...]:
         return tuple(each for each in self.status.problems if each.severity == "error")
@@ -177,6 +183,9 @@ class RuntimeLayer:
     def _find_edge(self, axis_number: int, output: int) -> WindowEdge:
         axis, outer = self._pool_axes[axis_number], self.axes[axis_number]
         first_outputs, skipped_taps, divisors = self._distinct_windows[axis_number]
+        if axis.table:
+            first, cells = axis.table[output]
+            return WindowEdge(output, range(first, first + cells), int(divisors[output]), True)
         row = first_outputs.searchsorted(output, "right") - 1
         first = output * axis.stride - outer.before + int(skipped_taps[row]) * axis.dilation
         taps = range(first, first + int(axis.cells[row]) * axis.dilation, axis.dilation or 1)

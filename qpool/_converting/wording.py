@@ -35,6 +35,19 @@ def translations(
     return tuple(words)
 
 
+def plain_pool_in_words(config: PoolConfig) -> str:
+    """The translation of an adaptive pool into this plain one."""
+    if config.kernel == "global":
+        return "adaptive as global"
+    options = {"kernel": config.kernel, "stride": config.stride, "padding": config.padding}
+    given = (f"{name} {_sizes(value)}" for name, value in options.items() if value)
+    return f"adaptive as {' '.join(given)}"
+
+
+def _sizes(value: object) -> str:
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 def _pad_value(spec: LayerSpec, value: float) -> str:
     if value == -math.inf:
         return "the lowest value"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -68,7 +67,7 @@ def windows_of(exact: RuntimeLayer, x: Array, y: Array) -> Windows:
     columns = (
         per_window([axis.cells for axis in exact.axes]),
         per_window([axis.taps_within(-axis.before, axis.size + axis.after) for axis in exact.axes]),
-        math.prod(axis.kernel for axis in exact.axes),
+        per_window([axis.taps for axis in exact.axes]),
         scales_of(quant),
         zero_points_of(quant),
         scales_of(out_quant),

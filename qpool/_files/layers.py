@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import as_bool, as_instance, as_name, is_sequence
 from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.errors import InputError, InputValueError
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo
-from qpool._files.documents import opened_document, write_document
+from qpool._files.documents import check_format, opened_document, write_document
 from qpool._files.writing import StrPath
 
-_FORMAT, _VERSION = "qpool-layer", 2  # version 2 added `pad_value`
+_FORMAT, _VERSION = "qpool-layer", 3  # version 2 added `pad_value`, and 3 adaptive windows
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no number for them
 _CONFIG_FIELDS = tuple(field.name for field in dataclasses.fields(PoolConfig))
 FIELDS = (
@@ -108,7 +108,18 @@ def layer_document(spec: LayerSpec) -> Fields:
     fields, pad_value = fields_of(spec), spec.config.pad_value
     if pad_value is not None and math.isinf(pad_value):
         fields["pad_value"] = str(pad_value)
-    return {"format": _FORMAT, "version": 1 if pad_value is None else 2, **fields}
+    version = 1 if pad_value is None else 2
+    if spec.config.kernel == "adaptive":
+        version = 3
+    return {"format": _FORMAT, "version": version, **fields}
+
+
+def check_layer_version(document: Fields, label: str) -> None:
+    """For a layer file's content that another file holds. Errors start with `label`."""
+    try:
+        check_format(dict(document), _FORMAT, _VERSION)
+    except InputError as error:
+        raise InputValueError(f"{label}: {error}") from error
 
 
 def spec_from(fields: Fields) -> LayerSpec:
@@ -155,7 +166,7 @@ def _quant(scale: Any, zero_point: Any, axis: int) -> QuantParams:
 def fields_of(spec: LayerSpec) -> Fields:
     """The fields that describe a layer, without those that have their defaults."""
     src, config = spec.src, spec.config
-    defaults = vars(PoolConfig(config.op, config.kernel)) | {"op": None, "kernel": None}
+    defaults = vars(PoolConfig(config.op, 1)) | {"op": None, "kernel": None}
     fields = {name: value for name, value in vars(config).items() if value != defaults[name]}
     fields |= {"shape": src.shape, "dtype": src.dtype.name, "layout": src.layout}
     if src.quant:

@@ -11,7 +11,7 @@ from qpool._descriptions.arguments import Array, as_int
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.spec import LayerSpec
 from qpool._files.arrays import read_arrays, reading
-from qpool._files.layers import spec_from
+from qpool._files.layers import check_layer_version, spec_from
 from qpool._files.vectors import FORMAT, VERSION
 from qpool._files.writing import StrPath
 
@@ -91,6 +91,8 @@ def load_vectors(path: StrPath) -> SavedVectors:
         layer = dict(json.loads(str(arrays["layer"])))
     if missing := [name for name in ("op", "kernel", "shape", "dtype") if name not in layer]:
         raise InputValueError(f"the layer in {path} lacks the field {missing[0]!r}")
+    if "version" in layer:
+        check_layer_version(layer, f"the layer in {path}")
     # A file that does not say whether it was converted still says what converting changed.
     was_translated = str(arrays["translations"]) != ""
     return SavedVectors(

@@ -167,7 +167,10 @@ def _separate_positions(target: RuntimeLayer, rng: Generator) -> Iterator[tuple[
     most = int(_AIMED_WINDOWS ** (1 / len(target.axes))) // 2
     lattices = []
     for axis in target.axes:
-        gap = max(ceil_div(axis.span, max(axis.stride, 1)), 1)
+        if axis.is_regular:
+            gap = max(ceil_div(axis.span, max(axis.stride, 1)), 1)
+        else:  # the windows are `size / count` apart
+            gap = max(ceil_div(axis.span * axis.count, axis.size), 1)
         outputs = range(rng.integers(max(min(gap, axis.count), 1)), axis.count, gap)
         lattices.append(sorted({*outputs[:most], *outputs[-most:]}))
     return itertools.product(*lattices)

@@ -13,6 +13,7 @@ from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.geometry import Axis, requested_axes
 from qpool._descriptions.layer import Layer, output_layout
 from qpool._descriptions.limits import MAX_PADDING
+from qpool._descriptions.plain_pools import plain_pool_hint
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem, Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
@@ -89,6 +90,8 @@ def review(
         for sized in _inputs_to_try(src, config, dst)
     ]
     refusals += _faults_in_every_trial([trial.refusals for trial in trials])
+    if trials[0].layer.is_adaptive and len(trials) > 1:
+        refusals = _with_hint_for_any_size(refusals, trials[0].layer, src)
     refuses_quantization = bool(quant_faults) and runtime.checks_quantization
     accepted = not refusals and not refuses_quantization
     defects: list[Problem] = []
@@ -116,6 +119,14 @@ def _faults_in_every_trial(trials: list[list[Problem]]) -> list[Problem]:
         return []
     shared = set.intersection(*({fault.code for fault in trial} for trial in trials))
     return [fault for fault in trials[0] if fault.code in shared]
+
+
+def _with_hint_for_any_size(
+    refusals: list[Problem], tried: Layer, src: TensorInfo
+) -> list[Problem]:
+    """The plain pool that suits a trial's sizes need not suit the unknown ones of `src`."""
+    for_trial, for_any = plain_pool_hint(tried, tried.src), plain_pool_hint(tried, src)
+    return [replace(each, hint=for_any) if each.hint == for_trial else each for each in refusals]
 
 
 def _resolve_quantization(

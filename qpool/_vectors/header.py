@@ -36,6 +36,7 @@ def c_header(
     lines += [f"#define {upper}_{name} {value}" for name, value in _macros(target, arrays)]
     quoted_aims = _braced(f'"{aim}"' for aim in aims)
     lines.append(f"\nstatic const char *const {lower}_aims[{upper}_CASES] = {quoted_aims};")
+    lines += _adaptive_windows(target, lower, upper)
     lines += _per_channel_arrays(target, lower, upper)
     for role, array in arrays.items():
         declarator = f"{lower}_{role}[{upper}_CASES][{upper}_{role.upper()}_SIZE]"
@@ -59,15 +60,14 @@ def _macros(target: RuntimeLayer, arrays: dict[str, Array]) -> Iterator[tuple[st
     for role, array in arrays.items():
         yield f"{role.upper()}_SIZE", array[0].size
     for axis in target.axes:
-        sizes = {
-            "INPUT": axis.size,
-            "OUTPUT": axis.count,
+        window = {
             "KERNEL": axis.kernel,
             "STRIDE": axis.stride,
             "DILATION": axis.dilation,
             "PAD_BEFORE": axis.before,
             "PAD_AFTER": axis.after,
         }
+        sizes = {"INPUT": axis.size, "OUTPUT": axis.count, **(window if axis.is_regular else {})}
         for name, size in sizes.items():
             yield f"{name}_{axis.name.upper()}", size
     if target.pad and len(set(target.pad.stored_values.tolist())) == 1 and target.spec.is_integer:
@@ -76,6 +76,17 @@ def _macros(target: RuntimeLayer, arrays: dict[str, Array]) -> Iterator[tuple[st
         if quant and quant.axis is None:
             yield f"{role}_SCALE", _literal(scales_of(quant)[0], "float")
             yield f"{role}_ZERO_POINT", f"({zero_points_of(quant)[0]})"
+
+
+def _adaptive_windows(target: RuntimeLayer, lower: str, upper: str) -> Iterator[str]:
+    """Where each window starts and ends, along the axes that have no kernel and stride."""
+    for axis in target.axes:
+        if axis.is_regular:
+            continue
+        length = f"{upper}_OUTPUT_{axis.name.upper()}"
+        for name, positions in (("starts", axis.starts), ("ends", axis.starts + axis.cells)):
+            items = _braced(map(str, positions.tolist()))
+            yield f"\nstatic const int32_t {lower}_{name}_{axis.name}[{length}] = {items};"
 
 
 def _per_channel_arrays(target: RuntimeLayer, lower: str, upper: str) -> Iterator[str]:

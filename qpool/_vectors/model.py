@@ -9,6 +9,7 @@ from qpool import runtimes
 from qpool._converting.converter import have_same_windows, on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.plain_pools import plain_pool_hint, plain_pools
 from qpool._extras import needing
 from qpool._proof.equivalence import decide
 from qpool._vectors.inexpressible import Inexpressible
@@ -52,6 +53,8 @@ def _standard_meaning(target: RuntimeLayer) -> RuntimeLayer:
     exact = RuntimeLayer(target.spec, "exact")
     if exact.refusal:
         raise Inexpressible(exact.refusal)
+    if exact.layer.is_adaptive:
+        exact = _as_plain_pool(exact)
     if not have_same_windows(exact, target, and_divisors=False):
         raise Inexpressible(
             f"{target.name} places its windows otherwise than the format does, so the model would "
@@ -60,10 +63,21 @@ def _standard_meaning(target: RuntimeLayer) -> RuntimeLayer:
     return exact
 
 
+def _as_plain_pool(exact: RuntimeLayer) -> RuntimeLayer:
+    spec = exact.spec
+    pools = plain_pools(exact.layer, spec.src)
+    if not pools:
+        raise Inexpressible(f"it has no adaptive pool. {plain_pool_hint(exact.layer, spec.src)}")
+    # A global pool is the first, where there are two, and no format gives its indices.
+    return RuntimeLayer(replace(spec, config=pools[-1 if spec.return_indices else 0]), "exact")
+
+
 def _steps_of(exact: RuntimeLayer, target: RuntimeLayer) -> Steps:
     """The target's steps in the user's layout. Without any, the layer as it was given."""
-    spec, config = target.spec, target.converted.config
+    spec, config = exact.spec, target.converted.config
     is_new_mean = config.op == "mean" and spec.config.op != "mean"
+    if config.kernel == "adaptive":  # the target takes it, and the formats do not
+        config = replace(spec.config, activation=config.activation)
     if not (target.pad or target.requantize or is_new_mean):
         return Steps(None, exact, None)
     if config.activation != spec.config.activation:

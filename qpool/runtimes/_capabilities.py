@@ -28,8 +28,7 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
         hint = f"Pad the input with {layer.config.pad_value} in a step of its own, or convert."
         yield checks.cannot_express(runtime, "padding with a value", hint)
     if layer.is_adaptive and not runtime.takes_adaptive:
-        hint = "Use a plain pool with a kernel and a stride."
-        yield checks.cannot_express(runtime, "adaptive pooling", hint)
+        yield checks.needs_plain_pool(runtime, layer, "adaptive pooling")
     for feature in runtime.lacks:
         yield from checks.feature_unused(runtime, layer, feature)
     if not runtime.can_rescale and layer.rescales and layer.dst.dtype.kind != "f":

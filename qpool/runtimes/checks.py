@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.geometry import Axis, distinct_outputs
 from qpool._descriptions.layer import Layer, output_layout
+from qpool._descriptions.plain_pools import plain_pool_hint
 from qpool._descriptions.status import Problem, Problems
 from qpool._descriptions.tensor import DTYPES, TensorInfo
 from qpool.runtimes import _features
@@ -32,6 +33,7 @@ __all__ = [
     "input_not_empty",
     "kernel_too_large",
     "layout_matches",
+    "needs_plain_pool",
     "negative_padding",
     "outputs_at_least",
     "padding_at_most",
@@ -422,6 +424,31 @@ def cannot_express(runtime: Runtime, what: str, hint: str) -> Problem:
     error [not-expressible]: custom cannot express a 3-D max. Pool each plane.
     """
     return Problem("not-expressible", f"{runtime.name} cannot express {what}", hint)
+
+
+def needs_plain_pool(runtime: Runtime, layer: Layer, what: str) -> Problem:
+    """Make the error for an adaptive layer that the library has no kernel for.
+
+    Its hint gives the plain pool with the same windows, or says what to do where there is none.
+
+    Parameters
+    ----------
+    runtime : Runtime
+        Gives the message its name.
+    layer : Layer
+        An adaptive one.
+    what : str
+        The kind of layer.
+
+    Examples
+    --------
+    >>> from qpool.runtimes import Layer, Runtime, checks
+    >>> config = qpool.PoolConfig("max", "adaptive", output_size=6)
+    >>> layer = Layer.of(qpool.TensorInfo((1, 13, 13, 8), "int8"), config)
+    >>> checks.needs_plain_pool(Runtime(), layer, "an adaptive max").hint
+    "Use PoolConfig('max', 3, stride=2), which has the same windows, or convert."
+    """
+    return cannot_express(runtime, what, plain_pool_hint(layer, layer.src))
 
 
 def negative_padding(axis: Axis) -> Problem:

@@ -18,6 +18,7 @@ import numpy as np
 import qpool
 
 CORPUS = Path(__file__).with_name("corpus")
+ADAPTIVE_CORPUS = CORPUS / "adaptive"
 
 # These libraries call the root of the mean square "L2".
 RMS_LIBRARIES = ("acl", "tflite", "ethos")
@@ -245,6 +246,7 @@ def config_of(case):
     return qpool.PoolConfig(
         "rms" if is_rms else case["op"],
         as_tuples(case["kernel"]),
+        output_size=as_tuples(case.get("output_size")),
         stride=as_tuples(case["stride"]),
         padding=as_tuples(case["padding"]),
         dilation=1 if case["dilation"] is None else as_tuples(case["dilation"]),

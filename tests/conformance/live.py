@@ -1,6 +1,6 @@
 """Checks a runtime's model against the installed library, on fresh random cases.
 
-    PYTHONPATH=tools/record python tests/conformance/live.py RUNTIME CASES SEED
+    PYTHONPATH=tools/record python tests/conformance/live.py RUNTIME CASES SEED [--adaptive]
 
 Half the cases are ordinary, and half are pushed to the edge of what the library allows. The cases,
 and the calls to the library, are the recorders' own.
@@ -18,8 +18,12 @@ from drawing_means import MEAN_DTYPES, draw_mean, draw_mean_input
 from recording import kind_of, observe
 
 
-def load_library(runtime):
+def load_library(runtime, adaptive):
     """Imports only the library that is asked for, since each takes a while."""
+    if adaptive:
+        import record_torch_adaptive
+
+        return record_torch_adaptive.library(runtime)
     if runtime.startswith("torch"):
         import record_torch
 
@@ -51,9 +55,10 @@ def name_that_stands_for(case, runtime):
     """The runtime that describes this case, as this process runs it.
 
     `torch-qnnpack` stands for AVX-512, which shows in the averages that QNNPACK declines and
-    PyTorch's own kernels run. With AVX2, those averages are `torch-avx2`'s.
+    PyTorch's own kernels run. With AVX2, those averages are `torch-avx2`'s. The adaptive kernel has
+    one width.
     """
-    if runtime != "torch-qnnpack" or case["op"] != "avg":
+    if runtime != "torch-qnnpack" or case["op"] != "avg" or case["kernel"] == "adaptive":
         return runtime
     import torch
 
@@ -68,8 +73,9 @@ def main():
     parser.add_argument("runtime")
     parser.add_argument("cases", type=int)
     parser.add_argument("seed", type=int)
+    parser.add_argument("--adaptive", action="store_true", help="PyTorch's adaptive pools")
     args = parser.parse_args()
-    library = load_library(args.runtime)
+    library = load_library(args.runtime, args.adaptive)
     rng = np.random.default_rng(args.seed)
     tally = Counter()
     for number in range(args.cases):

@@ -26,6 +26,21 @@ def test_every_recorded_case_holds(runtime):
     assert checker.faults_among(records) == []
 
 
+@pytest.mark.parametrize(
+    ("corpus", "runtime"),
+    [
+        ("torch-avx2", "torch-avx2"),
+        ("torch-avx2", "torch"),  # the adaptive kernel has one vector width
+        ("torch-qnnpack", "torch-qnnpack"),
+        ("torch-pt2e", "torch-pt2e"),
+    ],
+)
+def test_every_recorded_adaptive_case_holds(corpus, runtime):
+    records = checker.read_corpus(corpus, checker.ADAPTIVE_CORPUS)
+    assert len(records) > 500
+    assert checker.faults_among(records, runtime) == []
+
+
 @pytest.mark.parametrize(("corpus", "other"), [("torch", "torch-avx2"), ("torch-avx2", "torch")])
 def test_the_corpora_tell_pytorchs_vector_widths_apart(corpus, other):
     faults = checker.faults(corpus, runtime=other)

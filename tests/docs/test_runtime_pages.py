@@ -47,7 +47,17 @@ MEAN_DEFECTS = [
     layer("int32", MEAN),
     layer("int16", MEAN, shape=(1, 300, 300, 2), quant=UNIT),
 ]
+
+
+def adaptive_row(size, outputs):
+    config = PoolConfig("avg", "adaptive", output_size=(outputs,))
+    return TensorInfo((1, 2, size), "int8", "NCW", UNIT), config, None
+
+
 TORCH_DEFECTS = [
+    adaptive_row(5000, 4999),
+    adaptive_row(2**21, None),
+    (TensorInfo((1, 2**21, 2), "int8", "NWC", UNIT), adaptive_row(1, None)[1], None),
     layer("int8", PoolConfig("avg", 4, stride=-1), quant=UNIT),
     (TensorInfo((1, 2, 2, 2, 2), "int8", "NDHWC", UNIT), PoolConfig("avg", "global"), None),
 ]
@@ -201,6 +211,9 @@ def facts_table(names):
 def codes_reported(name):
     """The codes of the layers that it refuses, and of those that it accepts."""
     statuses = [checker.status_of(case, name) for case, _ in checker.read_corpus(name)]
+    if (checker.ADAPTIVE_CORPUS / f"{name}.jsonl").exists():
+        adaptive = checker.read_corpus(name, checker.ADAPTIVE_CORPUS)
+        statuses += [checker.status_of(case, name) for case, _ in adaptive]
     for src, config, dst in UNRECORDED.get(name, []):
         statuses.append(qpool.validate(src, config, dst=dst, runtime=name))
     refusals, defects = set(), set()

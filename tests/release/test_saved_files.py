@@ -77,6 +77,12 @@ def test_a_layer_with_a_pad_value():
     )
 
 
+def test_an_adaptive_layer():
+    assert load_layer(SAVED / "qpool-layer-3.json") == LayerSpec(
+        TensorInfo((1, 10, 6, 2), "int8"), PoolConfig("avg", "adaptive", output_size=(7, None))
+    )
+
+
 def test_vectors(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = SAVED / "qpool-vectors-1.npz"

@@ -45,8 +45,11 @@ def spatial(case: Case) -> list[int]:
 
 
 def window(case: Case) -> tuple[list[int], list[int], list[int]]:
-    """Kernel, stride and dilation with the defaults filled in."""
-    kernel = spatial(case) if case["kernel"] == "global" else case["kernel"]
+    """Kernel, stride and dilation with the defaults filled in.
+
+    For adaptive windows, the kernel is the most that one could hold: the whole input.
+    """
+    kernel = spatial(case) if case["kernel"] in ("global", "adaptive") else case["kernel"]
     return kernel, case["stride"] or kernel, case["dilation"] or [1] * len(kernel)
 
 

@@ -38,6 +38,11 @@ CAPABILITIES = {"torch": "AVX512", "torch-avx2": "AVX2"}
 
 def pool(case: Case, tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     rank = tensor.dim() - 2
+    if case["kernel"] == "adaptive":
+        function = getattr(functional, f"adaptive_{case['op']}_pool{rank}d")
+        if case.get("indices"):
+            return function(tensor, case["output_size"], return_indices=True)
+        return (function(tensor, case["output_size"]),)
     if case["op"] == "avg" and case["kernel"] == "global":
         return (getattr(functional, f"adaptive_avg_pool{rank}d")(tensor, 1),)
     kernel, stride, dilation = window(case)

@@ -1,7 +1,7 @@
 """PyTorch on the CPU.
 
 With `quant`, uint8, int8 and int32 are quint8, qint8 and qint32. A channels-last layout is the
-tensor's memory order. A global average is adaptive_avg_pool, and a global max is one window.
+tensor's memory order. A global average is adaptive_avg_pool to 1, and a global max is one window.
 """
 
 from .arm import TorchArm

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from qpool.runtimes import Arithmetic, Formula, KernelPath, Layer, Problems, Windows, defects
+from qpool.runtimes import Arithmetic, Formula, Layer, Problem, Problems, Windows, defects
 from qpool.runtimes.rounding import fma, reciprocal, ties_even
 
-from .kernels import ChannelsFirstGlobalAverage, QuantizedAverage, WrappingAverage
+from .adaptive import is_adaptive_operator, is_whole_plane
+from .kernels import AtenKernel, ChannelsFirstAdaptiveAverage, QuantizedMean, WrappingAverage
 from .qnnpack import TorchQnnpack
 from .x86 import runs_channels_last
 
@@ -18,12 +19,16 @@ class TorchArm(TorchQnnpack):
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
 
-    def choose_quantized_average(self, layer: Layer) -> KernelPath:
-        if layer.is_global and len(layer.axes) == 3:
+    def choose_quantized_average(self, layer: Layer) -> AtenKernel:
+        if is_whole_plane(layer) and len(layer.axes) == 3:
             return _Global3dAverage(self, layer)
-        if layer.is_global and not runs_channels_last(layer):
-            return _ChannelsFirstGlobalAverage(self, layer)
+        if is_adaptive_operator(layer) and not runs_channels_last(layer):
+            return _ChannelsFirstAdaptiveAverage(self, layer)
         return _FusedAverage(self, layer)
+
+    def division_by_zero(self) -> Problem:
+        """Arm does not trap it, and what follows was not measured."""
+        return defects.not_modelled(self, "a quint8 average with an output size of 0")
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
         """This build's step was not checked."""
@@ -41,11 +46,11 @@ class _FusedAverage(WrappingAverage):
         return ties_even(fma(self.centred(windows), multiplier, self.layer.zero_point))
 
 
-class _ChannelsFirstGlobalAverage(ChannelsFirstGlobalAverage):
+class _ChannelsFirstAdaptiveAverage(ChannelsFirstAdaptiveAverage):
     def cast(self, values: Any) -> Any:
         return values  # Arm's conversion saturates
 
 
-class _Global3dAverage(QuantizedAverage):
+class _Global3dAverage(QuantizedMean):
     def defects(self) -> Problems:
         yield defects.not_modelled(self.runtime, "a quantized 3-D global average")

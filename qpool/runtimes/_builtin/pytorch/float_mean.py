@@ -38,13 +38,21 @@ def plane_sum(layer: Layer, channel: int, terms: Any) -> Any:
     return _four_cascades(terms)
 
 
-def mean_range(layer: Layer, windows: Windows, quantize: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """Bound a quantized mean, in any order of addition."""
+def mean_range(
+    layer: Layer, windows: Windows, quantize: Callable[[Any], Any], divisions: int = 1
+) -> tuple[Any, Any]:
+    """Bound a quantized mean, in any order of addition, with its divisor in so many factors."""
     if "int32" in (layer.dtype, layer.dst.dtype):  # it can overflow, so no order is kept
         output = np.iinfo(layer.dst.dtype)
         return np.full_like(windows.total, output.min), np.full_like(windows.total, output.max)
     low, high = float_sum_range(layer, windows)
-    return quantize(low / f32(windows.divisor)), quantize(high / f32(windows.divisor))
+    low, high = low / f32(windows.divisor), high / f32(windows.divisor)
+    is_power_of_two = int(windows.divisor).bit_count() == 1  # and then so is each factor
+    if divisions > 1 and not is_power_of_two:
+        # Each of those divisions, and the one above, may be off by one float.
+        for _ in range(2 * divisions):
+            low, high = np.nextafter(low, f32(-np.inf)), np.nextafter(high, f32(np.inf))
+    return quantize(low), quantize(high)
 
 
 def _cascade(terms: Any) -> Any:

@@ -24,6 +24,7 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
 
 from ..float_average import by_total_if_possible
+from .adaptive import float32_end_defects, is_adaptive_operator, with_float32_ends
 from .float_mean import cascade_channels, mean_range, plane_sum
 
 _INT32 = np.iinfo(np.int32)
@@ -53,6 +54,9 @@ class AtenKernel(KernelPath):
         for axis in self.layer.axes:
             yield from checks.padding_at_most(axis, self.most_padding(axis), "half is the most")
 
+    def adaptive_windows(self, axis: Axis) -> Axis:
+        return axis
+
     def most_padding(self, axis: Axis) -> int:
         return trunc_div(axis.kernel, 2)
 
@@ -67,6 +71,8 @@ class AtenKernel(KernelPath):
 class QuantizedAverage(AtenKernel):
     """It checks little more than the padding."""
 
+    product_bits = 64  # of the integer from which an adaptive window's end is worked out
+
     def refusals(self) -> Problems:
         layer = self.layer
         yield from self.padding_refusals()
@@ -77,6 +83,11 @@ class QuantizedAverage(AtenKernel):
     def defects(self) -> Problems:
         if self.layer.dtype == "int32":
             yield defects.float32_integers(self.runtime)
+        if self.layer.is_adaptive:
+            yield from float32_end_defects(self.runtime, self.layer, self.product_bits)
+
+    def adaptive_windows(self, axis: Axis) -> Axis:
+        return with_float32_ends(axis)
 
     def cast(self, values: Any) -> Any:
         return x86_cast(values, self.layer.dtype)
@@ -103,15 +114,19 @@ class ChannelsFirstAverage(WrappingAverage):
         return self.cast(ties_even(mean + f32(self.layer.zero_point)))
 
 
-class ChannelsFirstGlobalAverage(QuantizedAverage):
-    """Its total has 64 bits."""
+class ChannelsFirstAdaptiveAverage(QuantizedAverage):
+    """It runs global averages too. Its total has 64 bits."""
+
+    product_bits = 32
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output)
+        return Formula(self._output, reads_shape=self.layer.is_adaptive)
 
     def _output(self, windows: Windows) -> Any:
-        height, width = (1, *self.layer.kernel)[-2:]  # 1-D runs as a single row
-        return self.cast(ties_even(f32(windows.total) * (reciprocal(height) / f32(width))))
+        multiplier = f32(1)
+        for size in windows.shape or self.layer.kernel:
+            multiplier = multiplier / f32(size)
+        return self.cast(ties_even(f32(windows.total) * multiplier))
 
 
 class ChannelsLastAverage(WrappingAverage):
@@ -129,7 +144,7 @@ class ChannelsLastAverage(WrappingAverage):
         centred, zero_point = self.centred(windows), self.layer.zero_point
         multiplier = reciprocal(windows.divisor)
         is_in_vector = windows.channel < self._end_of_vectors
-        if is_in_vector and not self.layer.is_global:
+        if is_in_vector and not is_adaptive_operator(self.layer):
             return ties_even(centred * multiplier) + zero_point
         # The others pass the multiplier on as a scale, so that it is inverted twice.
         multiplier = reciprocal(reciprocal(multiplier))
@@ -138,8 +153,19 @@ class ChannelsLastAverage(WrappingAverage):
         return ties_even(centred * multiplier + f32(zero_point))
 
 
-class ContiguousMean(QuantizedAverage):
-    """A 3-D global average is a `mean`. This one adds planes of integers, in 64 bits."""
+class QuantizedMean(QuantizedAverage):
+    """A 3-D average of the whole input is a `mean`, which places no windows."""
+
+    def defects(self) -> Problems:
+        if self.layer.dtype == "int32":
+            yield defects.float32_integers(self.runtime)
+
+    def adaptive_windows(self, axis: Axis) -> Axis:
+        return axis
+
+
+class ContiguousMean(QuantizedMean):
+    """It adds planes of integers, in 64 bits."""
 
     def arithmetic(self) -> Arithmetic:
         return Formula(self._output)
@@ -148,7 +174,7 @@ class ContiguousMean(QuantizedAverage):
         return self.cast(ties_even(f32(windows.total) / f32(windows.divisor)))
 
 
-class DequantizedMean(QuantizedAverage):
+class DequantizedMean(QuantizedMean):
     """With the channels last, a `mean` goes through floats, and so the scale matters."""
 
     def arithmetic(self) -> Arithmetic:

@@ -14,7 +14,6 @@ from qpool.runtimes import (
     Cells,
     Exact,
     Formula,
-    KernelPath,
     Layer,
     Problem,
     Problems,
@@ -25,12 +24,14 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, reciprocal, sum_in_order, ties_even
 
 from ..float_average import by_total_if_possible
+from .adaptive import is_whole_plane
 from .float_mean import cascade_channels, mean_range, plane_sum
 from .kernels import AtenKernel, x86_cast
 from .x86 import Torch
 
 # Within these scales, 16 bits come back from float32 as they were: nothing overflows or underflows.
 _LEAST_SAFE_SCALE, _MOST_SAFE_SCALE = 1e-30, 1e30
+_FLOAT_LANES = 8
 
 
 class TorchPt2e(Torch):
@@ -39,7 +40,7 @@ class TorchPt2e(Torch):
     processor = "x86-64 with AVX2"
     lacks = ("asymmetric padding", "same padding", "same_lower padding", "activation")
 
-    def choose_path(self, layer: Layer) -> KernelPath:
+    def choose_path(self, layer: Layer) -> AtenKernel:
         return AtenKernel(self, layer) if layer.is_float else _ThroughFloats(self, layer)
 
     def refusals(self, layer: Layer) -> Problems:
@@ -82,8 +83,10 @@ class _ThroughFloats(AtenKernel):
             is_safe = _LEAST_SAFE_SCALE < layer.scale < _MOST_SAFE_SCALE and not is_per_channel
             keeps_values = is_safe and not layer.requantizes and layer.dtype != "int32"
             return Exact() if keeps_values else Formula(self._maximum, bands)
-        if layer.is_global and not is_per_channel:
+        if is_whole_plane(layer) and not is_per_channel:
             bands = (cascade_channels(layer),)
+        elif layer.is_adaptive and not is_per_channel:
+            bands = (self._vector_channels,)
         return by_total_if_possible(self, CellFormula(self._average, bands, self._bounds))
 
     def _maximum(self, windows: Windows) -> Any:
@@ -92,15 +95,31 @@ class _ThroughFloats(AtenKernel):
 
     def _average(self, cells: Cells) -> Any:
         terms = self._dequantize(cells.channel, cells.values)
-        if self.layer.is_global:
-            sums = plane_sum(self.layer, cells.channel, terms)
+        if is_whole_plane(self.layer):
+            mean = plane_sum(self.layer, cells.channel, terms) / f32(cells.divisor)
         else:
-            sums = sum_in_order(terms)
-        return self._quantize(cells.channel, sums / f32(cells.divisor))
+            divisors = cells.shape if self._divides_in_turn(cells.channel) else (cells.divisor,)
+            mean = sum_in_order(terms)
+            for divisor in divisors:
+                mean = mean / f32(divisor)
+        return self._quantize(cells.channel, mean)
+
+    @property
+    def _vector_channels(self) -> int:
+        """How many of the first channels an adaptive average takes in whole vectors."""
+        layer = self.layer
+        return layer.channels - layer.channels % _FLOAT_LANES if layer.channels_last else 0
+
+    def _divides_in_turn(self, channel: int) -> bool:
+        """Whether a sum is divided by one of its window's sizes after another."""
+        is_windowed = self.layer.is_adaptive and not is_whole_plane(self.layer)
+        return is_windowed and channel >= self._vector_channels
 
     def _bounds(self, windows: Windows) -> tuple[Any, Any]:
         layer = _in_channel(self.layer, windows.channel)
-        return mean_range(layer, windows, partial(self._quantize, windows.channel))
+        quantize = partial(self._quantize, windows.channel)
+        divisions = len(layer.axes) if self._divides_in_turn(windows.channel) else 1
+        return mean_range(layer, windows, quantize, divisions)
 
     def _dequantize(self, channel: int, values: Any) -> Any:
         layer = _in_channel(self.layer, channel)

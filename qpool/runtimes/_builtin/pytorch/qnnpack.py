@@ -8,8 +8,8 @@ from qpool.runtimes import (
     Arithmetic,
     Axis,
     Formula,
-    KernelPath,
     Layer,
+    Problem,
     Problems,
     Windows,
     checks,
@@ -25,10 +25,12 @@ class TorchQnnpack(Torch):
     name = "torch-qnnpack"
     version = "PyTorch 2.13.0, qnnpack engine"
 
-    def choose_path(self, layer: Layer) -> KernelPath:
-        is_quint8 = layer.dtype == "uint8" and layer.src.quant is not None
-        uses_ceil_mode = layer.config.ceil_mode and not layer.is_global
-        if is_quint8 and len(layer.axes) < 3 and not uses_ceil_mode:
+    def choose_path(self, layer: Layer) -> AtenKernel:
+        if layer.is_adaptive:
+            is_taken = _is_plain_pool(layer)
+        else:
+            is_taken = layer.is_global or not layer.config.ceil_mode
+        if is_taken and _is_offered(layer):
             return _QnnpackKernel(self, layer)
         return super().choose_path(layer)
 
@@ -37,6 +39,32 @@ class TorchQnnpack(Torch):
         if layer.src.quant and layer.op == "max" and len(layer.axes) == 3:
             hint = "Use the x86 engine, or floats."
             yield checks.cannot_express(self, "a quantized 3-D max", hint)
+
+    def defects(self, layer: Layer) -> Problems:
+        if layer.is_adaptive and _is_offered(layer):
+            # It asks of each axis in turn whether the outputs divide it, up to the first no.
+            uneven = (axis for axis in layer.axes if not _divides(axis))
+            if (axis := next(uneven, None)) and axis.count == 0:
+                yield self.division_by_zero()
+        yield from super().defects(layer)
+
+    def division_by_zero(self) -> Problem:
+        message = f"{self.name} divides by the output size of 0, and the process dies"
+        return Problem("crash", message, "Use an output size of 1 or more.")
+
+
+def _is_offered(layer: Layer) -> bool:
+    """Whether QNNPACK is asked at all: of quint8, in 1-D or 2-D."""
+    return layer.dtype == "uint8" and layer.src.quant is not None and len(layer.axes) < 3
+
+
+def _is_plain_pool(layer: Layer) -> bool:
+    """Whether adaptive windows tile the input, and hold more than one cell."""
+    return all(map(_divides, layer.axes)) and any(axis.count != axis.size for axis in layer.axes)
+
+
+def _divides(axis: Axis) -> bool:
+    return axis.count > 0 and axis.size % axis.count == 0
 
 
 class _QnnpackKernel(AtenKernel):

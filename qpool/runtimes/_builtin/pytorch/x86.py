@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from qpool.runtimes import KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+from qpool.runtimes import Axis, Layer, Problem, Problems, Runtime, checks, defects
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even
 
+from .adaptive import FLOATS, QUANTIZED, adaptive_refusals, is_adaptive_operator, is_whole_plane
 from .kernels import (
     AtenKernel,
+    ChannelsFirstAdaptiveAverage,
     ChannelsFirstAverage,
-    ChannelsFirstGlobalAverage,
     ChannelsLastAverage,
     ContiguousMean,
     DequantizedMean,
 )
-
-_FLOATS = ("float16", "float32", "float64")
 
 
 class Torch(Runtime):
@@ -32,30 +31,39 @@ class Torch(Runtime):
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
     mean_kernel = "average"
+    takes_adaptive = True
     checks_quantization = False
 
-    # How many 8-bit channels a vector holds, in a windowed average and in a global one.
+    # How many 8-bit channels a vector holds, in a windowed average, and an adaptive or global one.
     window_lanes = 16
-    global_lanes = 8
+    adaptive_lanes = 8
 
-    def choose_path(self, layer: Layer) -> KernelPath:
+    def shape(self, layer: Layer, axis: Axis) -> Axis:
+        if layer.is_adaptive:
+            return self.choose_path(layer).adaptive_windows(axis)
+        return super().shape(layer, axis)
+
+    def choose_path(self, layer: Layer) -> AtenKernel:
         if layer.op != "avg" or layer.src.quant is None:
             return AtenKernel(self, layer)
         return self.choose_quantized_average(layer)
 
-    def choose_quantized_average(self, layer: Layer) -> KernelPath:
-        if layer.is_global and len(layer.axes) == 3:
+    def choose_quantized_average(self, layer: Layer) -> AtenKernel:
+        if is_whole_plane(layer) and len(layer.axes) == 3:
             if layer.channels_last and not _has_both_orders(layer):
                 return DequantizedMean(self, layer)
             return ContiguousMean(self, layer)
         if runs_channels_last(layer):
-            lanes = self.global_lanes if layer.is_global else self.window_lanes
+            lanes = self.adaptive_lanes if is_adaptive_operator(layer) else self.window_lanes
             return ChannelsLastAverage(self, layer, lanes)
-        if layer.is_global:
-            return ChannelsFirstGlobalAverage(self, layer)
+        if is_adaptive_operator(layer):
+            return ChannelsFirstAdaptiveAverage(self, layer)
         return ChannelsFirstAverage(self, layer)
 
     def refusals(self, layer: Layer) -> Problems:
+        if layer.is_adaptive:
+            yield from adaptive_refusals(self, layer)
+            return
         yield from self._dtype_refusals(layer)
         yield from checks.indices_need_max(layer)
         if layer.op == "avg":
@@ -68,15 +76,15 @@ class Torch(Runtime):
     def _dtype_refusals(self, layer: Layer) -> Problems:
         rank = len(layer.axes)
         if layer.src.quant:
-            yield from checks.dtype_among(layer, ("uint8", "int8", "int32"), "a quantized tensor")
+            yield from checks.dtype_among(layer, QUANTIZED, "a quantized tensor")
             yield from checks.feature_unused(self, layer, "indices", "a quantized tensor")
         elif layer.op == "avg" and rank == 3 and not layer.is_global:
             who = "without quant, torch's 3-D average"
             yield from checks.dtype_among(layer, ("float32", "float64"), who)
         elif layer.op == "avg":
-            yield from checks.dtype_among(layer, _FLOATS, "without quant, torch's average")
+            yield from checks.dtype_among(layer, FLOATS, "without quant, torch's average")
         elif rank == 1 and not layer.indices:
-            yield from checks.dtype_among(layer, _FLOATS, "without quant or indices, a 1-D max")
+            yield from checks.dtype_among(layer, FLOATS, "without quant or indices, a 1-D max")
         elif layer.dtype.kind in "iu" and rank > 1 and layer.channels_last:
             # It holds positions in a signed integer as wide as the data.
             most_cells = 2 ** (8 * layer.dtype.itemsize - 1) - 1
@@ -108,8 +116,9 @@ class TorchAvx2(Torch):
 
 
 def runs_channels_last(layer: Layer) -> bool:
-    """Whether a quantized average takes the channels-last kernel, the only one for 3-D windows."""
-    return layer.channels_last or len(layer.axes) == 3 or _has_both_orders(layer)
+    """Whether a quantized average takes a channels-last kernel, as all of `avg_pool3d` does."""
+    is_avg_pool3d = len(layer.axes) == 3 and not is_adaptive_operator(layer)
+    return layer.channels_last or is_avg_pool3d or _has_both_orders(layer)
 
 
 def _has_both_orders(layer: Layer) -> bool:
