@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch import nn
 
+import qpool.torch
 from qpool import PoolConfig
 
 Array = NDArray[Any]
@@ -127,15 +128,8 @@ def photos(folder: Path | None) -> list[Path]:
 
 def pool_inputs(paths: list[Path], network: str = "resnet18") -> Iterator[dict[str, Array]]:
     """For each photo, what enters each pool for four crops of it, in NHWC."""
-    model, seen = NETWORKS[network](), {}
-    for name in POOLS:
-        model.get_submodule(name).register_forward_pre_hook(
-            lambda _, inputs, name=name: seen.update({name: inputs[0].permute(0, 2, 3, 1).numpy()})
-        )
-    for path in paths:
-        with torch.no_grad():
-            model(torch.from_numpy(crops_of(path)))
-        yield dict(seen)
+    for inputs in qpool.torch.capture(NETWORKS[network](), map(crops_of, paths)):
+        yield {name: tensor.permute(0, 2, 3, 1).numpy() for name, tensor in inputs.items()}
 
 
 def crops_of(path: Path) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array, as_array, as_instance, as_name
+from qpool._descriptions.arguments import Array, as_instance, as_name, as_real_array
 from qpool._descriptions.checks import mean_faults, option_faults, structure_faults
 from qpool._descriptions.config import PoolConfig, activation_bounds
 from qpool._descriptions.errors import InputTypeError, InputValueError
@@ -44,7 +44,7 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
     >>> qpool.reference.pool(x, qpool.PoolConfig("avg", 2)).item()
     2.5
     """
-    x, layout = as_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
+    x, layout = as_real_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
     axes = _placed_axes(x, as_instance(config, PoolConfig, "config"), layout)
     if config.pad_value is not None:
         sides = {position: (axis.before, axis.after) for position, axis in axes.items()}

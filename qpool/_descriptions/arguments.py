@@ -10,7 +10,7 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -107,11 +107,65 @@ def as_array(value: Any, what: str = "x") -> Array:
         raise InputTypeError(
             f"{what} is a masked array, whose mask would be lost: pass {what}.filled()"
         )
+    if isinstance(value, Mapping):
+        raise several_parts(value, what)
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        if is_loader_batch(value):
+            raise several_parts(value, what) from error
         raise InputTypeError(
-            f"{what} cannot be read as an array in main memory: {error}"
+            f"{what} cannot be read as an array in main memory: {_advice(value) or error}"
         ) from error
+
+
+def as_real_array(value: Any, what: str = "x") -> Array:
+    """`as_array`, with bfloat16 widened to float32, which holds each of its values."""
+    if _is_tensor(value) and str(value.dtype) == "torch.bfloat16":
+        value = value.float()
+    array = as_array(value, what)
+    return array.astype(np.float32) if array.dtype.type.__name__ == "bfloat16" else array
+
+
+def is_loader_batch(value: object) -> bool:
+    """Whether `value` holds a batch's parts, such as `[x, label]`, and not one array's rows."""
+    if not isinstance(value, list | tuple) or len(value) < 2 or getattr(value[0], "ndim", 0) == 0:
+        return False
+    if any(not hasattr(part, "dtype") for part in value):
+        return _is_tensor(value[0])  # with labels that are text, or a list for each sample
+    if len(value) == 2 and all(_is_tensor(part) for part in value):
+        return True  # even of one shape and dtype, as an image and its target are
+    return len({(part.shape, "float" in str(part.dtype)) for part in value}) > 1
+
+
+def several_parts(value: Any, what: str) -> InputTypeError:
+    """The error for a DataLoader's whole batch, where one array is wanted."""
+    key = next(iter(value), "x") if isinstance(value, Mapping) else 0
+    return InputTypeError(
+        f"{what} is a {type(value).__name__} of several parts, as a DataLoader gives, and not one "
+        f"array: pass one part, such as batch[{key!r}], or stack the parts if they are samples. "
+        "For the inputs of a model's pools, give the loader to qpool.torch.capture"
+    )
+
+
+def _is_tensor(value: object) -> bool:
+    """Whether `value` is PyTorch's, which is told without importing it."""
+    return hasattr(value, "is_quantized")
+
+
+def _advice(value: Any) -> str | None:
+    """What to do with a PyTorch tensor that NumPy cannot read."""
+    if not _is_tensor(value) or not value.is_cpu:
+        return None
+    if value.is_quantized:
+        return (
+            "it is a quantized tensor. Pool it with qpool.torch.pool, or pass its "
+            ".dequantize() for real values, or its .int_repr() for the stored integers"
+        )
+    if value.requires_grad:
+        return "it requires grad. Pool it with qpool.torch.pool, or pass its .detach()"
+    if str(value.dtype) == "torch.bfloat16":
+        return "it is bfloat16. Pool it with qpool.torch.pool, or pass its .float()"
+    return None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool._descriptions.arguments import Array, as_array, as_dtype, as_instance
+from qpool._descriptions.arguments import Array, as_array, as_dtype, as_instance, as_real_array
 from qpool._descriptions.checks import quant_faults
 from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.status import Status, ValidationError
@@ -29,7 +29,7 @@ def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
     Parameters
     ----------
     x : array_like
-        Real values of any shape. Infinities saturate, and NaN is refused.
+        Real values of any shape, bfloat16 too. Infinities saturate, and NaN is refused.
     quant : QuantParams
         The scale and zero point, for the whole array or along one axis.
     dtype : {"uint8", "int8", "int16", "int32"}
@@ -45,7 +45,7 @@ def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
     >>> qpool.quantize([0.0, 0.25, 0.75, 500.0], qpool.QuantParams(0.5, 10), "uint8").tolist()
     [10, 10, 12, 255]
     """
-    x, dtype = as_array(x), as_dtype(dtype)
+    x, dtype = as_real_array(x), as_dtype(dtype)
     if dtype.name not in INTEGER_DTYPES:
         raise InputValueError(
             f"cannot quantize to {dtype}: choose from {', '.join(INTEGER_DTYPES)}"

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array, as_array
+from qpool._descriptions.arguments import Array, as_real_array, is_loader_batch, several_parts
 from qpool._descriptions.errors import InputTypeError
 
 _MERGED_AT_ONCE = 4
@@ -30,7 +30,9 @@ def as_batch(batch: Any, name: str) -> Array:
         raise InputTypeError(
             f"{name} is a masked array, and no value can be left out here: pass a plain array"
         )
-    values = as_array(batch, name)
+    if is_loader_batch(batch):
+        raise several_parts(batch, name)
+    values = as_real_array(batch, name)
     if values.dtype.kind == "b" or not np.can_cast(values.dtype, np.float32, "same_kind"):
         raise InputTypeError(f"{name} must hold real numbers, not {values.dtype}")
     return values

@@ -6,6 +6,7 @@ import re
 from types import ModuleType
 
 import qpool
+import qpool.torch
 from qpool._cli import main
 
 
@@ -17,6 +18,8 @@ def public_names(module=qpool, prefix="qpool"):
             yield from public_names(value, f"{prefix}.{name}")
         else:
             yield f"{prefix}.{name}", value
+    if module is qpool:  # it stays out of `__all__`, so that `import qpool` does not load PyTorch
+        yield from public_names(qpool.torch, "qpool.torch")
 
 
 def public_parameters(function):

@@ -60,7 +60,8 @@ def test_what_counts_as_a_break(released, current, found):
 @pytest.mark.parametrize("module", [qpool, qpool.calibration, qpool.models, qpool.runtimes])
 def test_all_else_is_private(module):
     names = {*vars(module), *(found.name for found in pkgutil.iter_modules(module.__path__))}
-    assert {name for name in names if name[0] != "_"} - {"annotations"} == set(module.__all__)
+    unlisted = {"annotations", "torch"}  # the latter is there once someone imports qpool.torch
+    assert {name for name in names if name[0] != "_"} - unlisted == set(module.__all__)
 
 
 def test_importing_loads_numpy_and_nothing_heavier():

@@ -1,0 +1,10 @@
+"""PyTorch's tensors and pooling modules. `import qpool` does not load this, or PyTorch."""
+
+from qpool._extras import needing as _needing
+
+with _needing("torch"):
+    from qpool.torch._capture import capture
+    from qpool.torch._modules import config_of
+    from qpool.torch._pooling import pool
+
+__all__ = ["capture", "config_of", "pool"]
