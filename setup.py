@@ -147,7 +147,11 @@ def extension(name: str, *sources: str) -> Extension:
 setup(
     cmdclass={"build_ext": BuildInParallel},
     ext_modules=cythonize(
-        [extension("_kernels", str(NATIVE / "threads.cpp")), extension("_counting")],
+        [
+            extension("_kernels", str(NATIVE / "threads.cpp")),
+            extension("_counting"),
+            extension("_floats"),
+        ],
         build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
         compiler_directives={
             "language_level": 3,

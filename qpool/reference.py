@@ -12,6 +12,7 @@ from qpool._descriptions.arguments import Array, as_instance, as_name, as_real_a
 from qpool._descriptions.checks import mean_faults, option_faults, structure_faults
 from qpool._descriptions.config import PoolConfig, activation_bounds
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import Axis, requested_axes
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
@@ -19,6 +20,7 @@ from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
 __all__ = ["pool"]
 
 
+@in_standard_floats
 def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
     """Pool real values in float64, with the windows and divisors of the runtime "exact".
 

@@ -14,6 +14,7 @@ from qpool._audit.nodes import layer_of
 from qpool._audit.nudging import ScaleSearch
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
+from qpool._descriptions.floats import in_standard_floats
 from qpool._files.writing import StrPath
 from qpool.models import PoolingNode
 from qpool.models._inference.homes import open_network
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOME_OF_FORMAT = {"tflite": "tflite-xnnpack", "onnx": "onnxruntime"}
 
 
+@in_standard_floats
 def audit(
     model: StrPath | bytes | ModelProto,
     targets: Runtimes | None = None,

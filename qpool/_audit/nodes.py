@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from qpool import runtimes
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._homes import onnx, tflite
 from qpool._homes.result import HomeRun
@@ -43,6 +44,7 @@ class NodeLayer:
     notes: tuple[str, ...] = ()
     node: PoolingNode | None = field(default=None, compare=False, repr=False)
 
+    @in_standard_floats
     def runtime_for(self, runtime: str | Runtime) -> Runtime:
         """Give the runtime to use for this node, in any function that takes one.
 
@@ -62,6 +64,7 @@ class NodeLayer:
         as_written.is_converted = False
         return as_written
 
+    @in_standard_floats
     def notes_for(self, runtime: str | Runtime) -> tuple[str, ...]:
         """Say in plain words what a runtime that reads the file's format does with this node.
 
@@ -81,6 +84,7 @@ class NodeLayer:
         return run
 
 
+@in_standard_floats
 def layer_of(node: PoolingNode) -> NodeLayer:
     """Give the layer that a model's node stands for, as `audit` and `--model` take it.
 

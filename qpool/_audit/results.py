@@ -10,6 +10,7 @@ from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
 from qpool._audit.gate import failures_of
 from qpool._audit.grades import GRADES, FailOn, Grade, Verdict
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
 from qpool._extras import needing
@@ -128,6 +129,7 @@ class Finding:
     _bias_over_totals: float | None = field(default=None, repr=False)
 
     @property
+    @in_standard_floats
     def bias(self) -> float | None:
         """The mean of the target's output less the baseline's, in steps. None without a sample.
 
@@ -142,6 +144,7 @@ class Finding:
         return sum(steps * share for steps, share in self.differences.items())
 
     @property
+    @in_standard_floats
     def differing(self) -> float | None:
         """The share of the sample's outputs that differ, or None without a sample."""
         if not self.differences:
@@ -242,6 +245,7 @@ class AuditReport:
     notes: tuple[str, ...] = ()
     samples: int = 0
 
+    @in_standard_floats
     def grade_of(self, target: str) -> Grade:
         """Give a target's worst grade over the layers. A node that was not read is "unknown".
 
@@ -258,6 +262,7 @@ class AuditReport:
         ]
         return max(grades, key=GRADES.index, default="same")
 
+    @in_standard_floats
     def passes(self, fail_on: FailOn = "any", baseline: BaselineSource | None = None) -> bool:
         """Say whether nothing fails. `failures` lists what does.
 
@@ -272,6 +277,7 @@ class AuditReport:
         """
         return not self.failures(fail_on, baseline)
 
+    @in_standard_floats
     def failures(
         self, fail_on: FailOn = "any", baseline: BaselineSource | None = None
     ) -> list[str]:
@@ -286,6 +292,7 @@ class AuditReport:
         """
         return failures_of(self, fail_on, baseline)
 
+    @in_standard_floats
     def to_dict(self) -> dict[str, Any]:
         """The report in JSON's types, as `qpool audit --json` prints it."""
         document = {
@@ -304,6 +311,7 @@ class AuditReport:
         }
         return cast("dict[str, Any]", as_plain(document))
 
+    @in_standard_floats
     def save_html(
         self, path: StrPath, *, fail_on: FailOn = "any", baseline: BaselineSource | None = None
     ) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from qpool._converting.converter import on_runtime
 from qpool._descriptions.arguments import Array, as_array, as_instance
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import TensorInfo
@@ -67,6 +68,7 @@ class Deployment:
     unknown: str | None
     caveat: str | None
 
+    @in_standard_floats
     def __init__(
         self, spec: LayerSpec, runtime: str | Runtime = "exact", *, convert: bool = False
     ) -> None:
@@ -83,6 +85,7 @@ class Deployment:
     def __repr__(self) -> str:
         return f"<Deployment of {self.spec.config} on {self.runtime.name}>"
 
+    @in_standard_floats
     def run(self, x: Any) -> Array | tuple[Array, Array]:
         """Pool an array as the runtime does.
 

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -42,6 +43,7 @@ def as_int(value: Any, what: str) -> int:
     raise InputTypeError(f"{what} must be an integer, not {value!r}")
 
 
+@in_standard_floats
 def as_float(value: Any, what: str) -> float:
     """`value` as a float, which is infinite for an integer past the range of floats."""
     if getattr(value, "ndim", None) == 0:

@@ -19,6 +19,7 @@ from qpool._descriptions.arguments import (
     is_sequence,
 )
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 
 CHANNELS_LAST = ("NWC", "NHWC", "NDHWC")
 CHANNELS_FIRST = ("NCW", "NCHW", "NCDHW")
@@ -58,6 +59,7 @@ class QuantParams:
     zero_point: int | tuple[int, ...]
     axis: int | None
 
+    @in_standard_floats
     def __init__(
         self,
         scale: float | Sequence[float] | np.floating[Any] | Array,
@@ -81,6 +83,7 @@ class QuantParams:
         else:
             raise InputValueError("per-channel parameters need an axis, such as axis=-1 for NHWC")
 
+    @in_standard_floats
     def __repr__(self) -> str:
         # str() of a float32 is the shortest text that reads back as the same scale.
         scales = tuple(float(str(np.float32(scale))) for scale in scales_of(self))

@@ -15,6 +15,7 @@ from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array, as_array
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
@@ -154,6 +155,7 @@ def _cells(result: Accuracy) -> list[str]:
     return [percent(result.differing), f"{result.max_steps:g}", f"{result.bias:+.3f}", sqnr]
 
 
+@in_standard_floats
 def compare(
     x: Any,
     config: PoolConfig,

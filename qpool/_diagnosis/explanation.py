@@ -17,6 +17,7 @@ from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array, as_array, as_int, is_sequence
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.tables import Table, Tabular
@@ -144,6 +145,7 @@ class Explanation(Tabular):
         return Table(title, ["runtimes", "result", "parts at", "because"], rows, notes)
 
 
+@in_standard_floats
 def explain(
     x: Any,
     config: PoolConfig,

@@ -17,6 +17,7 @@ from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array, as_array, as_bool, as_dtype
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import interior
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import ValidationError
@@ -116,6 +117,7 @@ class Identification(Tabular):
         return [f"  on {processor}: {', '.join(each)}" for processor, each in sharing.items()]
 
 
+@in_standard_floats
 def identify(
     x: Any,
     y: Any,

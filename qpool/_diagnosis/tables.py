@@ -6,6 +6,7 @@ import html
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from qpool._descriptions.floats import in_standard_floats
 from qpool._files.text import printable
 
 
@@ -22,6 +23,7 @@ class Tabular(ABC):
     @abstractmethod
     def _table(self) -> Table: ...
 
+    @in_standard_floats
     def __repr__(self) -> str:
         title, headers, rows, notes = self._table()
         cells = [list(map(printable, row)) for row in (headers, *rows)] if rows else []
@@ -29,6 +31,7 @@ class Tabular(ABC):
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         return "\n".join([*map(printable, title.splitlines()), *lines, *map(printable, notes)])
 
+    @in_standard_floats
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: list[str]) -> str:
             return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)

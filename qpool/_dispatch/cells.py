@@ -13,6 +13,7 @@ import numpy as np
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Cells
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import Axis, Ints, per_output, taps_below
 from qpool._descriptions.plan import Plan
 
@@ -42,6 +43,7 @@ class CellKernel(_kernels.Kernel):
         along_axes = zip(self._plan.axes, self._plan.divisors, strict=True)
         return [list(_groups(axis, divisors)) for axis, divisors in along_axes]
 
+    @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
         plan = self._plan
         pixels = self._as_pixels(x, math.prod(axis.size for axis in plan.axes))

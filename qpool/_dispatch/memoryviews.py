@@ -11,6 +11,7 @@ import numpy as np
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum, Windows
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import per_output
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
@@ -104,6 +105,7 @@ class _FormulaKernel(_kernels.Kernel):
     def __init__(self, plan: Plan, totals: _kernels.Kernel) -> None:
         self._plan, self._totals = plan, totals
 
+    @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
         plan = self._plan
         counts = tuple(axis.count for axis in plan.axes)

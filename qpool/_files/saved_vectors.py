@@ -9,6 +9,7 @@ from pathlib import Path
 
 from qpool._descriptions.arguments import Array, as_int
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._files.arrays import read_arrays, reading
 from qpool._files.layers import check_layer_version, spec_from
@@ -55,6 +56,7 @@ class SavedVectors:
     convert: bool
 
 
+@in_standard_floats
 def load_vectors(path: StrPath) -> SavedVectors:
     """Read golden vectors, as `GoldenVectors.save` and `qpool vectors` write them.
 

@@ -10,6 +10,7 @@ from qpool._audit.auditing import audit
 from qpool._audit.grades import GRADES, Grade
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import QuantParams, scales_of
 from qpool._files.writing import StrPath
 from qpool._fixing.results import FixedModel, ScaleChange
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+@in_standard_floats
 def fix_model(
     model: StrPath | bytes | ModelProto,
     target: str | Runtime,

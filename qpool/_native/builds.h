@@ -2,10 +2,10 @@
 // setup.py defines QPOOL_FOR_EACH_BUILD(X) as X(name, instruction set) for each, widest first.
 #pragma once
 
-#include <cfenv>
 #include <cfloat>
 #include <vector>
 
+#include "floats.h"
 #include "loops.h"
 
 namespace qpool {
@@ -16,15 +16,6 @@ namespace qpool {
     LoopFinder find_loop;               \
     }
 QPOOL_FOR_EACH_BUILD(QPOOL_DECLARE_FINDER)
-
-#ifdef __x86_64__
-inline bool runs_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-inline bool runs_avx512() {
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl");
-}
-#endif
-inline bool runs_neon() { return true; }  // every 64-bit Arm processor has it
 
 struct Build {
     const char *name, *isa;
@@ -41,11 +32,12 @@ inline std::vector<Build> runnable_builds() {
 
 // The float loops learn of NaN and overflow from the exception flags, which some emulators lack.
 inline bool float_flags_work() {
-    std::feclearexcept(FE_OVERFLOW);
+    const FloatState before = use_standard_floats();
+    take_flags(kInvalidOrOverflow);
     volatile float huge = FLT_MAX;
     huge = huge * huge;
-    const bool raised = std::fetestexcept(FE_OVERFLOW);
-    std::feclearexcept(FE_OVERFLOW);
+    const bool raised = take_flags(kInvalidOrOverflow);
+    restore_floats(before);
     return raised;
 }
 

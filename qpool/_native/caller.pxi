@@ -1,5 +1,8 @@
 # PoolingLayer's call. It uses NumPy's C API: acquiring memoryviews costs more than a small layer.
 
+cimport cython
+
+
 cdef enum:
     MAX_RANK = 5
     CACHE_LINE = 64
@@ -79,7 +82,15 @@ cdef class Caller:
         return new_array(shape, batch)
 
     def _run(self, x, y, indices):
-        self.kernel.run(x, y, indices, self.threads)
+        self.run(x, y, indices)
+
+    @cython.final
+    cdef inline int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices) except -1:
+        cdef FloatState callers_floats = use_standard_floats()
+        try:
+            return self.kernel.run(x, y, indices, self.threads)
+        finally:
+            restore_floats(callers_floats)
 
     def __call__(self, x, out=None):
         if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_CARRAY_RO):
@@ -90,7 +101,7 @@ cdef class Caller:
         elif not self.can_write_to(out, x, batch):
             return self._call_with_checks(x, out)
         if batch:
-            self.kernel.run(<cnp.ndarray> x, <cnp.ndarray> out, None, self.threads)
+            self.run(<cnp.ndarray> x, <cnp.ndarray> out, None)
         return out
 
     cdef inline bint can_write_to(self, out, x, cnp.npy_intp batch) noexcept:

@@ -130,5 +130,10 @@ cdef extern from "scalars.h" namespace "qpool" nogil:
     int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale,
                     int power, uint64_t whole)
 
-cdef extern from "<cfenv>":
-    const int FE_INVALID, FE_OVERFLOW
+cdef extern from "floats.h" namespace "qpool" nogil:
+    struct FloatState:
+        pass
+
+    const int kInvalidOrOverflow
+    FloatState use_standard_floats()
+    void restore_floats(FloatState before)

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "floats.h"
 #include "platform.h"
 
 namespace qpool {
@@ -26,12 +26,9 @@ constexpr double kMostTasks = 1e9;
 constexpr std::chrono::microseconds kSpin{50};
 
 void run_watched(Call &call, Task task, void *context, int64_t begin, int64_t end) {
-    if (call.watched && std::fetestexcept(call.watched)) std::feclearexcept(call.watched);
+    if (call.watched) take_flags(call.watched);
     task(context, begin, end);
-    if (call.watched && std::fetestexcept(call.watched)) {
-        std::feclearexcept(call.watched);
-        report(call, kFloatException);
-    }
+    if (call.watched && take_flags(call.watched)) report(call, kFloatException);
 }
 
 struct SharedWork {
@@ -117,6 +114,7 @@ private:
     }
 
     void serve() {
+        use_standard_floats();  // a new thread may inherit the settings of its maker
         for (uint64_t seen = 0;;) {
             const auto offered = [&] { return generation_ != seen; };
             const bool is_awake = spin_until([&] {

@@ -122,7 +122,7 @@ cdef class VectorKernel(Kernel):
             self.clamp = (<CompiledLoop?> binding.clamp.loop).loop
             self.layer.low, self.layer.high = binding.clamp.low, binding.clamp.high
         if self.fallback is not None:
-            self.watched = FE_OVERFLOW | FE_INVALID
+            self.watched = kInvalidOrOverflow
 
     cdef inline void run_loops(self, Call *call) noexcept nogil:
         self.loop.run(self.layer, call[0])

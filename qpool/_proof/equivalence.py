@@ -16,6 +16,7 @@ from qpool._converting.windows import OutputWindow, WindowEdge
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
@@ -77,6 +78,7 @@ class Equivalence:
         return f"{self.verdict}: {self.reason}"
 
 
+@in_standard_floats
 def equivalent(
     src: TensorInfo,
     config: PoolConfig,

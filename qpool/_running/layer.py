@@ -13,6 +13,7 @@ from qpool import _kernels
 from qpool._descriptions.arguments import Array, as_array, as_bool
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering
 from qpool._descriptions.spec import LayerSpec
@@ -94,6 +95,7 @@ class PoolingLayer(_kernels.Caller):
     implementation: str
     operations: int
 
+    @in_standard_floats
     def __init__(
         self,
         src: TensorInfo,
@@ -122,7 +124,7 @@ class PoolingLayer(_kernels.Caller):
         forced = None if implementation is None else find_row(implementation)
         for problem in reviewed.status.problems:
             if problem.code == "not-modelled":
-                warnings.warn(problem.message, RuntimeWarning, stacklevel=2)
+                warnings.warn(problem.message, RuntimeWarning, stacklevel=3)
 
         self.src = src
         self.config = config
@@ -162,6 +164,7 @@ class PoolingLayer(_kernels.Caller):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._options), (self.src, self.config)
 
+    @in_standard_floats
     def _call_with_checks(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
         """The path for arrays that need a check, a copy or an error, and for indices."""
         x = self._checked_input(as_array(x))

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from qpool._descriptions.arguments import Array, as_array, as_dtype, as_instance, as_real_array
 from qpool._descriptions.checks import quant_faults
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import (
     FLOAT_DTYPES,
@@ -20,6 +21,7 @@ from qpool._descriptions.tensor import (
 )
 
 
+@in_standard_floats
 def quantize(x: Any, quant: QuantParams, dtype: DTypeLike) -> Array:
     """Turn real values into the integers that stand for them.
 
@@ -78,6 +80,7 @@ def _settle_halves(x: Array, scale: Array, quotient: Array, levels: Array) -> No
     levels[on_half] = np.rint(quotient[on_half] + side / 4)  # a quarter tips it, and no further
 
 
+@in_standard_floats
 def dequantize(q: Any, quant: QuantParams, *, dtype: DTypeLike = "float32") -> Array:
     """Turn stored integers into the real values that they stand for.
 

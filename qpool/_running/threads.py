@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
 from qpool._descriptions.arguments import as_int
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.limits import MAX_THREADS
+from qpool._running.quota import cores_in_quota
+
+_quota = cache(cores_in_quota)  # read once, and not for each new layer
 
 
 def thread_count(threads: int | None) -> int:
@@ -21,8 +25,12 @@ def thread_count(threads: int | None) -> int:
         if not setting.isdecimal() or int(setting) == 0:
             raise InputValueError(f"QPOOL_NUM_THREADS must be 1 or more, not {setting!r}")
         threads = int(setting)
-    elif hasattr(os, "sched_getaffinity"):
-        threads = len(os.sched_getaffinity(0))
     else:
-        threads = os.cpu_count() or 1
+        threads = min(_allowed_cores(), _quota() or MAX_THREADS)
     return min(threads, MAX_THREADS)
+
+
+def _allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

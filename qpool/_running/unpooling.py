@@ -12,11 +12,13 @@ from qpool._descriptions import checks
 from qpool._descriptions.arguments import Array, as_array, as_int
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import CHANNELS_FIRST, QuantParams, TensorInfo, spatial_axes
 from qpool._running.quantization import broadcast_parameters
 
 
+@in_standard_floats
 def max_unpool(
     y: Any,
     indices: Any,

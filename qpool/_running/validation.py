@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from qpool import runtimes
 from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
@@ -13,6 +14,7 @@ from qpool._running.planning import review
 from qpool.runtimes import Runtime
 
 
+@in_standard_floats
 def validate(
     src: TensorInfo,
     config: PoolConfig,
@@ -56,6 +58,7 @@ def validate(
     return review(LayerSpec(src, config), runtime, dst=dst, indices=indices).status
 
 
+@in_standard_floats
 def validate_all(
     src: TensorInfo,
     config: PoolConfig,
@@ -95,6 +98,7 @@ def validate_all(
     }
 
 
+@in_standard_floats
 def output_info(
     src: TensorInfo,
     config: PoolConfig,

@@ -13,6 +13,7 @@ from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array, as_int
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._files.vectors import write_vectors
@@ -68,6 +69,7 @@ class GoldenVectors:
     is_complete: bool
     _target: RuntimeLayer = field(repr=False)
 
+    @in_standard_floats
     def save(self, path: StrPath, *, prefix: str = "pool") -> None:
         """Write the vectors to a .npz file, or to a C99 header.
 
@@ -97,6 +99,7 @@ class GoldenVectors:
         else:
             raise InputValueError(f"the name {str(path)!r} must end in .npz or .h")
 
+    @in_standard_floats
     def save_model(self, path: StrPath) -> None:
         """Write the layer as a model of one pooling operator, for a device's toolchain to compile.
 
@@ -115,6 +118,7 @@ class GoldenVectors:
             file.write(model)
 
 
+@in_standard_floats
 def golden_vectors(
     src: TensorInfo,
     config: PoolConfig,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._descriptions.arguments import Array, as_bool, as_instance, as_int, as_name
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import QuantParams
 from qpool._files.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
@@ -82,6 +83,7 @@ class Observer:
     def __repr__(self) -> str:
         return f"<Observer axis={self.axis} count={self.count}>"
 
+    @in_standard_floats
     def update(self, batch: Any, *, name: str | None = None) -> Self:
         """Add a batch of values.
 
@@ -118,6 +120,7 @@ class Observer:
         self._batches += 1
         return self
 
+    @in_standard_floats
     def merge(self, other: Observer) -> Self:
         """Add all that another observer has seen.
 
@@ -141,6 +144,7 @@ class Observer:
         self._batches += other._batches
         return self
 
+    @in_standard_floats
     def quant_params(
         self,
         dtype: DTypeLike = "int8",
@@ -194,6 +198,7 @@ class Observer:
         scales = [grid.scale for grid in grids]
         return QuantParams(scales, [codes.lowest + grid.below for grid in grids], axis=self.axis)
 
+    @in_standard_floats
     def histogram(self, edges: ArrayLike) -> Array:
         """Count the values seen between each pair of edges, over all channels together.
 
@@ -226,6 +231,7 @@ class Observer:
             counts += np.histogram(values, bounds, weights=data.weights.astype(np.int64))[0]
         return counts
 
+    @in_standard_floats
     def save(self, path: StrPath) -> None:
         """Write the observer to a `qpool-observer` file, from which `load` resumes.
 
@@ -240,6 +246,7 @@ class Observer:
         write_observer(path, state)
 
     @classmethod
+    @in_standard_floats
     def load(cls, path: StrPath) -> Self:
         """Read an observer that `save` wrote.
 
@@ -290,13 +297,13 @@ class Observer:
     def _warn_of_padding(self, strays: list[float]) -> None:
         if self._histogram and drops_padding(self._histogram, slice(None)).any():
             message = "float32's lowest value is taken to be padding, and left out of the range"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
         if strays:
             message = (
                 f"the value {strays[0]:g} lies far beyond all others, and leaves them little or "
                 "no precision. If it is padding or a mask, remove it from the data"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
 
     def _warn_if_far_worse(self, grids: list[Grid], codes: Codes) -> None:
         error = of_minmax = power = 0.0
@@ -310,7 +317,7 @@ class Observer:
                 f"the method entropy leaves an SQNR of {got:.1f} dB, and minmax {possible:.1f} dB. "
                 "If the rare large values matter, as in a softmax's output, use mse or minmax"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 def _masked_as_nan(batch: np.ma.MaskedArray[Any, Any], name: str, allow_nan: bool) -> Array:
@@ -321,6 +328,7 @@ def _masked_as_nan(batch: np.ma.MaskedArray[Any, Any], name: str, allow_nan: boo
     return np.where(is_masked, np.nan, values)
 
 
+@in_standard_floats
 def calibrate(
     batches: Any,
     dtype: DTypeLike = "int8",

@@ -6,10 +6,12 @@ from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import as_float, as_name
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool.calibration._grids import Codes
 from qpool.calibration._methods import METHODS
 
 
+@in_standard_floats
 def check_options(
     dtype: DTypeLike = "int8",
     *,

@@ -14,6 +14,7 @@ from qpool import runtimes
 from qpool._descriptions.arguments import as_bool, as_dtype, as_instance, as_name
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
 from qpool.calibration._choice import best_pair, why_shared
 from qpool.calibration._grids import Codes, Grid
@@ -60,6 +61,7 @@ class PoolingCalibration:
     why_shared: str | None = None
 
 
+@in_standard_floats
 def calibrate_pooling(
     batches: Any,
     config: PoolConfig,
@@ -162,7 +164,7 @@ def _warn_if_costly(search: PairSearch, shared: QuantParams) -> None:
         )
         if not search.target.convert:
             message += ". If a converter will rewrite the layer, pass convert=True"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _as_grid(quant: QuantParams, dtype: DTypeLike) -> Grid:

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import as_dtype, as_instance, as_name
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
 from qpool._files.documents import opened_document, write_document
 from qpool._files.writing import StrPath
@@ -94,6 +95,7 @@ class MethodScores:
     count: int
     power_of_two: bool = False
 
+    @in_standard_floats
     def to_dict(self) -> dict[str, Any]:
         """The fields of a `qpool-calibration` file.
 
@@ -126,6 +128,7 @@ class MethodScores:
             fields.update(version=2, power_of_two=True)
         return fields
 
+    @in_standard_floats
     def save(self, path: StrPath) -> None:
         """Write a `qpool-calibration` file, as `qpool calibrate -o` does.
 
@@ -137,6 +140,7 @@ class MethodScores:
         write_document(path, self.to_dict())
 
 
+@in_standard_floats
 def score_methods(
     observer: Observer,
     dtype: DTypeLike = "int8",
@@ -235,6 +239,7 @@ class SavedCalibration:
     dtype: str
 
 
+@in_standard_floats
 def load_calibration(path: StrPath, *, method: str | None = None) -> SavedCalibration:
     """Read one method's parameters from a `qpool-calibration` file, with their dtype.
 
@@ -261,6 +266,7 @@ def load_calibration(path: StrPath, *, method: str | None = None) -> SavedCalibr
         return SavedCalibration(quant, as_dtype(as_instance(fields["dtype"], str, "dtype")).name)
 
 
+@in_standard_floats
 def load_quant_params(path: StrPath, *, method: str | None = None) -> QuantParams:
     """Read one method's parameters from a `qpool-calibration` file.
 

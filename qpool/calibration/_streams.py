@@ -9,6 +9,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array, as_real_array, is_loader_batch, several_parts
 from qpool._descriptions.errors import InputTypeError
+from qpool._descriptions.floats import Floats, drawn_in_floats
 
 _MERGED_AT_ONCE = 4
 _ONE_BLOCK = -1  # Dask's block size for a whole axis
@@ -53,7 +54,7 @@ def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -
     if isinstance(batches, str | bytes) or not np.iterable(batches):
         raise InputTypeError(f"batches must be an array or an iterable of arrays, not {batches!r}")
     summary = start()
-    for number, batch in enumerate(batches):
+    for number, batch in enumerate(drawn_in_floats(batches, standard=False)):
         summary.update(batch, name=f"batch {number}")
     return summary
 
@@ -70,7 +71,8 @@ def _summarize_blocks(array: Any, start: Callable[[], S], whole_axes: Iterable[i
     while len(parts) > 1:
         starts = range(0, len(parts), _MERGED_AT_ONCE)
         parts = [delayed(_merged)(start, *parts[at : at + _MERGED_AT_ONCE]) for at in starts]
-    summary: S = parts[0].compute()
+    with Floats(standard=False):  # the blocks come from the user's own tasks
+        summary: S = parts[0].compute()
     return summary
 
 

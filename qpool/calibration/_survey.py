@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from qpool._descriptions.arguments import Array
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.status import ValidationError
 from qpool._descriptions.tensor import QuantParams
 from qpool._running.functions import pool
@@ -68,6 +69,7 @@ class Survey:
         self._cutoff = math.inf  # the lowest rank that did not fit
         self._checked: tuple[int, ...] | None = None
 
+    @in_standard_floats
     def update(self, batch: Any, *, name: str | None = None) -> Self:
         values = as_batch(batch, name or "the batch")
         self._check(values.shape, name)
@@ -79,6 +81,7 @@ class Survey:
                 self._add_slice(values[first : first + step], name)
         return self
 
+    @in_standard_floats
     def merge(self, other: Self) -> Self:
         for mine, theirs in ((self.input, other.input), (self.output, other.output)):
             mine.observer.merge(theirs.observer)

@@ -9,6 +9,7 @@ import numpy as np
 
 from qpool import runtimes
 from qpool._descriptions.arguments import Array, as_bool
+from qpool._descriptions.floats import drawn_in_floats, in_standard_floats
 from qpool._files.writing import StrPath
 from qpool.models._inference.ends import as_source, reachable_ends, stored_as
 from qpool.models._inference.homes import RUNNABLE, open_network
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+@in_standard_floats
 def capture(
     model: StrPath | bytes | ModelProto,
     inputs: Inputs,
@@ -97,4 +99,4 @@ def capture(
                 for name, key in sources.items()
             }
 
-    return batches()
+    return drawn_in_floats(batches(), standard=True)

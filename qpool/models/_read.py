@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._extras import needing
 from qpool._files.writing import StrPath
 from qpool.models._formats import format_of, other_format_of
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MAX_ONNX_BYTES = 2**31 - 1
 
 
+@in_standard_floats
 def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
     """List the pooling nodes of a .tflite or .onnx file. This needs the extra `models`.
 
@@ -56,6 +58,7 @@ def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
     return list(survey(path).nodes)
 
 
+@in_standard_floats
 def survey(model: StrPath | bytes | ModelProto) -> ModelSurvey:
     """Read a model as `read` does, and also count the reductions that are not pools.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from qpool._descriptions.arguments import as_instance
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import (
     QuantParams,
     TensorInfo,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+@in_standard_floats
 def rescale(
     model: StrPath | bytes | ModelProto, out_quants: Mapping[str, QuantParams]
 ) -> ModelProto:
@@ -81,7 +83,7 @@ def rescale(
                     f"the old zero point of {name!r} clamped its negative results, and the new one "
                     "does not: if the quantizer dropped a Relu there, keep the old zero point",
                     RuntimeWarning,
-                    stacklevel=2,
+                    stacklevel=3,
                 )
     return copy
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from qpool._descriptions.arguments import as_name
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool.runtimes._devices import devices
 from qpool.runtimes._runtime import Runtime
 from qpool.runtimes._wording import listed
@@ -198,6 +199,7 @@ def unregister(name: str) -> None:
         raise InputValueError(f"no runtime of your own is named {name!r}")
 
 
+@in_standard_floats
 def load(reference: str) -> Runtime:
     """Run a Python file, and register the runtime that it defines.
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._descriptions.arithmetic import Windows
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import ceil_div, trunc_div
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.tensor import value_range
@@ -42,6 +43,7 @@ _SAFE_MAGNITUDE, _SAFE_CELLS, _MARGIN = 1e38, 2**20, 1.1
 _BITS_BELOW_A_TIE = 2**28 - 1  # are 0 in a float64 that lies halfway between two float32s
 
 
+@in_standard_floats
 def f32(values: ArrayLike) -> Any:
     """Round to float32.
 
@@ -57,6 +59,7 @@ def f32(values: ArrayLike) -> Any:
     return np.asarray(values, np.float32)[()]
 
 
+@in_standard_floats
 def reciprocal(values: ArrayLike) -> Any:
     """Give `1 / values`, computed in float32.
 
@@ -72,6 +75,7 @@ def reciprocal(values: ArrayLike) -> Any:
     return f32(1) / f32(values)
 
 
+@in_standard_floats
 def fma(factor: ArrayLike, other_factor: ArrayLike, addend: ArrayLike) -> Any:
     """Give `factor * other_factor + addend` in float32, rounded once, as a fused multiply-add does.
 
@@ -108,6 +112,7 @@ def _sum_made_odd(product: Any, term: Any) -> Any:
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
+@in_standard_floats
 def ties_even(values: ArrayLike) -> Any:
     """Round to the nearest whole number, with halves to the even one.
 
@@ -125,6 +130,7 @@ def ties_even(values: ArrayLike) -> Any:
     return np.rint(np.asarray(values, np.float64))
 
 
+@in_standard_floats
 def ties_away(values: ArrayLike) -> Any:
     """Round float32 values to the nearest whole number, with halves away from zero.
 
@@ -214,6 +220,7 @@ def wrap(values: ArrayLike, dtype: DTypeLike = np.int32) -> Any:
     return np.asarray(values).astype(np.int64).astype(dtype).astype(np.int64)
 
 
+@in_standard_floats
 def fixed_point(ratio: float) -> tuple[int, int]:
     """Write a ratio as `multiplier * 2 ** (exponent - 31)`, as integer kernels hold their scales.
 
@@ -235,6 +242,7 @@ def fixed_point(ratio: float) -> tuple[int, int]:
     return (2**30, exponent + 1) if multiplier == 2**31 else (multiplier, exponent)
 
 
+@in_standard_floats
 def sum_in_order(terms: ArrayLike) -> Any:
     """Add along the last axis in float32, from first to last. NumPy's own `sum` uses another order.
 

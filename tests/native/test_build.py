@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(
 SOURCES = {
     "qpool/_kernels.pyx": "",
     "qpool/_counting.pyx": "",
+    "qpool/_floats.pyx": "",
     "qpool/_native/threads.cpp": "",
     "qpool/_native/vector/first.cpp": '#include "first.h"\n',
     "qpool/_native/vector/first.h": "",

@@ -14,6 +14,7 @@ import numpy as np
 
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._descriptions.floats import Floats, drawn_in_floats
 from qpool._files.arrays import array_files
 from qpool._files.streams import StoredArray, stored_arrays
 from qpool._files.text import abridged
@@ -73,7 +74,8 @@ class Samples:
             yield self._batch_of(taken)
             done += len(taken)
             if self._progress:
-                self._progress(done, self._total)
+                with Floats(standard=False):
+                    self._progress(done, self._total)
         if done == 0:
             self._refuse("the inputs hold no sample")
 
@@ -149,7 +151,7 @@ class Samples:
         if isinstance(data, str | bytes) or not isinstance(data, Iterable):
             problem = f"{label} must be an array or an iterable, not {type(data).__name__}"
             self._refuse(problem, InputTypeError)
-        return data
+        return drawn_in_floats(data, standard=False)
 
     def _is_batched(self, wanted: ModelInput) -> bool:
         """Whether an input's first axis counts samples. If not, a sample is the whole tensor."""
