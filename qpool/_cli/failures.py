@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import click
 
 import qpool
 from qpool._cli.flags import runtime_files
-from qpool._cli.outputs import clash_of_files
+from qpool._cli.outputs import clash_of_files, writes_data_to_stdout
 from qpool._extras import MissingExtraError
 from qpool._files.text import printable
 
@@ -41,7 +42,9 @@ class Command(click.Command):
         with _reporting(ctx):
             if clash := clash_of_files(ctx, runtime_files(ctx)):
                 raise Mistake(clash)
-            return super().invoke(ctx)
+            # What the command says must not end up in its data.
+            with redirect_stdout(sys.stderr if writes_data_to_stdout(ctx) else sys.stdout):
+                return super().invoke(ctx)
 
 
 @contextmanager

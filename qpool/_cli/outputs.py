@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from qpool._files.arrays import SUFFIXES
+from qpool._files.writing import check_reachable, is_standard_output
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
@@ -30,9 +31,9 @@ def output_option(
     return click.option(*names, type=_OUTPUT, callback=check, **settings)
 
 
-def clash_of_files(ctx: click.Context, other_inputs: Iterable[Path]) -> str | None:
-    """Says so if an output would replace an input, or another output."""
-    inputs, outputs = list(other_inputs), list[Path]()
+def _named_files(ctx: click.Context) -> tuple[list[Path], list[Path]]:
+    """The inputs and the outputs among a command's arguments."""
+    inputs, outputs = list[Path](), list[Path]()
     for parameter in ctx.command.params:
         value = ctx.params.get(parameter.name or "")
         values = value if isinstance(value, tuple) else [value]
@@ -41,6 +42,20 @@ def clash_of_files(ctx: click.Context, other_inputs: Iterable[Path]) -> str | No
             outputs += paths
         else:
             inputs += paths
+    return inputs, outputs
+
+
+def writes_data_to_stdout(ctx: click.Context) -> bool:
+    _, outputs = _named_files(ctx)
+    return any(map(is_standard_output, outputs))
+
+
+def clash_of_files(ctx: click.Context, other_inputs: Iterable[Path]) -> str | None:
+    """Says so if an output would replace an input, or another output."""
+    inputs, outputs = _named_files(ctx)
+    inputs += other_inputs
+    for path in (*inputs, *outputs):
+        check_reachable(path)
     for number, output in enumerate(outputs):
         if output.resolve() in map(Path.resolve, outputs[:number]):
             return f"{output} is named as two outputs"

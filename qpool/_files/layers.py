@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from qpool._descriptions.arguments import as_bool, as_instance, as_name, is_sequence
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputError, InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo
+from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo, scales_of
 from qpool._files.documents import check_format, opened_document, write_document
 from qpool._files.writing import StrPath
 
@@ -41,6 +42,7 @@ def read_fields(path: StrPath) -> Fields:
         return fields
 
 
+@in_standard_floats
 def load_layer(
     path: StrPath, *, shape: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
 ) -> LayerSpec:
@@ -75,6 +77,7 @@ def load_layer(
     return spec_from(fields)
 
 
+@in_standard_floats
 def save_layer(path: StrPath, spec: LayerSpec) -> None:
     """Write a layer file, which `load_layer` and the commands' `--layer` read.
 
@@ -83,7 +86,8 @@ def save_layer(path: StrPath, spec: LayerSpec) -> None:
     path : str or path
         The JSON file to write.
     spec : LayerSpec
-        The layer. Per-channel parameters must lie along the channel axis.
+        The layer. Per-channel parameters must lie along the channel axis, and scales must be
+        finite.
 
     Examples
     --------
@@ -100,7 +104,19 @@ def save_layer(path: StrPath, spec: LayerSpec) -> None:
             raise InputValueError(
                 f"a layer file holds parameters per channel only, and not along axis {quant.axis}"
             )
+    _check_numbers(spec)
     write_document(path, layer_document(spec))
+
+
+def _check_numbers(spec: LayerSpec) -> None:
+    """JSON has null for NaN and the infinities, which would read back as another layer."""
+    for scale in (*scales_of(spec.src.quant), *scales_of(spec.out_quant)):
+        if not math.isfinite(scale):
+            raise InputValueError(f"a layer file cannot hold a scale of {scale}")
+    if isinstance(bounds := spec.config.activation, tuple):
+        low, high = bounds
+        if not (low < math.inf and high > -math.inf):
+            raise InputValueError(f"a layer file cannot hold the activation bounds {bounds}")
 
 
 def layer_document(spec: LayerSpec) -> Fields:
