@@ -57,6 +57,7 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/against_torch.py
 	$(BIN)/python benchmarks/against_torch.py --second
 	$(BIN)/python benchmarks/torch_modules.py
+	$(BIN)/python benchmarks/adaptive.py
 	$(BIN)/python benchmarks/runtimes.py
 	$(BIN)/python benchmarks/proofs.py
 	$(BIN)/python benchmarks/audit.py

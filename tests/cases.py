@@ -131,9 +131,21 @@ def draw_quant(rng, dtype, channels=None, axis=None):
     return qpool.QuantParams(scales, zero_points, axis=axis)
 
 
-def draw_window(rng, rank, kernel=None, stride=None):
+def draw_adaptive_window(rng, rank, longest, axes=None):
+    """Any sizes, or one of the listed (size, output size) pairs along each axis."""
+    if axes:
+        sizes, counts = zip(*(pick(rng, axes) for _ in range(rank)), strict=True)
+    else:
+        sizes = rng.integers(1, longest + 5, rank).tolist()
+        counts = [pick(rng, [3, 4, 5, 2, 1, None, longest]) for _ in sizes]
+    return list(sizes), {"kernel": "adaptive", "output_size": tuple(counts)}
+
+
+def draw_window(rng, rank, kernel=None, stride=None, axes=None):
     """Spatial sizes and PoolConfig's window options."""
     longest = {1: 40, 2: 9, 3: 4}[rank]
+    if kernel == "adaptive":
+        return draw_adaptive_window(rng, rank, longest, axes)
     if kernel is None and rng.random() < 0.15:
         kernel = "global"
     if kernel == "global":
@@ -221,6 +233,50 @@ LAYERS_FOR_LOOP = {
         {"kernel": 1300, "stride": 700, "ranks": [1], "channels": CHANNELS[:17]},
     ],
     "indexed": [{"ops": ["max"]}],
+    "binned": [
+        {"kernel": 6, "stride": 6, "ranks": [2], "channels": [1, 1, 2, 3]},
+        {"kernel": (7, 9), "stride": 6, "ranks": [2], "channels": [1, 1, 2, 3]},
+        {"kernel": (260, 6), "stride": 6, "ranks": [2], "channels": [1]},
+        {"kernel": (2, 3, 6), "stride": 6, "ranks": [3], "channels": [1, 2]},
+    ],
+}
+
+
+def uneven(axes, **limits):
+    return {"kernel": "adaptive", "axes": axes, **limits}
+
+
+# Pairs of a size and an output size whose windows no plain pool has.
+SHORT = [(6, 4), (2, 4), (4, 7), (7, 5), (10, 7)]
+MIDDLE = [(10, 4), (22, 4), (17, 5)]
+ANY_ADAPTIVE = {"kernel": "adaptive"}
+# The same as LAYERS_FOR_LOOP, for each loop that takes a table of windows.
+ADAPTIVE_LAYERS_FOR_LOOP = {
+    "generic": [uneven(SHORT, channels=NARROW), ANY_ADAPTIVE],
+    "window": [uneven(SHORT, ranks=[1, 2], channels=WIDE), {**ANY_ADAPTIVE, "channels": WIDE}],
+    "fixed": [
+        uneven(SHORT, ranks=[1], channels=WIDE),
+        uneven([(6, 4), (4, 7)], ranks=[2], channels=WIDE),
+        uneven([(10, 7), (7, 5)], ranks=[2], channels=WIDE),
+    ],
+    "packed": [uneven(SHORT + MIDDLE[:1], channels=NARROW), {**ANY_ADAPTIVE, "channels": NARROW}],
+    "streamed": [
+        uneven([(138, 4)], ranks=[1], channels=[512, 521], dtypes=FOUR_BYTES),
+        uneven([(22, 4), (7, 1)], ranks=[2], channels=[512, 521], dtypes=FOUR_BYTES),
+    ],
+    "large": [
+        uneven([(1030, 4), (1302, 5)], ranks=[1], channels=CHANNELS[:17]),
+        uneven([(66, 4)], ranks=[2], channels=CHANNELS[:9]),
+    ],
+    "indexed": [
+        uneven(SHORT, ops=["max"], ranks=[1, 2]),
+        uneven(SHORT, ops=["max"], channels=NARROW),
+        {**ANY_ADAPTIVE, "ops": ["max"]},
+    ],
+    "binned": [
+        uneven(SHORT + MIDDLE[:1], channels=[1, 1, 2, 3]),
+        uneven([*MIDDLE, (70, 4)], ranks=[1, 2], channels=[1, 1, 2, 3]),
+    ],
 }
 
 
@@ -338,11 +394,12 @@ def cases(draw, **limits):
 
 
 @st.composite
-def cases_for_row(draw, row, dtypes=None, converts=True):
+def cases_for_row(draw, row, dtypes=None, converts=True, adaptive=False):
     """Layers that the named implementation supports."""
     loop = row.partition("_")[0]
     assert loop in LAYERS_FOR_LOOP, f"add the loop {loop!r} to LAYERS_FOR_LOOP in tests/cases.py"
-    limits = dict(draw(st.sampled_from(LAYERS_FOR_LOOP[loop])))
+    listed = ADAPTIVE_LAYERS_FOR_LOOP if adaptive else LAYERS_FOR_LOOP
+    limits = dict(draw(st.sampled_from(listed[loop])))
     if loop != "generic":
         limits = {"ops": ["max", "max", "avg", "avg", "avg", "sum"], **limits}
     if loop not in ("generic", "copy"):

@@ -88,15 +88,14 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
     stages = [stage_of[size] for size in zip(axis.cells.tolist(), divisors.tolist(), strict=True)]
     skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
     inside = interior(axis)
-    stride = axis.stride
-    if not axis.is_regular:  # each slot's skip leads from the stride's place to its own first cell
-        stride = axis.size
-        skips = axis.starts - np.arange(axis.count) * stride
+    if not axis.is_regular:
+        # Every output has a slot, whose skip leads from where the stride puts it to its first cell.
+        skips = axis.starts - np.arange(axis.count) * axis.stride
     return KernelAxis(
         size=axis.size,
         outputs=axis.count,
         kernel=axis.kernel,
-        stride=stride,
+        stride=axis.stride,
         dilation=axis.dilation,
         before=axis.before,
         lead=inside.start,

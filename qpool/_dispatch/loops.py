@@ -29,7 +29,13 @@ _STREAMED_FEWEST_CHANNELS = {1: 4096, 2: 4096, 4: 512}  # by the size of an item
 
 _PLANES_MOST_VECTORS = 120
 
-# The totals of "large" are doubles, which hold such sums with a bit to spare for rounding.
+# A row of outputs is the least task of "binned", and it keeps a total for each input column.
+_BINNED_MOST_COLUMNS = 1 << 16
+_BINNED_MOST_ROW_CELLS = 1 << 24
+# Regular windows must have this many rows to repay adding their columns one by one.
+_BINNED_FEWEST_ROWS = 6
+
+# The totals of "large" and "binned" are doubles, which hold such sums with a bit to spare for rounding.
 _LARGE_MOST_TERMS = 2**40
 _LARGE_MOST_INT32_TERMS = 2**20
 # It also pays for a window that fits the lanes, if its rows are this long.
@@ -120,11 +126,32 @@ def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     )
 
 
-def _large_takes(plan: Plan, loop: CompiledLoop) -> bool:
+def _fits_doubles(plan: Plan) -> bool:
+    """Whether a double holds a whole window's total."""
     sums_int32 = plan.dtype == "int32" and plan.reduction == "sum"
     most_terms = _LARGE_MOST_INT32_TERMS if sums_int32 else _LARGE_MOST_TERMS
+    return max(plan.max_cells, plan.max_divisor) <= most_terms
+
+
+def _binned_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    *outer, columns = plan.axes
+    if plan.pixel_channels != 1 or columns.dilation != 1 or not _fits_doubles(plan):
+        return False
+    rows = math.prod(int(axis.cells.max()) for axis in outer)
+    is_short = max(columns.size, columns.count) <= _BINNED_MOST_COLUMNS
+    if not is_short or rows * columns.size > _BINNED_MOST_ROW_CELLS:
+        return False
+    if not all(axis.cells.all() for axis in plan.axes):
+        return False
+    if rows < _BINNED_FEWEST_ROWS:
+        return not columns.is_regular and columns.kernel <= _LONG_ROW_CELLS
+    tiles_the_row = _BINNED_FEWEST_ROWS <= columns.stride <= columns.kernel <= 2 * columns.stride
+    return tiles_the_row or not columns.is_regular
+
+
+def _large_takes(plan: Plan, loop: CompiledLoop) -> bool:
     columns = plan.axes[-1]
-    if columns.dilation != 1 or max(plan.max_cells, plan.max_divisor) > most_terms:
+    if columns.dilation != 1 or not _fits_doubles(plan):
         return False
     if not _fits_lanes(plan, loop):
         return True
@@ -167,6 +194,12 @@ LOOPS = (
         reuses_taps=True,
     ),
     Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
+    Loop(
+        "binned",
+        "adaptive or tall windows, with the channels first",
+        _binned_takes,
+        totals_in_doubles=True,
+    ),
     Loop("streamed", "windows of many cells, on wide pixels", _streamed_takes),
     Loop("large", "large windows, global ones above all", _large_takes, totals_in_doubles=True),
     Loop("window", "any window whose sum fits the lanes", _window_takes),

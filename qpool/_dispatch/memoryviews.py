@@ -32,6 +32,7 @@ class MemoryviewBinding(NamedTuple):
     out_dtype: np.dtype[Any]
     lowest: float
     outside_is_zero: bool
+    all_whole: bool
     double_decides: bool
     per_channel: bool
     is_plain: bool  # a max or a sum that needs no output stage and no indices
@@ -60,6 +61,7 @@ def memoryview_kernel(plan: Plan) -> _kernels.Kernel:
         out_dtype=plan.out_dtype,
         lowest=_limits(plan.dtype)[0],
         outside_is_zero=plan.outside == "zero",
+        all_whole=not any(axis.has_borders for axis in plan.axes),
         double_decides=plan.dtype.kind != "f" and _double_decides(plan, exact),
         per_channel=per_channel,
         is_plain=plan.keeps_values

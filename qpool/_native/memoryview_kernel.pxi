@@ -20,6 +20,7 @@ cdef class MemoryviewKernel(Kernel):
     cdef Reduction reduction
     cdef Output output
     cdef bint per_channel, outside_is_zero
+    cdef bint all_whole  # no window reaches outside, though some may be smaller than the kernel
     cdef bint is_plain  # a max or a sum that needs no output stage and no indices
     cdef double lowest
     cdef const int64_t[::1] zero_points
@@ -29,6 +30,7 @@ cdef class MemoryviewKernel(Kernel):
         Kernel.__init__(self, geometry)
         self.reduction = {"max": MAX, "sum": SUM, "squares": SQUARES}[binding.reduction]
         self.lowest, self.outside_is_zero = binding.lowest, binding.outside_is_zero
+        self.all_whole = binding.all_whole
         self.per_channel, self.is_plain = binding.per_channel, binding.is_plain
         self.zero_points, self.parameters = binding.zero_points, binding.parameters
         self.output.finish = {"totals": AS_IS, "exact": EXACT, "ordered": ORDERED}[binding.finish]
@@ -161,6 +163,7 @@ cdef void pool_pixels(MemoryviewKernel kernel, const item_t[:, :, ::1] x, Call *
         add_axis(&window, &window.depth, &layer.depth, row // layer.rows.count % layer.depth.count)
         add_axis(&window, &window.rows, &layer.rows, row % layer.rows.count)
         add_axis(&window, &window.columns, &layer.columns, pixel % layer.columns.count)
+        window.is_whole |= kernel.all_whole
         while window.channel < layer.channels:
             window.count = min(layer.channels - window.channel, <int64_t> TILE)
             at = pixel * layer.channels + window.channel

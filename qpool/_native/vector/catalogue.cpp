@@ -4,12 +4,13 @@
 
 namespace qpool::QPOOL_BUILD {
 
-LoopFinder find_clamp, find_direct, find_indexed, find_large, find_packed, find_separable,
-    find_sliding, find_streamed;
+LoopFinder find_binned, find_clamp, find_direct, find_indexed, find_large, find_packed,
+    find_separable, find_sliding, find_streamed;
 
 Loop find_loop(const LoopKey &key) {
-    LoopFinder *const families[] = {find_clamp,  find_direct,    find_indexed, find_large,
-                                    find_packed, find_separable, find_sliding, find_streamed};
+    LoopFinder *const families[] = {find_binned,    find_clamp,   find_direct,
+                                    find_indexed,   find_large,   find_packed,
+                                    find_separable, find_sliding, find_streamed};
     for (LoopFinder *find_in_family : families) {
         const Loop found = find_in_family(key);
         if (found.run) return found;
