@@ -35,10 +35,10 @@ _BINNED_MOST_ROW_CELLS = 1 << 24
 # Regular windows must have this many rows to repay adding their columns one by one.
 _BINNED_FEWEST_ROWS = 6
 
-# The totals of "large" and "binned" are doubles, which hold such sums with a bit to spare for rounding.
+# Totals in doubles hold such sums with a bit to spare for rounding.
 _LARGE_MOST_TERMS = 2**40
 _LARGE_MOST_INT32_TERMS = 2**20
-# It also pays for a window that fits the lanes, if its rows are this long.
+# "large" also pays for a window that fits the lanes, if its rows are this long.
 _LONG_ROW_CELLS = 256
 _LONG_ROW_VECTORS = 2048
 
