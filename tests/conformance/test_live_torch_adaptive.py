@@ -60,3 +60,15 @@ def test_a_last_window_that_ends_past_the_input_is_an_error():
 def test_only_the_channels_first_kernel_overflows_int32():
     assert codes(2**20, 2**11, "NCW") == ["garbage"]
     assert codes(2**20, 2**11, "NWC") == []
+
+
+@pytest.mark.parametrize(
+    "config", [PoolConfig("avg", "global"), PoolConfig("avg", "adaptive", output_size=1)], ids=repr
+)
+def test_a_quantized_3d_mean_takes_an_empty_axis(config):
+    shape = (1, 3, 2, 0, 2)
+    tensor = torch.quantize_per_tensor(torch.zeros(shape), 0.5, 3, torch.quint8)
+    assert torch.nn.AdaptiveAvgPool3d(1)(tensor).shape == (1, 3, 1, 1, 1)
+    status = qpool.validate(TensorInfo(shape, "uint8", "NCDHW", QUANT), config, runtime="torch")
+    assert status.accepted
+    assert [problem.code for problem in status.problems] == ["window-empty"]

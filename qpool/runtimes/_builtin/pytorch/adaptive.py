@@ -26,20 +26,23 @@ def is_whole_plane(layer: Layer) -> bool:
     return layer.is_global or (layer.is_adaptive and all(axis.count == 1 for axis in layer.axes))
 
 
+def runs_as_mean(layer: Layer) -> bool:
+    """Whether it is an average that runs as a `mean`, which takes any empty axis."""
+    has_mean = not layer.src.quant or len(layer.axes) == 3
+    return layer.op == "avg" and is_whole_plane(layer) and has_mean
+
+
 def adaptive_refusals(runtime: Runtime, layer: Layer) -> Problems:
     yield from checks.indices_need_max(layer)
-    is_plain_average = layer.op == "avg" and not layer.src.quant
-    if is_plain_average and is_whole_plane(layer):  # a mean, which takes any empty axis
-        yield from checks.dtype_among(layer, FLOATS, "without quant, torch's average")
-        return
-    is_lax = is_plain_average and len(layer.axes) < 3
-    if not is_lax or layer.plane_cells == 0:
-        yield from checks.input_not_empty(layer)
+    is_mean = runs_as_mean(layer)
+    is_lax = layer.op == "avg" and not layer.src.quant and len(layer.axes) < 3 and not is_mean
+    if not is_mean:
+        yield from checks.input_not_empty(layer, channels=not is_lax)
     if layer.src.quant and layer.op == "max":
         yield checks.needs_plain_pool(runtime, layer, "a quantized adaptive max")
     elif layer.src.quant:
         yield from checks.dtype_among(layer, QUANTIZED, "a quantized tensor")
-    elif layer.has_outputs or not is_lax:  # it returns an empty output before it looks
+    elif layer.has_outputs or not is_lax:  # an empty output is returned before this check
         yield from checks.dtype_among(layer, FLOATS, "without quant, torch's adaptive pool")
 
 

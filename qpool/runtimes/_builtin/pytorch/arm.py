@@ -7,7 +7,7 @@ from typing import Any
 from qpool.runtimes import Arithmetic, Formula, Layer, Problem, Problems, Windows, defects
 from qpool.runtimes.rounding import fma, reciprocal, ties_even
 
-from .adaptive import is_adaptive_operator, is_whole_plane
+from .adaptive import is_adaptive_operator, runs_as_mean
 from .kernels import AtenKernel, ChannelsFirstAdaptiveAverage, QuantizedMean, WrappingAverage
 from .qnnpack import TorchQnnpack
 from .x86 import runs_channels_last
@@ -20,7 +20,7 @@ class TorchArm(TorchQnnpack):
     device_groups = ("arm",)
 
     def choose_quantized_average(self, layer: Layer) -> AtenKernel:
-        if is_whole_plane(layer) and len(layer.axes) == 3:
+        if runs_as_mean(layer):
             return _Global3dAverage(self, layer)
         if is_adaptive_operator(layer) and not runs_channels_last(layer):
             return _ChannelsFirstAdaptiveAverage(self, layer)

@@ -8,7 +8,7 @@ from typing import Any
 from qpool.runtimes import Axis, Layer, Problem, Problems, Runtime, checks, defects
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even
 
-from .adaptive import FLOATS, QUANTIZED, adaptive_refusals, is_adaptive_operator, is_whole_plane
+from .adaptive import FLOATS, QUANTIZED, adaptive_refusals, is_adaptive_operator, runs_as_mean
 from .kernels import (
     AtenKernel,
     ChannelsFirstAdaptiveAverage,
@@ -49,7 +49,7 @@ class Torch(Runtime):
         return self.choose_quantized_average(layer)
 
     def choose_quantized_average(self, layer: Layer) -> AtenKernel:
-        if is_whole_plane(layer) and len(layer.axes) == 3:
+        if runs_as_mean(layer):
             if layer.channels_last and not _has_both_orders(layer):
                 return DequantizedMean(self, layer)
             return ContiguousMean(self, layer)
@@ -70,7 +70,7 @@ class Torch(Runtime):
             yield from checks.feature_unused(self, layer, "dilation", "an average")
         if layer.op != "avg" or not layer.is_global:
             yield from self.choose_path(layer).refusals()
-        elif not layer.is_float:  # a float one is a plain mean, which takes any empty axis
+        elif not runs_as_mean(layer):
             yield from checks.input_not_empty(layer)
 
     def _dtype_refusals(self, layer: Layer) -> Problems:
