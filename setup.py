@@ -149,6 +149,7 @@ setup(
     ext_modules=cythonize(
         [
             extension("_kernels", str(NATIVE / "threads.cpp")),
+            extension("_addresses"),
             extension("_counting"),
             extension("_floats"),
         ],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from qpool._addresses import ArrayMaker
 from qpool._descriptions.arguments import Array, as_instance
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
@@ -25,8 +25,7 @@ from qpool.torch._tensors import (
 )
 
 _MOST_POOLED_AXES = 3
-_BFLOAT16_DIGITS = 8
-_BFLOAT16_LEAST_EXPONENT = -125  # of a normal number, as frexp counts
+_SMALL_OUTPUT_VALUES = 2**16
 _CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -116,27 +115,14 @@ class _PlainLayer:
 
 
 class _Bfloat16Layer:
-    """Widens, pools, and rounds once. A max is exact in float32; the rest needs more digits."""
+    """Pools in float32, as for float16, and rounds once at the end."""
 
     def __init__(self, order: _Order, config: PoolConfig, options: dict[str, Any]) -> None:
-        self._is_exact = config.op == "max"
-        self._wide = torch.float32 if self._is_exact else torch.float64
-        self._layer = _PlainLayer(order, STORED_AS[self._wide], config, options)
+        self._layer = _PlainLayer(order, "float32", config, options)
 
     def run(self, tensor: torch.Tensor) -> Any:
-        y = self._layer.run(tensor.detach().to(self._wide))
-        if type(y) is tuple:
-            return y[0].bfloat16(), y[1]
-        if not self._is_exact:  # PyTorch's own conversion would round to float32 first
-            _round_to_bfloat16(y.numpy())
-        return y.bfloat16()
-
-
-def _round_to_bfloat16(values: Array) -> None:
-    """Round float64 values to bfloat16's digits, in place, with ties to even."""
-    with np.errstate(all="ignore"):
-        last_digit = np.maximum(np.frexp(values)[1], _BFLOAT16_LEAST_EXPONENT) - _BFLOAT16_DIGITS
-        np.ldexp(np.rint(np.ldexp(values, -last_digit)), last_digit, out=values)
+        y = self._layer.run(tensor.float())
+        return (y[0].bfloat16(), y[1]) if type(y) is tuple else y.bfloat16()
 
 
 class _QuantizedLayer:
@@ -161,7 +147,8 @@ class _QuantizedLayer:
             self._layer = PoolingLayer(src, config, **options)
         self._order = order
         self._is_dense = order.channels_last or tensor.is_contiguous()
-        self._input_at, self._output_at = _array_at(src), _array_at(self._layer.dst)
+        self._input_at = ArrayMaker(src.shape, src.dtype).at
+        self._output_at = ArrayMaker(self._layer.dst.shape, src.dtype).at
 
     def run(self, tensor: torch.Tensor) -> Any:
         if not self._is_dense:
@@ -177,17 +164,6 @@ def _channels_as_samples(src: TensorInfo, shape: tuple[int, ...]) -> TensorInfo:
     """The same memory with one channel, which PyTorch rounds as its channels-first kernel does."""
     batch, channels, *plane = shape
     return TensorInfo((batch * channels, 1, *plane), src.dtype, src.layout, src.quant)
-
-
-def _array_at(info: TensorInfo) -> Callable[[int], Array]:
-    """Makes arrays over memory that a tensor owns. They must not outlive the tensor."""
-    shape: Any = info.shape
-    dtype, memory_at = info.dtype, (ctypes.c_char * _size_in_bytes(info)).from_address
-    return lambda address: np.ndarray(shape, dtype, memory_at(address))  # type: ignore[arg-type]
-
-
-def _size_in_bytes(info: TensorInfo) -> int:
-    return math.prod(size or 0 for size in info.shape) * info.dtype.itemsize
 
 
 def _allocator(
@@ -216,4 +192,7 @@ def _allocator(
     )
     if dst.layout == "NWC":  # PyTorch has no memory format for it
         return lambda: torch.empty_like(like.expand(sizes)).transpose(1, 2)
-    return partial(torch.empty_like, like.expand(shape), memory_format=memory_format)
+    allocate = partial(torch.empty_like, like.expand(shape), memory_format=memory_format)
+    if math.prod(shape) <= _SMALL_OUTPUT_VALUES:  # a whole one is quicker still to take after
+        return partial(torch.empty_like, allocate())
+    return allocate

@@ -73,9 +73,10 @@ def pool(
     tensor([[1.5000, 6.0000]])
     """
     # A small layer runs in a microsecond, so nothing is checked until the cache has missed.
-    kind = KINDS.get(type(module_or_config))
+    kind, key, layer = KINDS.get(type(module_or_config)), None, None
     try:
-        request: tuple[Any, ...] = (
+        key = (
+            kind.settings(module_or_config) if kind else module_or_config,
             type(module_or_config),
             tensor.shape,
             tensor.stride(),
@@ -88,24 +89,17 @@ def pool(
             threads,
             type(threads),  # 1.0 equals 1, and is refused
         )
-    except (AttributeError, RuntimeError):  # no tensor, or one without sizes or strides
-        request = ()  # `_find_layer` says which
-    layer = _kept((request, kind.settings(module_or_config) if kind else module_or_config))
+        layer = _layers.get(key)
+    except (AttributeError, RuntimeError, TypeError):
+        pass  # no dense tensor, or a list among the module's attributes: `_find_layer` sees to it
     if layer is None:
         options = {"runtime": runtime, "out_quant": out_quant, "threads": threads}
-        layer = _find_layer(request, tensor, module_or_config, return_indices, options)
+        layer = _find_layer(key, tensor, module_or_config, return_indices, options)
     return layer.run(tensor)
 
 
-def _kept(key: tuple[Any, ...]) -> TensorLayer | None:
-    try:
-        return _layers.get(key)
-    except TypeError:  # such as a list among a module's attributes
-        return None
-
-
 def _find_layer(
-    request: tuple[Any, ...],
+    key: tuple[Any, ...] | None,
     tensor: torch.Tensor,
     module_or_config: Any,
     return_indices: bool | None,
@@ -122,19 +116,15 @@ def _find_layer(
     if return_indices is None:
         return_indices = getattr(module_or_config, "return_indices", False)
     options["return_indices"] = as_bool(return_indices, "return_indices")
-    key = (request, settings)
-    if layer := _kept(key):
-        return layer
-    layer = tensor_layer(tensor, config, rank, options)
     # A user's runtime may answer differently next time.
-    if (
-        request
-        and is_built_in(options["runtime"])
-        and _is_plain(return_indices, options["threads"])
-    ):
-        if len(_layers) >= _CACHED_LAYERS:
-            _layers.clear()
-        _layers[key] = layer
+    is_shared = is_built_in(options["runtime"]) and _is_plain(return_indices, options["threads"])
+    if key is None or not is_shared or not isinstance(options["out_quant"], QuantParams | None):
+        return tensor_layer(tensor, config, rank, options)
+    key = (settings, *key[1:])
+    layer = _layers.get(key) or tensor_layer(tensor, config, rank, options)
+    if len(_layers) >= _CACHED_LAYERS:
+        _layers.clear()
+    _layers[key] = layer
     return layer
 
 

@@ -38,13 +38,14 @@ def check_tensor(tensor: Any) -> None:
 
 def quantization_key(tensor: torch.Tensor) -> tuple[Any, ...]:
     """A quantized tensor's scale and zero point; or its scales, zero points and their axis."""
-    if tensor.qscheme() is torch.per_tensor_affine:
+    try:
         return tensor.q_scale(), tensor.q_zero_point()
-    return (
-        tuple(tensor.q_per_channel_scales().tolist()),
-        tuple(tensor.q_per_channel_zero_points().tolist()),
-        tensor.q_per_channel_axis(),
-    )
+    except RuntimeError:  # asking for its scheme first would slow every small layer
+        return (
+            tuple(tensor.q_per_channel_scales().tolist()),
+            tuple(tensor.q_per_channel_zero_points().tolist()),
+            tensor.q_per_channel_axis(),
+        )
 
 
 def quant_of(tensor: torch.Tensor, channel_axis: int, layout: str) -> QuantParams:

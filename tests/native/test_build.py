@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(
 )
 SOURCES = {
     "qpool/_kernels.pyx": "",
+    "qpool/_addresses.pyx": "",
     "qpool/_counting.pyx": "",
     "qpool/_floats.pyx": "",
     "qpool/_native/threads.cpp": "",

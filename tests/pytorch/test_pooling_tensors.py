@@ -34,12 +34,12 @@ QUANTIZABLE = [
     *in_each_rank("AvgPool", 2, 1, 1),
     *in_each_rank("AvgPool", 3, 2, 1, ceil_mode=True, count_include_pad=False),
     *in_each_rank("AdaptiveAvgPool", 1),
+    *in_each_rank("AdaptiveAvgPool", 4),
+    nn.AdaptiveAvgPool2d((None, 7)),
     nn.AvgPool2d([2], []),
     nn.AvgPool2d((2, 3), padding=1, count_include_pad=False, divisor_override=6),
 ]
 FLOAT_ONLY = [
-    *in_each_rank("AdaptiveAvgPool", 4),
-    nn.AdaptiveAvgPool2d((None, 7)),
     *in_each_rank("MaxPool", 2, 1, dilation=2, return_indices=True),
     *in_each_rank("AdaptiveMaxPool", 3),
     *in_each_rank("AdaptiveMaxPool", 4, return_indices=True),
@@ -147,12 +147,17 @@ def test_channels_last_memory_is_not_copied(convert):
     assert by_numpy + by_torch < x.numel() / 10
 
 
-def test_bfloat16_is_rounded_once():
-    # The mean is just above a tie, by less than float32 can tell.
-    cells = [2.0, 2.0, 2.0**-6, 2.0**-40]
-    assert sum(map(Fraction, cells)) / 4 > 1 + Fraction(1, 256)
-    x = torch.tensor([cells, [2.0, 2.0, 2.0**-6, 0], [3e38] * 4], dtype=torch.bfloat16)
-    assert pool(x, nn.AvgPool1d(4)).flatten().tolist() == [1 + 2**-7, 1.0, x[2, 0].item()]
+@pytest.mark.parametrize("cells", [2, 3, 6, 7])
+def test_bfloat16_is_rounded_once(cells):
+    # From 1 to 2, bfloat16 has steps of 1/128. Many of these means are ties.
+    steps = torch.randint(128, 256, (500, cells))
+    expected = [round(Fraction(sum(row), cells)) / 128 for row in steps.tolist()]
+    assert pool((steps / 128).bfloat16(), nn.AvgPool1d(cells)).flatten().tolist() == expected
+
+
+def test_a_mean_of_huge_bfloat16_values_is_finite():
+    x = torch.full((1, 4), 3e38, dtype=torch.bfloat16)
+    assert pool(x, nn.AvgPool1d(4)).item() == x[0, 0].item()
 
 
 @pytest.mark.parametrize("rank", RANKS)
