@@ -14,6 +14,7 @@ from qpool._addresses import ArrayMaker
 from qpool._descriptions.arguments import Array, as_instance
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
 from qpool._running.layer import PoolingLayer
 from qpool.torch._tensors import (
@@ -120,6 +121,7 @@ class _Bfloat16Layer:
     def __init__(self, order: _Order, config: PoolConfig, options: dict[str, Any]) -> None:
         self._layer = _PlainLayer(order, "float32", config, options)
 
+    @in_standard_floats
     def run(self, tensor: torch.Tensor) -> Any:
         y = self._layer.run(tensor.float())
         return (y[0].bfloat16(), y[1]) if type(y) is tuple else y.bfloat16()

@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 import pytest
+from float_settings import SETTINGS, set_flags, settings, state, under
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, QuantParams, TensorInfo, calibration
-from tests.float_settings import SETTINGS, set_flags, settings, state, under
 
 RNG = np.random.default_rng(0)
 SHAPE = (1, 12, 12, 64)
