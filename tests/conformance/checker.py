@@ -39,6 +39,7 @@ FITTING_CODES = {
     "garbage: an 8-bit window that misses the input is never written": {"garbage"},
     "garbage: a window holds no input cell": {"window-empty"},
     "garbage: a window outside the input returns other cells' values": {"window-empty"},
+    "garbage: the channels are mixed up": {"channels-mixed"},
     "garbage: the mean of no cells": {"window-empty"},
     "garbage: the maximum of no cells": {"window-empty"},
     "garbage: some outputs are never written": {"window-empty"},

@@ -55,6 +55,7 @@ def adaptive_row(size, outputs):
 
 
 TORCH_DEFECTS = [
+    adaptive_row(1, 7),
     adaptive_row(5000, 4999),
     adaptive_row(2**21, None),
     (TensorInfo((1, 2**21, 2), "int8", "NWC", UNIT), adaptive_row(1, None)[1], None),

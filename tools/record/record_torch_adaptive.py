@@ -13,7 +13,7 @@ import record_torch
 import record_torch_pt2e
 from corpus import Case
 from drawing import DTYPES, Rng, between, chance, draw_base, draw_out_quant, draw_quant, pick
-from geometry import is_integer, spatial
+from geometry import channels_last, is_integer, spatial
 from recording import Library, record
 
 FLOATS = ["float32"] * 3 + ["float16", "float64"]
@@ -63,9 +63,17 @@ def spoil(rng: Rng, case: Case, name: str) -> None:
         case["output_size"][rng.integers(len(case["output_size"]))] = pick(rng, [0, 0, -1])
 
 
-def undefined(case: Case, result_shape: list[int]) -> str | None:
-    is_mean_of_nothing = 0 in spatial(case) and 0 not in result_shape
-    return "garbage: the mean of no cells" if is_mean_of_nothing else None
+def undefined(case: Case, result_shape: list[int], name: str) -> str | None:
+    if 0 in result_shape:
+        return None
+    if 0 in spatial(case):
+        return "garbage: the mean of no cells"
+    is_quantized_kernel = case["quant"] and name != "torch-pt2e"
+    spreads_one_cell = set(spatial(case)) == {1} and max(case["output_size"]) > 1
+    has_two_orders = not channels_last(case) and case["shape"][1] > 1
+    if is_quantized_kernel and spreads_one_cell and has_two_orders:
+        return "garbage: the channels are mixed up"
+    return None
 
 
 def library(name: str) -> Library:
@@ -75,7 +83,7 @@ def library(name: str) -> Library:
     else:
         plain = record_torch.library(name)
     draws = {"draw": partial(draw, name=name), "spoil": partial(spoil, name=name)}
-    return replace(plain, **draws, undefined=undefined)
+    return replace(plain, **draws, undefined=partial(undefined, name=name))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
 
 from ..float_average import by_total_if_possible
-from .adaptive import float32_end_defects, is_adaptive_operator, with_float32_ends
+from .adaptive import float32_end_defects, is_adaptive_operator, mixed_channels, with_float32_ends
 from .float_mean import cascade_channels, mean_range, plane_sum
 
 _INT32 = np.iinfo(np.int32)
@@ -85,6 +85,7 @@ class QuantizedAverage(AtenKernel):
             yield defects.float32_integers(self.runtime)
         if self.layer.is_adaptive:
             yield from float32_end_defects(self.runtime, self.layer, self.product_bits)
+            yield from mixed_channels(self.runtime, self.layer)
 
     def adaptive_windows(self, axis: Axis) -> Axis:
         return with_float32_ends(axis)
