@@ -207,6 +207,8 @@ UNROLLED = [
     {"kernel": 4, "ranks": [1]},
     {"kernel": (2, 1, 2), "ranks": [3]},
 ]
+# Sizes on both sides of where the loop "planes" starts another piece, each pooled to one output.
+LONG_PLANES = [(size, 1) for size in (480, 481, 960, 961, 1921, 3840, 3841, 7700)]
 # For each loop of the table: limits for `draw_case`, under which it often takes the layer.
 LAYERS_FOR_LOOP = {
     "generic": [{}],
@@ -226,7 +228,10 @@ LAYERS_FOR_LOOP = {
     "separable": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": WIDE} for k in (5, 7, (3, 8), (11, 2))
     ],
-    "planes": [{"kernel": "global", "channels": [1, 1, 2, 3, 9]}],
+    "planes": [
+        {"kernel": "global", "channels": [1, 1, 2, 3, 9]},
+        {"kernel": "adaptive", "axes": LONG_PLANES, "ranks": [1], "channels": [1, 1, 2, 3]},
+    ],
     "large": [
         {"kernel": "global"},
         {"kernel": (16, 18), "stride": 12, "ranks": [2]},

@@ -27,8 +27,6 @@ _STREAMED_FEWEST_CELLS = 32
 _STREAMED_MOST_CELLS = 500
 _STREAMED_FEWEST_CHANNELS = {1: 4096, 2: 4096, 4: 512}  # by the size of an item
 
-_PLANES_MOST_VECTORS = 120
-
 # A row of outputs is the least task of "binned", and it keeps a total for each input column.
 _BINNED_MOST_COLUMNS = 1 << 16
 _BINNED_MOST_ROW_CELLS = 1 << 24
@@ -107,11 +105,11 @@ def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 
 def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    most_vectors = min(_PLANES_MOST_VECTORS, loop.max_terms)
     return (
         plan.pixel_channels == 1
         and _is_global(plan)
-        and plan.max_cells <= most_vectors * loop.lanes
+        and plan.max_cells * plan.dtype.itemsize < SHARED_WINDOW_BYTES
+        and _fits_doubles(plan)
     )
 
 

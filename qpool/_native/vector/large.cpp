@@ -166,24 +166,51 @@ struct Large {
     }
 };
 
-// Global pooling of one-channel planes, each of at most kMaxTerms vectors.
+// Global pooling of one-channel planes.
 template <class Op>
 struct Planes {
     using Item = typename Op::Item;
     static constexpr int kBatch = 64;
+    // The most vectors that meet in one accumulator. A longer plane is taken in such pieces.
+    static constexpr int64_t kPieceVectors = 120, kPiece = kPieceVectors * Op::kLanes;
+    static_assert(kPieceVectors <= Op::kMaxTerms);
+
+    static QPOOL_NOINLINE double total_of_pieces(const Item *in, int64_t pieces) {
+        constexpr int kAtOnce = 4;  // to hide the latency of adding floats
+        static_assert(kPieceVectors % kAtOnce == 0);
+        double total = Op::kNoTotal;
+        for (; pieces; --pieces, in += kPiece) {
+            typename Op::Acc accs[kAtOnce];
+            QPOOL_UNROLL
+            for (auto &acc : accs) acc = Op::start(Op::blank());
+            for (const Item *tap = in; tap < in + kPiece; tap += kAtOnce * Op::kLanes) {
+                QPOOL_UNROLL
+                for (int i = 0; i < kAtOnce; ++i)
+                    accs[i] = Op::combine(accs[i], Op::start(Op::fetch(tap + i * Op::kLanes)));
+            }
+            QPOOL_UNROLL
+            for (int i = 1; i < kAtOnce; ++i) accs[0] = Op::combine(accs[0], accs[i]);
+            total = Op::merge(total, Op::total(accs[0]));
+        }
+        return total;
+    }
 
     static void pool_planes(const Layer &layer, const Call &call, int64_t begin, int64_t end) {
-        const int64_t cells = input_pixels(layer), whole = (cells - 1) / Op::kLanes * Op::kLanes;
-        const Item *in = static_cast<const Item *>(call.x) + begin * cells;
+        const int64_t cells = input_pixels(layer), pieces = (cells - 1) / kPiece;
+        // `in` points at what is left of a plane after its pieces.
+        const int64_t left = cells - pieces * kPiece, whole = (left - 1) / Op::kLanes * Op::kLanes;
+        const Item *in = static_cast<const Item *>(call.x) + begin * cells + pieces * kPiece;
         const Item *const input_end = static_cast<const Item *>(call.x) + call.images * cells;
-        for (int64_t first = begin; first < end; first += kBatch) {
-            const int64_t count = lesser<int64_t>(end - first, kBatch);
+        const int64_t batch = pieces ? 1 : kBatch;  // so that memory is read in order
+        for (int64_t first = begin; first < end; first += batch) {
+            const int64_t count = lesser(end - first, batch);
+            const double head = pieces ? total_of_pieces(in - pieces * kPiece, pieces) : 0;
             double totals[kBatch];
             for (int64_t plane = 0; plane < count; ++plane, in += cells) {
                 const int64_t room = input_end - in - whole;
                 const auto last =
                     room >= Op::kLanes ? Op::fetch(in + whole) : Op::fetch_some(in + whole, room);
-                auto acc = Op::start(keep_first<Op>(last, cells - whole)),
+                auto acc = Op::start(keep_first<Op>(last, left - whole)),
                      other = Op::start(Op::blank());
                 int64_t i = 0;
                 for (; i + Op::kLanes < whole; i += 2 * Op::kLanes) {
@@ -193,6 +220,7 @@ struct Planes {
                 if (i < whole) other = Op::combine(other, Op::start(Op::fetch(in + i)));
                 totals[plane] = Op::total(Op::combine(acc, other));
             }
+            if (pieces) totals[0] = Op::merge(head, totals[0]);
             Op::finish_totals(totals, static_cast<Item *>(call.y) + first, count, *layer.stages);
         }
     }
