@@ -75,15 +75,26 @@ def test_a_quantized_3d_mean_takes_an_empty_axis(config):
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_one_cell_planes_are_mixed_up_with_the_channels_first(layout):
+@pytest.mark.parametrize(
+    ("module", "config"),
+    [
+        (torch.nn.AdaptiveAvgPool2d(2), PoolConfig("avg", "adaptive", output_size=2)),
+        (
+            torch.nn.AvgPool2d(2, 1, 1, count_include_pad=False),
+            PoolConfig("avg", 2, stride=1, padding=1),
+        ),
+    ],
+    ids=["adaptive", "padded"],
+)
+def test_one_cell_planes_are_mixed_up_with_the_channels_first(layout, module, config, monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "x86")
     shape = (1, 3, 1, 1) if layout == "NCHW" else (1, 1, 1, 3)
     x = torch.tensor([10, 20, 30], dtype=torch.uint8).reshape(shape)
     tensor = torch._make_per_tensor_quantized_tensor(x, 0.5, 3)
-    pooled = torch.nn.AdaptiveAvgPool2d(2)(tensor.permute(*map(layout.index, "NCHW")))
+    pooled = module(tensor.permute(*map(layout.index, "NCHW")))
     is_mixed = bool((pooled.int_repr()[0, 0] != 10).any())
     assert is_mixed == (layout == "NCHW")
     src = TensorInfo(shape, "uint8", layout, QUANT)
-    config = PoolConfig("avg", "adaptive", output_size=2)
     warned = [each.code for each in qpool.validate(src, config, runtime="torch").problems]
     assert warned == (["channels-mixed"] if is_mixed else [])
     assert bool(qpool.equivalent(src, config, "exact", "torch")) != is_mixed

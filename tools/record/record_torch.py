@@ -131,7 +131,15 @@ def spoil(rng: Rng, case: Case) -> None:
         case["indices"] = True
 
 
-def undefined(case: Case, result_shape: list[int]) -> str | None:
+def mixed_channels(case: Case, result_shape: list[int]) -> str | None:
+    """ATen's quantized averages take one-cell planes for channels last, but not their output."""
+    if case["op"] != "avg" or not case["quant"] or channels_last(case) or 0 in result_shape:
+        return None
+    is_mixed = set(spatial(case)) == {1} and result_shape[1] > 1 and max(result_shape[2:]) > 1
+    return "garbage: the channels are mixed up" if is_mixed else None
+
+
+def undefined(case: Case, result_shape: list[int], engine: str) -> str | None:
     _, stride, _ = window(case)
     if min(stride) < 0:
         return "garbage: a negative stride goes unchecked"
@@ -139,7 +147,9 @@ def undefined(case: Case, result_shape: list[int]) -> str | None:
         0 in spatial(case) or has_empty_window(case, result_shape, padding(case))
     ):
         return "garbage: a window holds no input cell"
-    return None
+    is_offered = engine == "qnnpack" and case["dtype"] == "uint8" and len(spatial(case)) < 3
+    is_qnnpacks = is_offered and not case["ceil_mode"]
+    return None if is_qnnpacks else mixed_channels(case, result_shape)
 
 
 def library(name: str) -> Library:
@@ -159,7 +169,8 @@ def library(name: str) -> Library:
     torch.backends.quantized.engine = engine
     how = f"torch {torch.__version__}, {architecture()} {capability}, quantized engine {engine}"
     corpus = "torch-arm" if is_arm() else name  # Arm has one name, for the qnnpack engine
-    return Library(corpus, how, run, partial(draw, engine=engine), spoil, undefined)
+    drawn, judged = partial(draw, engine=engine), partial(undefined, engine=engine)
+    return Library(corpus, how, run, drawn, spoil, judged)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import record_torch
 import record_torch_pt2e
 from corpus import Case
 from drawing import DTYPES, Rng, between, chance, draw_base, draw_out_quant, draw_quant, pick
-from geometry import channels_last, is_integer, spatial
+from geometry import is_integer, spatial
 from recording import Library, record
 
 FLOATS = ["float32"] * 3 + ["float16", "float64"]
@@ -68,12 +68,7 @@ def undefined(case: Case, result_shape: list[int], name: str) -> str | None:
         return None
     if 0 in spatial(case):
         return "garbage: the mean of no cells"
-    is_quantized_kernel = case["quant"] and name != "torch-pt2e"
-    spreads_one_cell = set(spatial(case)) == {1} and max(case["output_size"]) > 1
-    has_two_orders = not channels_last(case) and case["shape"][1] > 1
-    if is_quantized_kernel and spreads_one_cell and has_two_orders:
-        return "garbage: the channels are mixed up"
-    return None
+    return None if name == "torch-pt2e" else record_torch.mixed_channels(case, result_shape)
 
 
 def library(name: str) -> Library:

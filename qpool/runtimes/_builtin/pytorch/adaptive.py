@@ -46,20 +46,6 @@ def adaptive_refusals(runtime: Runtime, layer: Layer) -> Problems:
         yield from checks.dtype_among(layer, FLOATS, "without quant, torch's adaptive pool")
 
 
-def mixed_channels(runtime: Runtime, layer: Layer) -> Problems:
-    """Planes of one cell choose the channels-last kernel, but keep a channels-first output."""
-    has_larger_output = any(axis.count > 1 for axis in layer.axes) and layer.has_outputs
-    has_two_orders = layer.channels > 1 and not layer.channels_last
-    if layer.plane_cells == 1 and has_larger_output and has_two_orders:
-        yield defects.warning(
-            "channels-mixed",
-            f"from planes of one cell, {runtime.name} writes a channels-first output with the "
-            "channels last, which mixes them up; qpool keeps each value in its own channel",
-            "Expand the input in place of pooling it, or pool floats.",
-            imitated=False,
-        )
-
-
 def with_float32_ends(axis: Axis) -> Axis:
     """The windows that the quantized kernels read, unless they reach outside the input."""
     if not _may_round(axis) or axis.count > _MOST_WINDOWS_PLACED:

@@ -24,7 +24,7 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
 
 from ..float_average import by_total_if_possible
-from .adaptive import float32_end_defects, is_adaptive_operator, mixed_channels, with_float32_ends
+from .adaptive import float32_end_defects, is_adaptive_operator, with_float32_ends
 from .float_mean import cascade_channels, mean_range, plane_sum
 
 _INT32 = np.iinfo(np.int32)
@@ -35,6 +35,20 @@ def x86_cast(values: Any, dtype: np.dtype[Any]) -> Any:
     if dtype != "int32":
         return values
     return np.where(values >= _INT32.max + 1, _INT32.min, values)
+
+
+def _mixed_channels(runtime: Runtime, layer: Layer) -> Problems:
+    """Planes of one cell choose the channels-last kernel, but keep a channels-first output."""
+    has_larger_output = any(axis.count > 1 for axis in layer.axes) and layer.has_outputs
+    has_two_orders = layer.channels > 1 and not layer.channels_last
+    if layer.plane_cells == 1 and has_larger_output and has_two_orders:
+        yield defects.warning(
+            "channels-mixed",
+            f"from planes of one cell, {runtime.name} writes a channels-first output with the "
+            "channels last, which mixes them up; qpool keeps each value in its own channel",
+            "Expand the input in place of pooling it, or pool floats.",
+            imitated=False,
+        )
 
 
 class AtenKernel(KernelPath):
@@ -85,7 +99,7 @@ class QuantizedAverage(AtenKernel):
             yield defects.float32_integers(self.runtime)
         if self.layer.is_adaptive:
             yield from float32_end_defects(self.runtime, self.layer, self.product_bits)
-            yield from mixed_channels(self.runtime, self.layer)
+        yield from _mixed_channels(self.runtime, self.layer)
 
     def adaptive_windows(self, axis: Axis) -> Axis:
         return with_float32_ends(axis)
