@@ -5,7 +5,7 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick record-arm test-threads sanitize release-check lint bench clean
+.PHONY: demo test test-arm test-arm-quick record-arm test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -18,6 +18,15 @@ test-arm: .venv/with-test
 
 test-arm-quick: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
+
+test-clang: .venv/with-test
+	tools/test_clang.sh tests/kernels tests/running/test_threads.py tests/conformance/test_corpus.py
+
+test-arm-clang: .venv/with-test
+	CLANG=1 tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py
+
+test-windows: | $(BIN)/python
+	tools/test_windows.sh tests/kernels tests/running/test_threads.py tests/conformance/test_corpus.py tests/cli
 
 # make record-arm SEED=7 FOLDER=build/arm NAMES="mnn-arm torch-arm"
 record-arm: | $(BIN)/python

@@ -5,9 +5,13 @@ QPOOL_VECTOR_LOOPS=0 leaves the vector loops out. QPOOL_BOUNDS_CHECKS=1 checks m
 
 import copy
 import os
+import platform
+import re
 import shlex
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from distutils.ccompiler import CCompiler, new_compiler  # setuptools provides it
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +19,14 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError
+from setuptools.errors import CompileError, PlatformError
 from setuptools.modified import newer_group
 
 NATIVE = Path("qpool/_native")
+ON_WINDOWS = sys.platform == "win32"
+WITHOUT_LOOPS = (
+    "Set QPOOL_VECTOR_LOOPS=0 to build without the vector loops. qpool is then many times slower."
+)
 CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 # Results must not depend on the compiler, so nothing is fused or reordered.
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
@@ -60,11 +68,56 @@ class Unit(NamedTuple):
     build: Build | None = None
 
 
+def narrow_universal_build() -> None:
+    """A Mac's Python may ask for two processors at once. Build for one, and tag the wheel so."""
+    system, _, processor = sysconfig.get_platform().rpartition("-")
+    if processor == "universal2" and len(named_in_archflags()) <= 1:
+        if not named_in_archflags():
+            os.environ["ARCHFLAGS"] = f"-arch {platform.machine()}"
+        os.environ["_PYTHON_HOST_PLATFORM"] = f"{system}-{named_in_archflags()[0]}"
+
+
+def named_in_archflags() -> list[str]:
+    return sorted(set(re.findall(r"-arch\s+(\S+)", os.environ.get("ARCHFLAGS", ""))))
+
+
+def target_processor() -> str:
+    name = " and ".join(named_in_archflags()) or sysconfig.get_platform().rpartition("-")[2]
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
 def wanted_builds() -> list[Build]:
     if os.environ.get("QPOOL_VECTOR_LOOPS") == "0":
         return []
-    processor = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
-    return BUILDS.get(processor, [])
+    if target_processor() not in BUILDS:  # an error, because pip hides warnings
+        raise PlatformError(
+            f"The vector loops are built for one of {' or '.join(BUILDS)} at a time, "
+            f"and this build is for {target_processor()}.\n{WITHOUT_LOOPS}"
+        )
+    return BUILDS[target_processor()]
+
+
+def zig_compiler(default: CCompiler) -> CCompiler:
+    """The clang in PyPI's ziglang, with the default's paths. MSVC lacks the vector extensions."""
+    # Without a target, zig would use every instruction that this machine has.
+    zig = [sys.executable, "-m", "ziglang", "c++", "-target", f"{target_processor()}-windows-gnu"]
+    # Python's headers define MS_WIN64 for MSVC alone.
+    compile_command = [*zig, "-DMS_WIN64", "-DNDEBUG", "-fwrapv"]
+    link_command = [*zig, "-shared", "-O2", "-s", "-Wl,--out-implib,build/unused.lib"]
+    compiler = new_compiler(plat="posix", compiler="unix")
+    compiler.set_executables(
+        compiler_so=compile_command,
+        compiler_so_cxx=compile_command,
+        linker_so=link_command,
+        linker_so_cxx=link_command,
+        # setuptools puts these two in the place of a link command's first words.
+        compiler_cxx=zig,
+        linker_exe=zig,
+        linker_exe_cxx=zig,
+    )
+    compiler.set_include_dirs(default.include_dirs)
+    compiler.set_library_dirs(list(filter(os.path.isdir, default.library_dirs)))
+    return compiler
 
 
 def vector_units(build: Build) -> list[Unit]:
@@ -90,12 +143,18 @@ def units_of(ext: Extension) -> list[Unit]:
 
 def prerequisites(makefile: Path) -> list[str]:
     """The source and the headers in the rule that the compiler's -MMD wrote."""
-    _target, *files = shlex.split(makefile.read_text().replace("\\\n", " "))
-    return files
+    rule = os.fsdecode(makefile.read_bytes())
+    _target, *words = re.findall(r"(?:\\ |\S)+", rule)
+    return [word.replace("\\ ", " ") for word in words if word != "\\"]
 
 
 class BuildInParallel(build_ext):
     """Compiles on every core, and only the files that a change has reached."""
+
+    def build_extensions(self) -> None:
+        if ON_WINDOWS:
+            self.compiler = zig_compiler(self.compiler)
+        super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -114,7 +173,7 @@ class BuildInParallel(build_ext):
         command = shlex.join([*self.compiler.compiler_so, *self.compiler.include_dirs, *unit.flags])
         is_current = (
             record.exists()
-            and record.read_text() == command
+            and record.read_text("utf-8") == command
             and not newer_group(prerequisites(makefile), target, missing="newer")
         )
         if is_current and not self.force:
@@ -127,11 +186,9 @@ class BuildInParallel(build_ext):
             if unit.build is None:
                 raise
             raise CompileError(
-                f"{unit.source} did not compile for {unit.build.name}: {error}\n"
-                "Set QPOOL_VECTOR_LOOPS=0 to build without the vector loops. "
-                "qpool is then many times slower."
+                f"{unit.source} did not compile for {unit.build.name}: {error}\n{WITHOUT_LOOPS}"
             ) from error
-        record.write_text(command)
+        record.write_text(command, "utf-8")
         return target
 
 
@@ -144,24 +201,26 @@ def extension(name: str, *sources: str) -> Extension:
     )
 
 
-setup(
-    cmdclass={"build_ext": BuildInParallel},
-    ext_modules=cythonize(
-        [
-            extension("_kernels", str(NATIVE / "threads.cpp")),
-            extension("_addresses"),
-            extension("_counting"),
-            extension("_floats"),
-        ],
-        build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": CHECKS_BOUNDS,
-            "wraparound": False,
-            "initializedcheck": False,
-            "cdivision": True,
-            "auto_pickle": False,
-            "show_performance_hints": not CHECKS_BOUNDS,
-        },
-    ),
-)
+if __name__ == "__main__":
+    narrow_universal_build()
+    setup(
+        cmdclass={"build_ext": BuildInParallel},
+        ext_modules=cythonize(
+            [
+                extension("_kernels", str(NATIVE / "threads.cpp")),
+                extension("_addresses"),
+                extension("_counting"),
+                extension("_floats"),
+            ],
+            build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": CHECKS_BOUNDS,
+                "wraparound": False,
+                "initializedcheck": False,
+                "cdivision": True,
+                "auto_pickle": False,
+                "show_performance_hints": not CHECKS_BOUNDS,
+            },
+        ),
+    )

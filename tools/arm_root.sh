@@ -1,17 +1,9 @@
 # shellcheck shell=bash
 # Sourced from the repository's root by the scripts that run aarch64 code. Unpacks Debian's arm64
 # Python in $root, and defines arm_python. Needs Debian or a derivative whose archive has arm64.
+. tools/install_for.sh
 work=$PWD/.cache/arm
 root=$work/root
-
-# install_for COMMAND PACKAGE: installs the host's package, unless the command is there.
-install_for() {
-    command -v "$1" >/dev/null && return
-    local as_root
-    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
-    $as_root apt-get update -qq
-    $as_root apt-get install -y -qq --no-install-recommends "$2" >/dev/null
-}
 
 # arm_python CPU MODULES ARGUMENT...: Python on that emulated processor, with PYTHONPATH=MODULES.
 arm_python() {

@@ -38,4 +38,8 @@ try "the wheel, built from the sdist" yes dist/*.whl
 try "the wheel, on NumPy $oldest" yes dist/*.whl "numpy==$oldest"
 try "a git URL" yes "git+file://$repository"
 QPOOL_VECTOR_LOOPS=0 try "the sdist, without the vector loops" no dist/*.tar.gz
-echo "== all four work"
+
+micromamba create -y -q -p "$work/newest" -c conda-forge python
+python=$work/newest/bin/python
+try "the sdist, on conda-forge's newest: $("$python" --version)" yes dist/*.tar.gz
+echo "== all five work"

@@ -1,12 +1,17 @@
 #!/usr/bin/env bash
 # Cross-builds qpool for aarch64, and runs pytest with these arguments in Debian's arm64 Python,
-# under qemu-user. Needs Debian or a derivative whose archive has arm64.
+# under qemu-user. Needs Debian or a derivative whose archive has arm64. With CLANG=1, clang compiles.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . tools/arm_root.sh
 install_for aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
 
 compiler=aarch64-linux-gnu-g++
+if [ "${CLANG:-}" = 1 ]; then
+    install_for clang++ clang
+    compiler="clang++ --target=aarch64-linux-gnu"
+    work=$work/clang
+fi
 headers=("$root"/usr/include/python3.*)
 _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so \
     CC=$compiler CXX=$compiler LDSHARED="$compiler -shared" LDCXXSHARED="$compiler -shared" \

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import qpool_error
 
 import qpool
-from tests.commands import qpool_error
 
 LAYER = "--op max --kernel 2 --shape 1x4x4x1 --dtype int8"
 RUN = f"run x.npy {LAYER}"

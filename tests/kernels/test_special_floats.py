@@ -58,3 +58,17 @@ def test_nan_cannot_become_an_integer():
 def test_a_float64_sum_loses_nothing_to_its_length():
     x = np.full((1, 2_000_000, 1), 0.1)
     assert abs(qpool.global_avg_pool(x, layout="NWC").item() - 0.1) <= 1e-16
+
+
+@pytest.mark.parametrize("row", qpool.implementations())
+@settings(max_examples=4)
+@given(data=st.data())
+def test_a_max_sees_a_lone_nan_in_every_lane(row, data):
+    """A second special value could raise the flag that this one fails to."""
+    maxima = cases.cases_for_row(row, dtypes=cases.FLOATS, converts=False)
+    case = data.draw(maxima.filter(lambda case: case.config.op == "max"))
+    layer, generic = case.layer(implementation=row), case.layer(implementation="generic")
+    for place in {*range(case.x.size)[:40], *range(case.x.size)[-40:]}:
+        x = case.x.copy()
+        x.flat[place] = np.nan
+        np.testing.assert_equal(layer(x), generic(x))

@@ -86,6 +86,7 @@ def test_one_layer_serves_many_threads_at_once():
         assert all(results)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 def test_a_fork_in_the_middle_of_a_call():
     layer, expected, stop = stem(3), stem(1)(X), threading.Event()
 

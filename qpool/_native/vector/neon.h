@@ -12,6 +12,15 @@ QPOOL_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
     return F32(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 }
 QPOOL_INLINE F32 greater(F32 a, F32 b) { return F32(vmaxq_f32(float32x4_t(a), float32x4_t(b))); }
+// Unlike a comparison, these keep NaN without its flag, which clang need not raise on Arm.
+QPOOL_INLINE Vector<float, 8> greater(Vector<float, 8> a, Vector<float, 8> b) {
+    return Vector<float, 8>(vmax_f32(float32x2_t(a), float32x2_t(b)));
+}
+QPOOL_INLINE float greater(float a, float b) { return vmax_f32(vdup_n_f32(a), vdup_n_f32(b))[0]; }
+QPOOL_INLINE double greater(double a, double b) {
+    return vmax_f64(vdup_n_f64(a), vdup_n_f64(b))[0];
+}
+
 QPOOL_INLINE I32 round_to_int(F32 v) { return I32(vcvtnq_s32_f32(float32x4_t(v))); }
 
 QPOOL_INLINE U16 multiply_high(U16 a, U16 b) {

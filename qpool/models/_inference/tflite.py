@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,6 +82,18 @@ class TfliteNetwork(Network):
             raise InputValueError(f"the model cannot be given data: {error}") from error
 
 
+def _interpreter_of(content: bytes, resolver: Any) -> Any:
+    if sys.platform == "win32":  # which cannot delete a file that is in use
+        with calling(_LIBRARY):
+            return Interpreter(model_content=content, experimental_op_resolver_type=resolver)
+    # A file is mapped, so a part costs memory only for the weights that it reads.
+    with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+        file.write(content)
+        file.flush()
+        with calling(_LIBRARY):
+            return Interpreter(file.name, experimental_op_resolver_type=resolver)
+
+
 class _Interpreted:
     """An interpreter that follows the shapes that it is given, and keeps no state between runs."""
 
@@ -89,12 +102,7 @@ class _Interpreted:
     ) -> None:
         self._reads, self._writes = reads, writes
         self._shapes: list[tuple[int, ...]] | None = None
-        # A file is mapped, so a part costs memory only for the weights that it reads.
-        with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
-            file.write(content)
-            file.flush()
-            with calling(_LIBRARY):
-                self._interpreter = Interpreter(file.name, experimental_op_resolver_type=resolver)
+        self._interpreter = _interpreter_of(content, resolver)
 
     def __call__(self, values: Sequence[Array]) -> list[Array]:
         interpreter, shapes = self._interpreter, [value.shape for value in values]
