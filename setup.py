@@ -1,6 +1,7 @@
 """Builds the extensions, with the vector loops compiled once per instruction set.
 
-QPOOL_VECTOR_LOOPS=0 leaves the vector loops out. QPOOL_BOUNDS_CHECKS=1 checks memoryview indices.
+QPOOL_VECTOR_LOOPS=0 leaves the vector loops out, and QPOOL_SKIP_BUILDS=avx512,avx2_128 the builds
+that it names. QPOOL_BOUNDS_CHECKS=1 checks memoryview indices.
 """
 
 import copy
@@ -94,7 +95,8 @@ def wanted_builds() -> list[Build]:
             f"The vector loops are built for one of {' or '.join(BUILDS)} at a time, "
             f"and this build is for {target_processor()}.\n{WITHOUT_LOOPS}"
         )
-    return BUILDS[target_processor()]
+    skipped = os.environ.get("QPOOL_SKIP_BUILDS", "").split(",")
+    return [build for build in BUILDS[target_processor()] if build.name not in skipped]
 
 
 def zig_compiler(default: CCompiler) -> CCompiler:
