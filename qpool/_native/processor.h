@@ -20,7 +20,7 @@ struct FloatState {
 #if defined(__x86_64__)
 
 constexpr uint64_t kStandardControl = 0x1f80;  // every trap is masked
-constexpr int kInvalidOrOverflow = 0x01 | 0x08;
+constexpr int kInvalidOrOverflow = 0x01 | 0x08, kUnderflow = 0x10;
 
 inline FloatState float_state() {
     constexpr uint32_t kFlags = 0x3f;
@@ -68,7 +68,7 @@ inline bool runs_avx512() {
 #elif defined(__aarch64__)
 
 constexpr uint64_t kStandardControl = 0;
-constexpr int kInvalidOrOverflow = 0x01 | 0x04;
+constexpr int kInvalidOrOverflow = 0x01 | 0x04, kUnderflow = 0x08;
 
 inline FloatState float_state() {
     FloatState state;
@@ -87,7 +87,7 @@ inline bool runs_neon() { return true; }  // every 64-bit Arm processor has it
 #else
 
 constexpr uint64_t kStandardControl = FE_TONEAREST;
-constexpr int kInvalidOrOverflow = FE_INVALID | FE_OVERFLOW;
+constexpr int kInvalidOrOverflow = FE_INVALID | FE_OVERFLOW, kUnderflow = FE_UNDERFLOW;
 
 inline FloatState float_state() {
     return {uint64_t(std::fegetround()), uint64_t(std::fetestexcept(FE_ALL_EXCEPT))};

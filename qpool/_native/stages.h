@@ -69,6 +69,10 @@ struct OrderedStage {
     int32_t options;  // bits of OrderedOption, which take the loop one register and not two
 };
 
+// The stages of the loop "buffered", which finish totals in doubles as any dtype. They are defined
+// in wide_stages.h, which the other loops need not read.
+struct WideStage;
+
 enum StageKind : int32_t {
     kMultiplyHigh,
     kMultiplyHighEven,
@@ -78,6 +82,7 @@ enum StageKind : int32_t {
     kThreshold,
     kDivide,
     kOrdered,
+    kWide,
     kIdentity,  // output = total, which needs no constants
 };
 
@@ -93,6 +98,7 @@ struct Stage {
         ThresholdStage threshold;
         DivideStage divide;
         OrderedStage ordered;
+        const WideStage *wide;
     };
 };
 

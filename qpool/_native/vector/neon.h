@@ -45,6 +45,29 @@ QPOOL_INLINE void narrow(T *p, I32 v) {
     store(p, __builtin_convertvector(v, Vector<T, 4 * sizeof(T)>));
 }
 
+QPOOL_INLINE I16 widen_to_shorts(const uint8_t *p) { return I16(vmovl_u8(vld1_u8(p))); }
+QPOOL_INLINE I16 widen_to_shorts(const int8_t *p) { return I16(vmovl_s8(vld1_s8(p))); }
+
+QPOOL_INLINE F64 greater(F64 a, F64 b) { return F64(vmaxq_f64(float64x2_t(a), float64x2_t(b))); }
+QPOOL_INLINE F64 lesser(F64 a, F64 b) { return F64(vminq_f64(float64x2_t(a), float64x2_t(b))); }
+QPOOL_INLINE F32 square_root(F32 v) { return F32(vsqrtq_f32(float32x4_t(v))); }
+QPOOL_INLINE F64 square_root(F64 v) { return F64(vsqrtq_f64(float64x2_t(v))); }
+
+QPOOL_INLINE Doubles to_doubles(I32 v) {
+    return {F64(vcvtq_f64_s64(vmovl_s32(vget_low_s32(int32x4_t(v))))),
+            F64(vcvtq_f64_s64(vmovl_high_s32(int32x4_t(v))))};
+}
+QPOOL_INLINE Doubles to_doubles(F32 v) {
+    return {F64(vcvt_f64_f32(vget_low_f32(float32x4_t(v)))),
+            F64(vcvt_high_f64_f32(float32x4_t(v)))};
+}
+QPOOL_INLINE F32 to_float(Doubles v) {
+    return F32(vcvt_high_f32_f64(vcvt_f32_f64(float64x2_t(v.first)), float64x2_t(v.second)));
+}
+QPOOL_INLINE U32 low_words(Doubles v) {
+    return U32(vuzp1q_u32(uint32x4_t(v.first), uint32x4_t(v.second)));
+}
+
 QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
     const auto pair = [&](int q) QPOOL_LAMBDA {
         const int16x4_t low = vqmovn_s32(int32x4_t(quarters[q]));

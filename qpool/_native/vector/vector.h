@@ -27,6 +27,13 @@ using U16 = Vector<uint16_t>;
 using U32 = Vector<uint32_t>;
 using I32 = Vector<int32_t>;
 using F32 = Vector<float>;
+using I16 = Vector<int16_t>;
+using F64 = Vector<double>;
+
+// As many doubles as an I32 or an F32 has lanes.
+struct Doubles {
+    F64 first, second;
+};
 
 struct Half {
     uint16_t bits;
@@ -85,6 +92,12 @@ QPOOL_INLINE T fold(Vector<T, Bytes> v, Combine combine) {
 //   widen(pointer)           narrower items as 32-bit lanes, and narrow(pointer, v) for the way
 //   back pack_bytes(quarters, z)  byte 4 * i + q is quarters[q][i] + z, saturated to 0..255
 //   Shuffle(picks)           a callable that moves byte picks[i] to byte i
+// and, for totals in doubles, which the 16-byte x86 build does without:
+//   widen_to_shorts(pointer) bytes as 16-bit lanes
+//   to_doubles(v)            of an I32 or an F32, and to_float(Doubles) for the way back
+//   low_words(Doubles)       the lower 32 bits of each
+//   greater, lesser (F64)    for NaN, return it or raise FE_INVALID
+//   square_root(v)           of an F32 or an F64
 #if defined(__aarch64__)
 #include "neon.h"
 #else

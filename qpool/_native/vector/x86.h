@@ -63,6 +63,53 @@ QPOOL_INLINE void narrow(T *p, I32 v) {
 #endif
 }
 
+QPOOL_INLINE I16 widen_to_shorts(const uint8_t *p) {
+    return I16(X86(cvtepu8_epi16)(load_low<kBytes / 2>(p)));
+}
+QPOOL_INLINE I16 widen_to_shorts(const int8_t *p) {
+    return I16(X86(cvtepi8_epi16)(load_low<kBytes / 2>(p)));
+}
+
+QPOOL_INLINE F64 greater(F64 a, F64 b) { return X86(max_pd)(a, b); }
+QPOOL_INLINE F64 lesser(F64 a, F64 b) { return X86(min_pd)(a, b); }
+QPOOL_INLINE F32 square_root(F32 v) { return X86(sqrt_ps)(v); }
+QPOOL_INLINE F64 square_root(F64 v) { return X86(sqrt_pd)(v); }
+
+#if QPOOL_BYTES == 64
+QPOOL_INLINE Doubles to_doubles(I32 v) {
+    return {_mm512_cvtepi32_pd(_mm512_castsi512_si256(Bits(v))),
+            _mm512_cvtepi32_pd(_mm512_extracti64x4_epi64(Bits(v), 1))};
+}
+QPOOL_INLINE Doubles to_doubles(F32 v) {
+    return {_mm512_cvtps_pd(_mm512_castps512_ps256(v)),
+            _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1))};
+}
+QPOOL_INLINE F32 to_float(Doubles v) {
+    const F32 first = _mm512_castps256_ps512(_mm512_cvtpd_ps(v.first));
+    return _mm512_insertf32x8(first, _mm512_cvtpd_ps(v.second), 1);
+}
+QPOOL_INLINE U32 low_words(Doubles v) {
+    const U32 evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return U32(_mm512_permutex2var_epi32(Bits(v.first), Bits(evens), Bits(v.second)));
+}
+#elif QPOOL_BYTES == 32
+QPOOL_INLINE Doubles to_doubles(I32 v) {
+    return {_mm256_cvtepi32_pd(_mm256_castsi256_si128(Bits(v))),
+            _mm256_cvtepi32_pd(_mm256_extracti128_si256(Bits(v), 1))};
+}
+QPOOL_INLINE Doubles to_doubles(F32 v) {
+    return {_mm256_cvtps_pd(_mm256_castps256_ps128(v)),
+            _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1))};
+}
+QPOOL_INLINE F32 to_float(Doubles v) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(v.second), _mm256_cvtpd_ps(v.first));
+}
+QPOOL_INLINE U32 low_words(Doubles v) {
+    const F32 by_halves = _mm256_shuffle_ps(F32(v.first), F32(v.second), _MM_SHUFFLE(2, 0, 2, 0));
+    return U32(_mm256_permute4x64_epi64(Bits(by_halves), _MM_SHUFFLE(3, 1, 2, 0)));
+}
+#endif
+
 QPOOL_INLINE U8 pack_bytes(const I32 (&quarters)[4], U16 offset) {
     const auto pair = [&](int q) QPOOL_LAMBDA {
         const Bits shorts = X86(packs_epi32)(Bits(quarters[q]), Bits(quarters[q + 1]));
