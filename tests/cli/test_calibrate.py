@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,7 @@ def test_a_dump_of_integers_is_warned_of():
     assert "dump.npy holds int8" in line
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="making links needs a privilege")
 def test_linked_folders_are_read_once_each():
     for folder in ("data", "elsewhere", "unrelated"):
         Path(folder).mkdir()

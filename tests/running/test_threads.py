@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
 
 TASKS = Path("/proc/self/task")
-on_linux = pytest.mark.skipif(not TASKS.exists(), reason="counts threads through /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 X = np.random.default_rng(0).integers(0, 256, (8, 112, 112, 64), np.uint8)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -98,6 +99,8 @@ class TfliteFile:
 
 def _mapped(source: Path | bytes) -> FileBytes:
     """The map is left to close with its last reference: an exception may still hold views of it."""
+    if sys.platform == "win32" and isinstance(source, Path):
+        source = source.read_bytes()  # Windows would let nothing rewrite a mapped file
     if isinstance(source, bytes):
         data = FileBytes(-1, len(source))  # memory with no file behind it
         data.write(source)
