@@ -47,7 +47,7 @@ def test_a_flag_overrides_the_file_and_a_whole_layer_replaces_it():
 def test_a_file_of_the_first_version_serves():
     saved = qpool.load_vectors(RELEASED)
     assert len(saved.aims) == len(saved.input)
-    assert saved.runtime in qpool_json(f"identify {RELEASED} {RELEASED}")["matches"]
+    assert saved.runtime in qpool_json(f"identify '{RELEASED}' '{RELEASED}'")["matches"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +171,7 @@ def test_vectors_hold_ties_and_limits():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "float16", "float32", "float64"])
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a C compiler")
 def test_a_header_compiles_and_holds_the_vectors(dtype):
     layer = f"--op max -k 3 -p 1 --shape 1x5x4x3 --dtype {dtype} --indices"
     qpool_run(f"vectors {layer} -o v.h")

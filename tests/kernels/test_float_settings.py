@@ -105,6 +105,9 @@ def test_a_function(name, setting):
 
 IN_A_NEW_PROCESS = """
 import numpy as np
+import sys
+
+sys.path.append("tests")
 from float_settings import under
 
 x = np.random.default_rng(0).integers(1, 2**22, (8, 64, 64, 64), np.int32).view(np.float32)
