@@ -1,6 +1,7 @@
 """The ways to give a layer and its data, and the commands that take them."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -231,7 +232,8 @@ def test_a_quantized_layer_can_be_tried_in_floats():
     ],
 )
 def test_an_output_replaces_no_input_or_other_output(line):
-    Path("link.tflite").symlink_to(write_tflite("m.tflite"))
+    link = os.link if sys.platform == "win32" else os.symlink  # which needs a privilege there
+    link(write_tflite("m.tflite"), "link.tflite")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert re.search("an input too|two outputs", qpool_error(line))
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

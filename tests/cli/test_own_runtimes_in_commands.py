@@ -102,7 +102,8 @@ def test_a_broken_plug_in_is_one_line():
     (folder / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (folder / "entry_points.txt").write_text("[qpool.runtimes]\nbroken = absent_module:Npu\n")
     line = [sys.executable, "-m", "qpool", "validate", *LAYER.split(), "-r", "all"]
-    environment = os.environ | {"PYTHONPATH": str(Path(qpool.__file__).parents[1])}
+    folders = os.pathsep.join([".", str(Path(qpool.__file__).parents[1])])
+    environment = os.environ | {"PYTHONPATH": folders}
     result = subprocess.run(line, capture_output=True, text=True, env=environment)
     (warning,) = result.stderr.splitlines()
     assert warning.startswith("Warning: the plug-in broken")
