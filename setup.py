@@ -40,12 +40,13 @@ if CHECKS_BOUNDS:  # instrumented code takes far too long to optimize further
 
 
 class Build(NamedTuple):
-    """One compilation of all the vector loops."""
+    """One compilation of the vector loops."""
 
     name: str
     isa: str  # builds.h has a function runs_<isa>() that asks the processor for it
     vector_bytes: int
     flags: list[str]
+    only_families: tuple[str, ...] = ()  # a partial build has no others, and fewer dtypes
 
 
 AVX2 = ["-mavx2", "-mf16c", "-mfma"]
@@ -55,7 +56,8 @@ BUILDS = {
     "x86_64": [
         Build("avx512", "avx512", 64, AVX512),
         Build("avx2", "avx2", 32, AVX2),
-        Build("avx2_128", "avx2", 16, AVX2),
+        # For pixels of 16 to 31 bytes. The other families take them in wider vectors.
+        Build("avx2_128", "avx2", 16, AVX2, ("clamp", "direct", "separable", "sliding")),
     ],
     "aarch64": [Build("neon", "neon", 16, [])],
 }
@@ -125,7 +127,16 @@ def zig_compiler(default: CCompiler) -> CCompiler:
 def vector_units(build: Build) -> list[Unit]:
     macros = [f"-DQPOOL_BUILD={build.name}", f"-DQPOOL_BYTES={build.vector_bytes}"]
     flags = [*FLAGS, *VECTOR_FLAGS, *build.flags, *macros]
-    return [Unit(str(source), flags, build) for source in sorted(NATIVE.glob("vector/*.cpp"))]
+    catalogue = NATIVE / "vector/catalogue.cpp"
+    families = sorted(set(NATIVE.glob("vector/*.cpp")) - {catalogue})
+    if build.only_families:
+        families = [source for source in families if source.stem in build.only_families]
+        flags.append("-DQPOOL_PARTIAL")
+    listed = " ".join(f"X({source.stem})" for source in families)
+    return [
+        *(Unit(str(source), flags, build) for source in families),
+        Unit(str(catalogue), [*flags, f"-DQPOOL_FOR_EACH_FAMILY(X)={listed}"], build),
+    ]
 
 
 def units_of(ext: Extension) -> list[Unit]:

@@ -19,7 +19,7 @@ from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS
 from qpool._dispatch.memoryviews import memoryview_kernel
-from qpool._dispatch.vectors import vector_kernel
+from qpool._dispatch.vectors import is_compiled, vector_kernel
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ TABLE = (
         for loops in (LOOPS, NARROW_PIXEL_LOOPS)
         for build, isa in _kernels.ISA_OF_BUILD.items()
         for loop in loops
+        if is_compiled(build, loop)
     ),
     Implementation("generic", "baseline", "every plan", _prepare_generic),
 )

@@ -18,6 +18,7 @@ from qpool._dispatch.loops import Loop
 from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.stages import Stage
 
+_PARTIAL_BUILD = "avx2_128"
 # These bound the time and memory that planning takes.
 _MAX_WINDOW_SIZES = 1024
 _MAX_FORMULA_TOTALS = 1 << 23
@@ -44,6 +45,13 @@ class VectorBinding(NamedTuple):
     blank_row: Array
     clamp: Clamp | None
     fallback: _kernels.Kernel | None  # redoes a float call that meets NaN or overflows
+
+
+def is_compiled(build: str, loop: Loop) -> bool:
+    """Whether the build has the loop. A partial build has only some, and each for an 8-bit max."""
+    if build != _PARTIAL_BUILD:
+        return True
+    return _kernels.find_loop(build, loop.name, "max", "uint8") is not None
 
 
 def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:

@@ -18,6 +18,7 @@ SOURCES = {
     "qpool/_counting.pyx": "",
     "qpool/_floats.pyx": "",
     "qpool/_native/threads.cpp": "",
+    "qpool/_native/vector/catalogue.cpp": "",
     "qpool/_native/vector/first.cpp": '#include "first.h"\n',
     "qpool/_native/vector/first.h": "",
     "qpool/_native/vector/second.cpp": "",

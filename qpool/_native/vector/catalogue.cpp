@@ -1,20 +1,16 @@
-// Finds a loop among the families. Each family is a source file beside this one, and setup.py
-// compiles them all once per build, with QPOOL_BUILD and QPOOL_BYTES set.
+// Finds a loop among a build's families. Each family is a source file NAME.cpp beside this one,
+// which defines find_NAME. setup.py defines QPOOL_FOR_EACH_FAMILY(X) as X(NAME) for each.
 #include "../loops.h"
 
 namespace qpool::QPOOL_BUILD {
 
-LoopFinder find_binned, find_clamp, find_direct, find_indexed, find_large, find_packed,
-    find_separable, find_sliding, find_streamed;
+#define QPOOL_DECLARE_FAMILY(name) LoopFinder find_##name;
+QPOOL_FOR_EACH_FAMILY(QPOOL_DECLARE_FAMILY)
 
 Loop find_loop(const LoopKey &key) {
-    LoopFinder *const families[] = {find_binned,    find_clamp,   find_direct,
-                                    find_indexed,   find_large,   find_packed,
-                                    find_separable, find_sliding, find_streamed};
-    for (LoopFinder *find_in_family : families) {
-        const Loop found = find_in_family(key);
-        if (found.run) return found;
-    }
+#define QPOOL_RETURN_IF_FOUND(name) \
+    if (const Loop found = find_##name(key); found.run) return found;
+    QPOOL_FOR_EACH_FAMILY(QPOOL_RETURN_IF_FOUND)
     return {};
 }
 

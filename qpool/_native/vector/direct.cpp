@@ -5,19 +5,18 @@
 namespace qpool::QPOOL_BUILD {
 
 Loop find_direct(const LoopKey &key) {
-    if (is(key.loop, "fixed")) {
-        return for_max_or_sum(key, [](auto tag) {
-            using Op = typename decltype(tag)::Type;
-            return loop_of<Op>(pool_runs_unrolled<Direct<Op>>);
-        });
-    }
-    if (!is(key.loop, "window")) return {};
-    const auto any_taps = [](auto tag) {
+    if (!is(key.loop, "fixed") && !is(key.loop, "window")) return {};
+    const Loop found = for_max_or_sum(key, [&](auto tag) {
         using Op = typename decltype(tag)::Type;
-        return loop_of<Op>(pool_runs<Direct<Op>, kAnyTaps>);
-    };
-    const Loop found = for_max_or_sum(key, any_taps);
-    return found.run ? found : for_converted_or_ordered(key, any_taps);
+        return loop_of<Op>(is(key.loop, "fixed") ? pool_runs_unrolled<Direct<Op>>
+                                                 : pool_runs<Direct<Op>>);
+    });
+    if (found.run || is(key.loop, "fixed")) return found;
+    return for_converted_or_ordered(key, [](auto tag) {
+        using Op = typename decltype(tag)::Type;
+        // Their arithmetic takes longer than their reads, so wider tiles would gain little.
+        return loop_of<Op>(pool_runs<Direct<Op, 4>>);
+    });
 }
 
 }  // namespace qpool::QPOOL_BUILD

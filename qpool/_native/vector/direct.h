@@ -10,24 +10,28 @@ namespace {
 // In place of a number of taps: as many as each run has, in a loop that is not unrolled.
 constexpr int kAnyTaps = 0;
 
-// Where the taps of a whole window of N lie, from its first.
-template <int N>
+// Where the taps of a window lie, from its first.
 struct TapOffsets {
+    static constexpr int kMost = kUnrolledTaps[kUnrolledCount - 1];
     Strides strides;
-    int64_t offsets[N + 1];
+    int64_t whole;  // the taps of a whole window, if they are few enough to be listed
+    int64_t offsets[kMost];
 
-    explicit TapOffsets(const Layer &layer) : strides(layer), offsets{} {
-        if (N == kAnyTaps) return;
-        Run whole{};
-        whole.planes = layer.depth.kernel;
-        whole.rows = layer.rows.kernel;
-        whole.columns = layer.columns.kernel;
-        for_each_tap(whole, strides,
-                     [next = offsets](int64_t offset) mutable { *next++ = offset; });
+    explicit TapOffsets(const Layer &layer) : strides(layer), whole(0), offsets{} {
+        // The cap keeps the product in range.
+        const auto kernel = [](const Axis &axis) {
+            return lesser<int64_t>(axis.kernel, kMost + 1);
+        };
+        Run window{};
+        window.planes = kernel(layer.depth);
+        window.rows = kernel(layer.rows);
+        window.columns = kernel(layer.columns);
+        if (window.taps() <= kMost)
+            for_each_tap(window, strides, [&](int64_t offset) { offsets[whole++] = offset; });
     }
 
-    // Combines the taps, which read(offset) fetches as tiles.
-    template <class Acc, class Read>
+    // Combines a window's N taps, which read(offset) fetches as tiles.
+    template <int N, class Acc, class Read>
     QPOOL_INLINE Acc reduce(const Run &run, Acc acc, Read read) const {
         if constexpr (N == kAnyTaps) {
             for_each_tap(run, strides,
@@ -55,71 +59,77 @@ inline Layer stacked(Layer layer, int64_t images) {
     return layer;
 }
 
-// Hands each run to the pool_run of Direct or Packed, unrolled if its windows are whole and have N
-// taps.
-template <class Pool, int N>
+// A Direct's or a Packed's pool_run, for one number of taps. `pool` points to that struct.
+using PoolRun = void(const void *pool, const Run &, const TapOffsets &, const Call &);
+
+// Hands each run in the blocks [begin, end) to unrolled code if its windows are whole, and else to
+// `any`. It is no template, so that it is compiled once for all reductions.
+inline QPOOL_NOINLINE void hand_out_runs(const Layer &layer, const Call &call, int64_t begin,
+                                         int64_t end, const void *pool,
+                                         PoolRun *(*unrolled_for)(int64_t taps), PoolRun *any) {
+    const TapOffsets taps(layer);
+    PoolRun *const unrolled = unrolled_for(taps.whole);
+    for_each_run<true>(stacked(layer, call.images), begin, end, [&](const Run &run) QPOOL_LAMBDA {
+        (run.taps() == taps.whole ? unrolled : any)(pool, run, taps, call);
+    });
+}
+
+// Pool's instance that is unrolled for that many taps, or else the one for any.
+template <class Pool, int... Unrolled>
+PoolRun *unrolled_for([[maybe_unused]] int64_t taps) {
+    PoolRun *found = Pool::template pool_run<kAnyTaps>;
+    ((found = taps == Unrolled ? Pool::template pool_run<Unrolled> : found), ...);
+    return found;
+}
+
+// The loop over a Direct or a Packed, with unrolled code for whole windows of these many taps.
+template <class Pool, int... Unrolled>
 void pool_runs(const Layer &layer, Call &call) {
-    using Item = typename Pool::Item;
     in_parallel(call, call.images * blocks_per_image(layer), call.images * layer.nanoseconds,
                 [&](int64_t begin, int64_t end) {
                     const Pool pool(layer, call, end);
-                    const TapOffsets<N> whole(layer);
-                    const TapOffsets<kAnyTaps> any(layer);
-                    for_each_run<true>(
-                        stacked(layer, call.images), begin, end, [&](const Run &run) QPOOL_LAMBDA {
-                            const Item *in = static_cast<const Item *>(call.x) + run.input;
-                            Item *out = static_cast<Item *>(call.y) + run.output;
-                            if (N != kAnyTaps && run.taps() == N)
-                                pool_run(pool, run, whole, in, out);
-                            else pool_run(pool, run, any, in, out);
-                        });
+                    hand_out_runs(layer, call, begin, end, &pool, unrolled_for<Pool, Unrolled...>,
+                                  Pool::template pool_run<kAnyTaps>);
                 });
 }
 
-// Takes the instance of pool_runs that is unrolled for the layer's windows, if there is one.
-template <class Pool, int Index = 0>
-QPOOL_INLINE void pool_runs_with_taps(const Layer &layer, Call &call, int64_t taps) {
-    if constexpr (Index == kUnrolledCount) {
-        pool_runs<Pool, kAnyTaps>(layer, call);
-    } else if (taps == kUnrolledTaps[Index]) {
-        pool_runs<Pool, kUnrolledTaps[Index]>(layer, call);
-    } else {
-        pool_runs_with_taps<Pool, Index + 1>(layer, call, taps);
-    }
-}
-
+// The same, unrolled for each of kUnrolledTaps.
 template <class Pool>
 void pool_runs_unrolled(const Layer &layer, Call &call) {
-    // Far more than is ever unrolled, and little enough that the product cannot overflow.
-    constexpr int64_t kCap = 1 << 16;
-    const auto kernel = [](const Axis &axis) { return lesser(axis.kernel, int64_t{kCap}); };
-    pool_runs_with_taps<Pool>(layer, call,
-                              kernel(layer.depth) * kernel(layer.rows) * kernel(layer.columns));
+    static_assert(kUnrolledCount == 4);
+    pool_runs<Pool, kUnrolledTaps[0], kUnrolledTaps[1], kUnrolledTaps[2], kUnrolledTaps[3]>(layer,
+                                                                                            call);
 }
 
-// Pixels of at least one vector: the lanes are channels.
-template <class Op>
+// Pixels of at least one vector: the lanes are channels. A tile has at most Widest vectors.
+template <class Op, int Widest = kWidestTile<Op>>
 struct Direct {
     using Item = typename Op::Item;
     int64_t channels;
 
     Direct(const Layer &layer, const Call &, int64_t) : channels(layer.channels) {}
+
+    template <int N>
+    static PoolRun pool_run;
 };
 
-template <class Op, int N, class Item>
-QPOOL_NOINLINE void pool_run(const Direct<Op> &direct, const Run &shared_run,
-                             const TapOffsets<N> &shared_taps, const Item *line, Item *out) {
+template <class Op, int Widest>
+template <int N>
+void Direct<Op, Widest>::pool_run(const void *direct, const Run &shared_run,
+                                  const TapOffsets &shared_taps, const Call &call) {
     // Local copies, which the stores below cannot be thought to change.
     const Run run = shared_run;
-    const TapOffsets<N> taps = shared_taps;
-    const int64_t channels = direct.channels;
+    const TapOffsets taps = shared_taps;
+    const int64_t channels = static_cast<const Direct *>(direct)->channels;
+    const Item *line = static_cast<const Item *>(call.x) + run.input;
+    Item *out = static_cast<Item *>(call.y) + run.output;
     const Op op(*run.stage);
     constexpr int kLanes = Op::kLanes;
     const auto pool = [&](const Item *in, Item *pixel, auto span) QPOOL_LAMBDA {
         using Acc = Tile<Op, span.kVectors>;
         const auto read = [&](int64_t offset)
                               QPOOL_LAMBDA { return Acc::at(op, in + offset, span); };
-        taps.reduce(run, Acc::blank(op), read).finish(op, pixel, span);
+        taps.reduce<N>(run, Acc::blank(op), read).finish(op, pixel, span);
     };
     const auto walk = [&](auto span) QPOOL_LAMBDA {
         const Item *in = line;
@@ -131,7 +141,7 @@ QPOOL_NOINLINE void pool_run(const Direct<Op> &direct, const Run &shared_run,
          --lines, line += taps.strides.line, out += run.pixels * channels) {
         if constexpr (N == kAnyTaps) {
             // A span at a time, so that what neighbouring windows share is still in the cache.
-            for_each_span<kLanes, kWidestTile<Op>>(channels, walk);
+            for_each_span<kLanes, Widest>(channels, walk);
         } else if (channels == kLanes) {
             walk(ChannelSpan<1, kLanes>{});
         } else if (channels <= 2 * kLanes) {

@@ -9,6 +9,14 @@ namespace {
 
 static_assert(kBytes <= kWidestVectorBytes);
 
+// A partial build serves only pixels too narrow for a wider one, with the families that setup.py
+// lists for it.
+#ifdef QPOOL_PARTIAL
+constexpr bool kIsPartialBuild = true;
+#else
+constexpr bool kIsPartialBuild = false;
+#endif
+
 inline bool is(const char *name, const char *other) { return std::strcmp(name, other) == 0; }
 
 template <class Op>
@@ -30,21 +38,40 @@ Loop for_byte_dtype(const LoopKey &key, Find find) {
     return {};
 }
 
+// The dtypes of nearly all real layers.
+template <template <class> class Op, class Find>
+Loop for_common_dtype(const LoopKey &key, Find find) {
+    if (is(key.dtype, "float32")) return find(Tag<Op<float>>{});
+    return for_byte_dtype<Op>(key, find);
+}
+
 template <template <class> class Op, class Find>
 Loop for_any_dtype(const LoopKey &key, Find find) {
     if (is(key.dtype, "int16")) return find(Tag<Op<int16_t>>{});
     if (is(key.dtype, "int32")) return find(Tag<Op<int32_t>>{});
     if (is(key.dtype, "float16")) return find(Tag<Op<Half>>{});
-    if (is(key.dtype, "float32")) return find(Tag<Op<float>>{});
-    return for_byte_dtype<Op>(key, find);
+    return for_common_dtype<Op>(key, find);
+}
+
+// For a loop that only speeds up what another can do, where the other dtypes would not repay
+// compiling it.
+template <class Find>
+Loop for_common_max_or_sum(const LoopKey &key, Find find) {
+    if (is(key.reduction, "max")) return for_common_dtype<Max>(key, find);
+    if (is(key.reduction, "sum")) return for_common_dtype<Sum>(key, find);
+    return {};
 }
 
 // The reductions whose taps may be combined in any order. Every loop can have these.
 template <class Find>
 Loop for_max_or_sum(const LoopKey &key, Find find) {
-    if (is(key.reduction, "max")) return for_any_dtype<Max>(key, find);
-    if (is(key.reduction, "sum")) return for_any_dtype<Sum>(key, find);
-    return {};
+    if constexpr (kIsPartialBuild) {
+        return for_common_max_or_sum(key, find);
+    } else {
+        if (is(key.reduction, "max")) return for_any_dtype<Max>(key, find);
+        if (is(key.reduction, "sum")) return for_any_dtype<Sum>(key, find);
+        return {};
+    }
 }
 
 // The rarer 8-bit reductions, for the loops that take taps one by one in row-major order.

@@ -14,7 +14,7 @@ Loop find_packed(const LoopKey &key) {
     if (unrolled.run) return unrolled;
     return for_converted_or_ordered(key, [](auto tag) {
         using Op = typename decltype(tag)::Type;
-        return loop_of<Op>(pool_runs<Packed<Op>, kAnyTaps>);
+        return loop_of<Op>(pool_runs<Packed<Op>>);
     });
 }
 

@@ -1,8 +1,8 @@
 // The loop "streamed": each window of many taps goes through a Stream.
 // `Op` is a reduction of reductions.h. Blocks and runs are those of tiles.h.
-#include "direct.h"
 #include "family.h"
 #include "stream.h"
+#include "tiles.h"
 
 namespace qpool {
 namespace {
@@ -11,22 +11,34 @@ template <class Op>
 struct Streamed {
     using Item = typename Op::Item;
 
+    // A window that padding has left with too few taps for a Stream.
+    static QPOOL_NOINLINE void pool_corner(const Op &op, const Run &run, const Strides &strides,
+                                           int64_t channels, const Item *in, Item *out) {
+        for_each_span<Op::kLanes, 1>(channels, [&](auto span) {
+            auto acc = Tile<Op, 1>::blank(op);
+            for_each_tap(run, strides, [&](int64_t offset) {
+                acc = acc.with(Tile<Op, 1>::at(op, in + offset, span));
+            });
+            acc.finish(op, out, span);
+        });
+    }
+
     static void pool_blocks(const Layer &layer, Call &call, int64_t begin, int64_t end) {
         const int64_t channels = layer.channels;
         const Scratch<typename Op::Acc> accs(call, channels / Op::kLanes + 1);
         if (!accs) return;
-        const TapOffsets<kAnyTaps> taps(layer);
+        const Strides strides(layer);
         for_each_run(layer, begin, end, [&](const Run &run) {
             const Item *in = static_cast<const Item *>(call.x) + run.input;
             Item *out = static_cast<Item *>(call.y) + run.output;
-            // A window that one pass would cover gains nothing from a Stream.
-            if (run.taps() <= Stream<Op>::kTapsPerPass)
-                return pool_run(Direct<Op>(layer, call, end), run, taps, in, out);
             const Op op(*run.stage);
-            for (int64_t left = run.pixels; left;
-                 --left, in += taps.strides.window, out += channels) {
+            for (int64_t left = run.pixels; left; --left, in += strides.window, out += channels) {
+                if (run.taps() <= Stream<Op>::kTapsPerPass) {
+                    pool_corner(op, run, strides, channels, in, out);
+                    continue;
+                }
                 Stream<Op> stream(accs, channels, run.taps());
-                for_each_tap(run, taps.strides,
+                for_each_tap(run, strides,
                              [&](int64_t offset) QPOOL_LAMBDA { stream.add(in + offset); });
                 stream.finish([&](auto acc, int64_t channel) QPOOL_LAMBDA {
                     Op::put(out + channel, op.finish(acc, channel));

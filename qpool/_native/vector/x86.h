@@ -1,7 +1,24 @@
 // vector.h's operations for AVX2 (16 or 32 bytes) and AVX-512 (64 bytes).
 #pragma once
 
+// GCC takes longer to read all of <immintrin.h> than to compile a small family, so it gets only
+// the parts that the builds enable. They refuse to be included without the whole's guard.
+#if defined(__clang__)
 #include <immintrin.h>
+#else
+#define _IMMINTRIN_H_INCLUDED
+// clang-format off: each needs those before it
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#if QPOOL_BYTES == 64
+#include <avx512fintrin.h>
+#include <avx512bwintrin.h>
+#endif
+// clang-format on
+#endif
 
 #include <type_traits>
 
