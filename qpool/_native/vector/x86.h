@@ -15,7 +15,9 @@
 #include <fmaintrin.h>
 #if QPOOL_BYTES == 64
 #include <avx512fintrin.h>
+#include <avx512vlintrin.h>
 #include <avx512bwintrin.h>
+#include <avx512dqintrin.h>
 #endif
 // clang-format on
 #endif
