@@ -224,6 +224,8 @@ if __name__ == "__main__":
                 extension("_addresses"),
                 extension("_counting"),
                 extension("_floats"),
+                extension("_quantizing"),
+                extension("_steps"),
             ],
             build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
             compiler_directives={

@@ -23,6 +23,7 @@ from qpool._descriptions.floats import in_standard_floats
 Array = NDArray[Any]
 T = TypeVar("T")
 
+_COMMON_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "Bbhiefd"}
 _DTYPE_ALIASES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "s32": "int32"}
 # NumPy's type codes, such as "b" and "<B", are this long at most, and their letter case matters.
 _LONGEST_TYPE_CODE = 3
@@ -81,6 +82,10 @@ def as_name(value: object, names: Collection[str], what: str) -> str:
 
 def as_dtype(value: DTypeLike) -> np.dtype[Any]:
     """The native-order dtype that `value` names."""
+    if type(value) is str and value in _COMMON_DTYPES:
+        return _COMMON_DTYPES[value]
+    if isinstance(value, np.dtype) and value.isbuiltin == 1:
+        return value
     if isinstance(value, str):
         if value.lower() in _DTYPE_ALIASES:
             value = _DTYPE_ALIASES[value.lower()]

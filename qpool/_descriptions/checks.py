@@ -6,15 +6,18 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from qpool._descriptions import limits
 from qpool._descriptions.config import PoolConfig, activation_bounds
 from qpool._descriptions.geometry import requested_axes
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.status import Problem
+from qpool._descriptions.status import Problem, Status, ValidationError
 from qpool._descriptions.tensor import (
     DTYPES,
     INTEGER_DTYPES,
     POOLED_LAYOUTS,
+    QuantParams,
     TensorInfo,
     scales_of,
     spatial_axes,
@@ -214,6 +217,15 @@ def quant_faults(tensor: TensorInfo, role: str, channels: int | None) -> Problem
             f"{channels} channels",
             "Give one of each per channel.",
         )
+
+
+def require_sound_quant(quant: QuantParams, dtype: np.dtype[Any], channels: int) -> None:
+    """Raise for faulty parameters of a tensor that has no layout."""
+    # The checks want a layout, so they get a stand-in with the same channels and dtype.
+    along_last = QuantParams(quant.scale, quant.zero_point, axis=-1)
+    stand_in = TensorInfo((1, channels), dtype, "NC", along_last)
+    if faults := tuple(quant_faults(stand_in, "tensor", channels)):
+        raise ValidationError(Status(faults, accepted=False))
 
 
 def _shape_faults(src: TensorInfo) -> Problems:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,13 @@ def spatial_axes(layout: str) -> tuple[int, ...]:
     return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")
 
 
+@lru_cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy takes microseconds to spell out each time."""
+    return dtype.name
+
+
+@lru_cache
 def value_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest value of an integer dtype."""
     limits = np.iinfo(dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
 from qpool._descriptions.arguments import as_name
 from qpool._kernels import ISA_OF_BUILD
@@ -16,6 +17,7 @@ _ALLOWED_BY_CAP = {
 }
 
 
+@cache
 def available_isas() -> tuple[str, ...]:
     """What this installation was built with and this processor runs, narrowest first."""
     return ("baseline", *dict.fromkeys(reversed(ISA_OF_BUILD.values())))

@@ -1,8 +1,8 @@
 """The output stages of the vector loops, as data. `_native/stages.h` has a struct for each.
 
 A stage turns a window's total into an output. The 8-bit stages give *codes*, which run from 0 to
-255 whether the dtype is uint8 or int8; their totals are sums of codes, and so start at 0. Those
-that are fitted have a method `codes_at`, which repeats the loop's arithmetic in NumPy.
+255 whether the dtype is uint8 or int8; their totals are sums of codes, and so start at 0. For
+those that are fitted, `_steps.pyx` repeats the loop's arithmetic.
 """
 
 from __future__ import annotations
@@ -13,23 +13,6 @@ from typing import ClassVar
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.geometry import Ints
-from qpool._kernels import CODES
-
-# The loops convert to int32 before they saturate, and half its range leaves room for a zero point.
-_LARGEST_CONVERTED = 2**30
-
-
-def _multiply_high(values: Ints, multiplier: int) -> Ints:
-    return (values * multiplier) >> 16
-
-
-def _nearest_codes(values: Array, zero_point: int) -> Array | None:
-    """The values rounded and saturated, or None if one is too large for the loops to convert."""
-    if not (np.abs(values) < _LARGEST_CONVERTED).all():
-        return None
-    codes: Array = np.clip(np.rint(values) + zero_point, 0, CODES - 1)
-    return codes
 
 
 @dataclass(frozen=True)
@@ -55,9 +38,6 @@ class MultiplyHighStage:
     bias: int
     multiplier: int
 
-    def codes_at(self, totals: Ints) -> Array:
-        return _multiply_high(totals + self.bias, self.multiplier)
-
 
 @dataclass(frozen=True)
 class MultiplyHighEvenStage:
@@ -67,10 +47,6 @@ class MultiplyHighEvenStage:
     bias: int
     multiplier: int
     parity_bias: int
-
-    def codes_at(self, totals: Ints) -> Array:
-        parity = _multiply_high(totals + self.parity_bias, self.multiplier) % 2
-        return _multiply_high(totals + self.bias + parity, self.multiplier)
 
 
 @dataclass(frozen=True)
@@ -82,10 +58,6 @@ class FloatLineStage:
     slope: np.float32
     bias: np.float32
     zero_point: int
-
-    def codes_at(self, totals: Ints) -> Array | None:
-        values = (totals.astype(np.float32) - self.centre) * self.slope + self.bias
-        return _nearest_codes(values, self.zero_point)
 
 
 @dataclass(frozen=True)
@@ -101,10 +73,6 @@ class DoubleLineStage:
     denominator: float
     bias: float
     zero_point: int
-
-    def codes_at(self, totals: Ints) -> Array | None:
-        values = (totals - float(self.centre)) * self.numerator / self.denominator + self.bias
-        return _nearest_codes(values, self.zero_point)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.status import Status, ValidationError
 from qpool._descriptions.tensor import CHANNELS_FIRST, QuantParams, TensorInfo, spatial_axes
-from qpool._running.quantization import broadcast_parameters
+from qpool._running.quantization import broadcast_zero_points
 
 
 @in_standard_floats
@@ -63,8 +63,7 @@ def max_unpool(
 
     x = np.zeros(shape, target.dtype)
     if quant:
-        _, zero_point = broadcast_parameters(quant, shape, target.dtype)
-        x[...] = zero_point
+        x[...] = broadcast_zero_points(quant, shape, target.dtype)
     if y.size:
         # With the spatial axes merged into one, an index is a position along that axis.
         if target.layout in CHANNELS_FIRST:

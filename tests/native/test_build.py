@@ -17,6 +17,8 @@ SOURCES = {
     "qpool/_addresses.pyx": "",
     "qpool/_counting.pyx": "",
     "qpool/_floats.pyx": "",
+    "qpool/_quantizing.pyx": "",
+    "qpool/_steps.pyx": "",
     "qpool/_native/threads.cpp": "",
     "qpool/_native/vector/catalogue.cpp": "",
     "qpool/_native/vector/first.cpp": '#include "first.h"\n',

@@ -1,9 +1,12 @@
+import itertools
+import math
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from memory import with_peak_memory
 
 import qpool
 from qpool import QuantParams
@@ -12,20 +15,159 @@ FLOAT32 = np.finfo(np.float32)
 SCALES = st.sampled_from([1, 0.5, 1.5, 0.1, 6 / 255]) | st.floats(
     float(FLOAT32.smallest_subnormal), float(FLOAT32.max), width=32
 )
+INTEGERS = ["uint8", "int8", "int16", "int32"]
+FLOATS = ["float16", "float32", "float64"]
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32"])
+@pytest.fixture(params=sorted({"baseline", qpool.build_info().enabled_isas[-1]}), scope="module")
+def _each_build(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QPOOL_MAX_ISA", request.param)
+        yield
+
+
+def rational_level(value, scale, zero_point, dtype):
+    limits = np.iinfo(dtype)
+    level = value if math.isinf(value) else round(Fraction(value) / Fraction(scale)) + zero_point
+    return min(max(level, limits.min), limits.max)
+
+
+def rational_real(stored, scale, zero_point, dtype):
+    """The exact product, rounded to float64 and then to `dtype`."""
+    with np.errstate(over="ignore", under="ignore"):
+        return np.float64(Fraction(scale) * (stored - zero_point)).astype(dtype)
+
+
+def item_by_item(function, array, quant, dtype):
+    """`function` of each item and its channel's parameters."""
+    items = []
+    for index, item in np.ndenumerate(array):
+        scale, zero_point = quant.scale, quant.zero_point
+        if quant.axis is not None:
+            scale, zero_point = scale[index[quant.axis]], zero_point[index[quant.axis]]
+        items.append(function(item.item(), scale, zero_point, dtype))
+    return np.array(items, dtype).reshape(array.shape)
+
+
+def integers_of(dtype):
+    return st.integers(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+@pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize("real", FLOATS)
+@pytest.mark.parametrize("dtype", INTEGERS)
+@settings(max_examples=25)
 @given(scale=SCALES, data=st.data())
-def test_quantize_rounds_once(dtype, scale, data):
-    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    quant = QuantParams(scale, data.draw(st.integers(low, high), label="zero point"))
-    first = data.draw(st.integers(low, high), label="first stored value")
-    # A run from anywhere in the range, and runs across both ends, where it saturates.
-    stored = np.concatenate([np.arange(start - 8, start + 8) for start in (first, low, high)])
-    ties = (stored - quant.zero_point + 0.5) * quant.scale
-    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
-    levels = [round(Fraction(v) / Fraction(quant.scale)) + quant.zero_point for v in x.tolist()]
-    assert qpool.quantize(x, quant, dtype).tolist() == [min(max(n, low), high) for n in levels]
+def test_quantize_rounds_once(real, dtype, scale, data):
+    quant = QuantParams(scale, data.draw(integers_of(dtype), label="zero point"))
+    first = data.draw(integers_of(dtype), label="first stored value")
+    # Runs from anywhere in the range and from real 0, and across both ends, where it saturates.
+    starts = (first, quant.zero_point, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    stored = np.concatenate([np.arange(start - 4, start + 4) for start in starts])
+    with np.errstate(over="ignore", under="ignore"):
+        ties = ((stored - quant.zero_point + 0.5) * quant.scale).astype(real)
+        x = np.concatenate([ties, np.nextafter(ties, -np.inf), np.nextafter(ties, np.inf)])
+    want = item_by_item(rational_level, x, quant, dtype)
+    np.testing.assert_array_equal(qpool.quantize(x, quant, dtype), want, strict=True)
+    # One tie sends its neighbours the slow way too, so each value is also tried with no other.
+    for value, level in zip(x, want, strict=True):
+        assert qpool.quantize(np.full(67, value), quant, dtype).tolist() == [level] * 67
+
+
+@pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize("real", FLOATS)
+@pytest.mark.parametrize("dtype", [*INTEGERS, "uint16", "uint32"])
+@settings(max_examples=10)
+@given(scale=SCALES, data=st.data())
+def test_dequantize_rounds_the_exact_product(real, dtype, scale, data):
+    quant = QuantParams(scale, data.draw(integers_of(dtype), label="zero point"))
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    drawn = np.random.default_rng(0).integers(low, high, 64)
+    q = np.array([low, high, quant.zero_point, *drawn], dtype)
+    want = item_by_item(rational_real, q, quant, real)
+    np.testing.assert_array_equal(qpool.dequantize(q, quant, dtype=real), want, strict=True)
+
+
+def unaligned(array):
+    return np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+# Each gives the same values, lying in memory in another way.
+ARRANGEMENTS = {
+    "contiguous": np.copy,
+    "fortran": np.asfortranarray,
+    "rotated": lambda a: np.moveaxis(np.moveaxis(a, 0, -1).copy(), -1, 0),
+    "strided": lambda a: a.repeat(2, axis=-1)[..., ::2],
+    "cropped": lambda a: np.concatenate([a, a], axis=-1)[..., : a.shape[-1]],
+    "reversed": lambda a: np.flip(np.flip(a).copy()),
+    "byte-swapped": lambda a: a.astype(a.dtype.newbyteorder()),
+    "unaligned": unaligned,
+}
+
+
+@pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize("axis", [None, 0, -2, 2])
+@pytest.mark.parametrize(
+    ("shape", "real", "dtype"),
+    [
+        ((3, 5, 601), "float32", "int8"),  # longer than a buffer
+        ((2, 1100, 1), "float32", "uint8"),  # more channels than a block has items
+        ((19, 3, 7), "float64", "int16"),
+        ((5, 4, 17), "float16", "int32"),
+    ],
+)
+def test_any_axis_of_an_array_that_lies_anyhow(shape, real, dtype, axis):
+    rng = np.random.default_rng(0)
+    channels = 1 if axis is None else shape[axis]
+    scales, zero_points = rng.uniform(0.02, 0.1, channels), rng.integers(0, 100, channels)
+    quant = QuantParams(scales, zero_points, axis=axis)
+    x = rng.normal(0, 3, shape).astype(real)
+    q = item_by_item(rational_level, x, quant, dtype)
+    back = item_by_item(rational_real, q, quant, real)
+    for name, arranged in ARRANGEMENTS.items():
+        got = qpool.quantize(arranged(x), quant, dtype)
+        np.testing.assert_array_equal(got, q, name, strict=True)
+        got = qpool.dequantize(arranged(q), quant, dtype=real)
+        np.testing.assert_array_equal(got, back, name, strict=True)
+
+
+@pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize("real", FLOATS)
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_nan_is_refused_wherever_it_lies(real, dtype):
+    for place, nan in itertools.product((0, 1, 1023, 8192, 9000), (np.nan, -np.nan)):
+        x = np.ones(9001, real)
+        x[place] = nan
+        for quant in (QuantParams(0.3), QuantParams([0.3], axis=0)):
+            with pytest.raises(qpool.InputError, match="NaN"):
+                qpool.quantize(x[None], quant, dtype)
+
+
+@pytest.mark.parametrize(
+    "x", [2.5, 7, np.zeros((0, 3)), np.zeros((3, 0), "float16"), np.arange(-9, 9, dtype="int8")]
+)
+def test_scalars_integers_and_empty_arrays_quantize(x):
+    quant = QuantParams(2, 1)
+    want = item_by_item(rational_level, np.asarray(x), quant, "int8")
+    np.testing.assert_array_equal(qpool.quantize(x, quant, "int8"), want, strict=True)
+
+
+def test_a_long_tensor_keeps_its_place_among_the_channels():
+    q = np.full((1_500_000, 3), 9, np.int8)
+    assert (qpool.dequantize(q, QuantParams([1, 2, 3], axis=1)) == [9, 18, 27]).all()
+
+
+@pytest.mark.parametrize("arrangement", ["contiguous", "strided", "byte-swapped"])
+def test_conversions_need_little_memory_beside_their_result(arrangement):
+    quant = QuantParams([0.1, 0.2, 0.3, 0.4], axis=1)
+    x = ARRANGEMENTS[arrangement](np.ones((500_000, 4), np.float32))
+    q = ARRANGEMENTS[arrangement](np.ones(x.shape, np.int16))
+    for convert in (
+        lambda: qpool.quantize(x, quant, "int32"),
+        lambda: qpool.dequantize(q, quant, dtype="float16"),
+    ):
+        result, peak = with_peak_memory(convert)
+        assert peak < result.nbytes + 300_000
 
 
 @pytest.mark.parametrize("axis", [0, -2])
