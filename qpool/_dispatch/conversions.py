@@ -77,7 +77,8 @@ def _prepared(
 
 def _run_through_buffers(conversion: Conversion, source: Array, target: Array) -> bool:
     """For arrays that are strided, unaligned, byte-swapped, or of a dtype that has no loop."""
-    pieces = np.nditer(
+    # NumPy's annotations misspell the flag "contig".
+    pieces = np.nditer(  # type: ignore[call-overload]
         [source, target],
         flags=["buffered", "external_loop", "zerosize_ok"],
         op_flags=[["readonly", "contig", "aligned"], ["writeonly", "contig", "aligned"]],
