@@ -58,9 +58,11 @@ $(CURDIR)/.cache/onednn/lib/libdnnl.so.3:
 bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/pip uninstall -q -y openvino-telemetry
 	mkdir -p build
-	$(BIN)/python benchmarks/speed.py --chart build/speed.png
+	$(BIN)/python benchmarks/speed.py --published --chart build/speed.png
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/speed.py --second
-	QPOOL_MAX_ISA=avx2 $(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --published --avx2
+	$(BIN)/python benchmarks/speed.py --avx2
 	$(BIN)/python benchmarks/speed.py --implementation generic --runs 1
 	$(BIN)/python benchmarks/speed.py --threads 2 --least 3
 	$(BIN)/python benchmarks/against_torch.py

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import runpy
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,10 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 import peers
+import published
 import suite
 from matplotlib.figure import Figure
 from peers.case import make_case
 from racing import ours, race
+
+# Each library reads its variable when it is first used, and OpenVINO reads oneDNN's. ONNX Runtime
+# and LiteRT have none, so they keep all that the processor has.
+AVX2_CAPS = {"QPOOL_MAX_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 class Row(NamedTuple):
@@ -57,6 +63,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=1, help="for qpool and the peers")
     parser.add_argument("--runs", type=int, default=5, help="a row is the median of this many")
     parser.add_argument("--second", action="store_true", help="take the suite's second list")
+    parser.add_argument("--published", action="store_true", help="take the published layers")
+    parser.add_argument(
+        "--avx2", action="store_true", help="cap qpool at AVX2, and the peers that allow it"
+    )
     parser.add_argument("--least", type=float, default=0, help="keep inputs of this many MB")
     parser.add_argument("--chart", help="also draw the rows to this file")
     return parser.parse_args()
@@ -66,6 +76,8 @@ def chosen_cases(args: argparse.Namespace) -> Iterator[tuple[suite.Layer, str]]:
     """Each layer and kind that the flags select."""
     if args.layers:
         listed = runpy.run_path(args.layers)["LAYERS"]
+    elif args.published:
+        listed = published.LAYERS
     else:
         listed = suite.SECOND_LAYERS if args.second else suite.LAYERS
     for layer in map(suite.Layer._make, listed):
@@ -77,6 +89,8 @@ def chosen_cases(args: argparse.Namespace) -> Iterator[tuple[suite.Layer, str]]:
 
 def main() -> None:
     args = parse_arguments()
+    if args.avx2:
+        os.environ.update(AVX2_CAPS)
     last = "over one thread" if args.threads > 1 else "share of limit"
     print(f"| layer | implementation | µs | best peer | speed-up | {last} |")
     print("| --- | --- | ---: | --- | ---: | ---: |")

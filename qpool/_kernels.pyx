@@ -7,6 +7,7 @@ hold the rest of the module, one job each.
 
 include "_native/declarations.pxi"
 include "_native/kernel.pxi"
+include "_native/vectorcall.pxi"
 include "_native/caller.pxi"
 include "_native/vector_kernel.pxi"
 include "_native/windows.pxi"

@@ -209,13 +209,27 @@ UNROLLED = [
 ]
 # Sizes on both sides of where the loop "planes" starts another piece, each pooled to one output.
 LONG_PLANES = [(size, 1) for size in (480, 481, 960, 961, 1921, 3840, 3841, 7700)]
+# The same for the loop "global": the most that a tile, and then its streams, may add up.
+LONG_IMAGES = [(size, 1) for size in (128, 129, 256, 257, 731, 732)]
 # For each loop of the table: limits for `draw_case`, under which it often takes the layer.
 LAYERS_FOR_LOOP = {
     "generic": [{}],
     "copy": [{"kernel": 1, "stride": 1}],
     "window": [{"channels": WIDE}],
     "sliding3x3": [{"kernel": 3, "stride": 1, "ranks": [2], "channels": WIDE}],
-    "sliding3x3s2": [{"kernel": 3, "stride": 2, "ranks": [2], "channels": WIDE}],
+    "sliding3x3s2": [
+        {"kernel": 3, "stride": 2, "ranks": [2], "channels": channels}
+        for channels in (WIDE, WIDE, NARROW)
+    ],
+    "rowwise5x5": [
+        {"kernel": 5, "stride": 1, "ranks": [2], "channels": [128, 131], "dtypes": ["float32"]},
+        {"kernel": 5, "stride": 1, "ranks": [2], "channels": [512, 519], "ops": ["max"]},
+    ],
+    "global": [
+        {"kernel": "global", "channels": WIDE},
+        {"kernel": "global", "ranks": [2], "channels": [8, 16, 32, 64, 128, 256, 512]},
+        {"kernel": "adaptive", "axes": LONG_IMAGES, "ranks": [1], "channels": [16, 19, 32, 64]},
+    ],
     "sliding5x5": [{"kernel": 5, "stride": 1, "ranks": [2], "channels": WIDE}],
     "fixed": [{**limits, "channels": WIDE} for limits in UNROLLED],
     "packed": [{**limits, "channels": NARROW} for limits in [{}, {}, {}, *UNROLLED]],

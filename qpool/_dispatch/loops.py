@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from qpool._descriptions.geometry import covers_input
 from qpool._descriptions.plan import Plan
@@ -16,6 +15,9 @@ from qpool._kernels import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
 
 # Past this pixel size, a walk along a row steps over whole pages, which no prefetcher follows.
 _PAGE_BYTES = 4096
+# A walk with steps of this size uses too few of the cache's sets to keep five rows.
+_ROWWISE_FEWEST_PIXEL_BYTES = 512
+_NARROWEST_VECTOR_BYTES = 16
 
 _SEPARABLE_FEWEST_CELLS = 20
 _SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
@@ -84,11 +86,41 @@ def _fixed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     return taps in UNROLLED_TAPS and _window_takes(plan, loop)
 
 
-def _sliding_takes(plan: Plan, loop: CompiledLoop, *, kernel: int, stride: int) -> bool:
-    is_square = _is_dense_2d(plan, stride) and all(axis.kernel == kernel for axis in plan.axes)
-    # A 5x5 window saves enough reads to pay even without the prefetcher.
-    pays = kernel > 3 or plan.pixel_channels * plan.dtype.itemsize <= _PAGE_BYTES
-    return is_square and pays and _window_takes(plan, loop)
+def _is_square(plan: Plan, kernel: int, stride: int) -> bool:
+    return _is_dense_2d(plan, stride) and all(axis.kernel == kernel for axis in plan.axes)
+
+
+def _pixel_bytes(plan: Plan) -> int:
+    return plan.pixel_channels * plan.dtype.itemsize
+
+
+def _sliding3x3_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    pays = _pixel_bytes(plan) <= _PAGE_BYTES
+    return _is_square(plan, 3, stride=1) and pays and _window_takes(plan, loop)
+
+
+def _sliding3x3s2_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    spare_lanes = loop.lanes - plan.pixel_channels
+    # Half of a vector is all of a narrower one, unless there is none.
+    is_narrowest = _pixel_bytes(plan) < _NARROWEST_VECTOR_BYTES
+    fills_enough = spare_lanes < plan.pixel_channels or (
+        spare_lanes == plan.pixel_channels and is_narrowest
+    )
+    return _is_square(plan, 3, stride=2) and fills_enough and _fits_lanes(plan, loop)
+
+
+def _sliding5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    return _is_square(plan, 5, stride=1) and _window_takes(plan, loop)
+
+
+def _rowwise5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    return _pixel_bytes(plan) >= _ROWWISE_FEWEST_PIXEL_BYTES and _sliding5x5_takes(plan, loop)
+
+
+def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    window_bytes = plan.max_cells * _pixel_bytes(plan)
+    # Only in the loop "large" can threads share one window.
+    return _is_global(plan) and window_bytes < SHARED_WINDOW_BYTES and _window_takes(plan, loop)
 
 
 def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -114,7 +146,7 @@ def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 
 def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    window_bytes = plan.max_cells * plan.pixel_channels * plan.dtype.itemsize
+    window_bytes = plan.max_cells * _pixel_bytes(plan)
     if _is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
         return False  # only in the loop "large" can threads share one window
     return (
@@ -165,14 +197,8 @@ def _indexed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     return positions <= loop.max_terms and every_window_has_a_cell
 
 
-def _sliding(name: str, kernel: int, stride: int) -> Loop:
-    return Loop(
-        name,
-        f"{kernel}x{kernel} windows with stride {stride}",
-        partial(_sliding_takes, kernel=kernel, stride=stride),
-        reads_blank_row=True,
-        reuses_taps=True,
-    )
+def _sliding(name: str, takes: str, supports: Callable[[Plan, CompiledLoop], bool]) -> Loop:
+    return Loop(name, takes, supports, reads_blank_row=True, reuses_taps=True)
 
 
 def _in_words(numbers: tuple[int, ...]) -> str:
@@ -181,9 +207,11 @@ def _in_words(numbers: tuple[int, ...]) -> str:
 
 
 LOOPS = (
-    _sliding("sliding3x3", kernel=3, stride=1),
-    _sliding("sliding3x3s2", kernel=3, stride=2),
-    _sliding("sliding5x5", kernel=5, stride=1),
+    Loop("global", "global pooling with the channels last", _global_takes),
+    _sliding("sliding3x3", "3x3 windows with stride 1", _sliding3x3_takes),
+    _sliding("sliding3x3s2", "3x3 windows with stride 2", _sliding3x3s2_takes),
+    _sliding("rowwise5x5", "5x5 windows with stride 1, on wide pixels", _rowwise5x5_takes),
+    _sliding("sliding5x5", "5x5 windows with stride 1", _sliding5x5_takes),
     Loop("fixed", f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled", _fixed_takes),
     Loop(
         "separable",

@@ -65,12 +65,13 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     stages = stages_for(plan, reduction, loop.totals_in_doubles)
     if stages is None:
         return None
-    row_items = plan.axes[-1].size * plan.pixel_channels if loop.reads_blank_row else 0
+    # A row's last vector may run on past its end.
+    row_items = plan.axes[-1].size * plan.pixel_channels + compiled.lanes
     binding = VectorBinding(
         loop=compiled,
         out_dtype=plan.out_dtype.name,
         stages=stages,
-        blank_row=np.full(row_items, _blank(plan), plan.dtype),
+        blank_row=np.full(row_items if loop.reads_blank_row else 0, _blank(plan), plan.dtype),
         clamp=_clamp(build, plan),
         fallback=memoryview_kernel(plan) if plan.dtype.kind == "f" else None,
     )

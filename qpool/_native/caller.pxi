@@ -65,11 +65,14 @@ cdef class Caller:
     cdef Shape source, target
     cdef int threads
     cdef bint is_direct
+    cdef vectorcallfunc vectorcall
 
     def _bind(self, Kernel kernel, src, dst, int threads, bint is_direct):
         read_shape(&self.source, src.shape, src.dtype)
         read_shape(&self.target, dst.shape, dst.dtype)
         self.kernel, self.threads, self.is_direct = kernel, threads, is_direct
+        self.vectorcall = <vectorcallfunc> call_by_vector
+        use_vectorcall(self, &self.vectorcall)
 
     def _new_output(self, cnp.npy_intp batch):
         return new_array(self.target, batch)
@@ -93,6 +96,10 @@ cdef class Caller:
             restore_floats(callers_floats)
 
     def __call__(self, x, out=None):
+        return self.call(x, out)
+
+    @cython.final
+    cdef inline object call(self, x, out):
         if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_CARRAY_RO):
             return self._call_with_checks(x, out)
         cdef cnp.npy_intp batch = cnp.PyArray_DIM(<cnp.ndarray> x, 0)

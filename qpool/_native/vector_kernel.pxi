@@ -6,7 +6,7 @@ from libc.string cimport strcmp
 
 
 # Below this, releasing the GIL would be a noticeable share of a call.
-cdef double BRIEF_NANOSECONDS = 2000
+cdef double BRIEF_NANOSECONDS = 5000
 cdef vector[Build] builds = runnable_builds()
 
 # The instruction set of each build that is compiled in and that this processor runs, widest first.

@@ -1,7 +1,6 @@
-// The loops "large" and "planes", for windows with more taps than an accumulator holds, global ones
-// above all.
+// The loops "global", "large" and "planes", for windows of many taps, global ones above all.
 #include "family.h"
-#include "stream.h"
+#include "sweep.h"
 #include "tiles.h"
 
 namespace qpool {
@@ -16,6 +15,44 @@ QPOOL_INLINE typename Op::Lanes keep_first(typename Op::Lanes lanes, int64_t cou
     return typename Op::Lanes(numbers < uint8_t(count) ? U8(lanes) : U8(Op::blank()));
 }
 
+// One window over all of an image, whose pixels fill a vector and whose total fits the lanes.
+template <class Op>
+struct Global {
+    using Item = typename Op::Item;
+    static constexpr int kLanes = Op::kLanes;
+    static constexpr int64_t kPixelsToWiden = 16;
+
+    static void pool_images(const Layer &layer, Call &call, int64_t begin, int64_t end) {
+        const int64_t channels = layer.channels, items = layer.columns.size * channels;
+        // Narrow pixels of whole vectors are swept as fewer and wider ones, and then folded.
+        int64_t pixels = layer.columns.size, width = channels;
+        for (; width < kSweptTile<Op> * kLanes && width % kLanes == 0 && pixels % 2 == 0 &&
+               pixels >= kPixelsToWiden;
+             pixels /= 2)
+            width *= 2;
+        const Scratch<typename Op::Acc> accs(call, width / kLanes + 1);
+        if (!accs) return;
+        const Op op(*layer.stages);
+        for (int64_t image = begin; image < end; ++image) {
+            sweep<Op>(static_cast<const Item *>(call.x) + image * items, pixels, width, accs);
+            for (int64_t half = width / 2; half >= channels; half /= 2) {
+                for (int64_t i = 0; i < half / kLanes; ++i)
+                    accs[i] = Op::combine(accs[i], accs[i + half / kLanes]);
+            }
+            Item *const out = static_cast<Item *>(call.y) + image * channels;
+            const auto *acc = &accs[0];
+            for_each_vector<kLanes>(channels, [&](int64_t channel) QPOOL_LAMBDA {
+                Op::put(out + channel, op.finish(*acc++, channel));
+            });
+        }
+    }
+
+    static void run(const Layer &layer, Call &call) {
+        in_parallel(call, call.images, call.images * layer.nanoseconds,
+                    [&](int64_t begin, int64_t end) { pool_images(layer, call, begin, end); });
+    }
+};
+
 // Any channel count. Where pixels do not fill vectors, a group of them that does is pooled as one
 // wide pixel, and folded at the end.
 template <class Op>
@@ -26,11 +63,9 @@ struct Large {
     // threads.
     static constexpr int64_t kMostParts = 16;
     // Groups that are added between two spills. A max could take any number.
-    static constexpr int64_t kGroupsPerSpill = Op::kMaxTerms < 4096 ? Op::kMaxTerms : 4096;
+    static constexpr int64_t kGroupsPerSpill = kMostSwept<Op> < 4096 ? kMostSwept<Op> : 4096;
     // A row must hold this many groups to repay folding them, and this many to repay wider ones.
     static constexpr int64_t kGroupsToFold = 24, kGroupsToWiden = 128;
-    // Groups of this many items or more go through a Stream.
-    static constexpr int64_t kStreamedWidth = sizeof(Item) == 1 ? 4096 : 256;
     const Layer &layer;
     int64_t channels, width, length;  // width: items in a group; length: totals, in whole vectors
 
@@ -39,52 +74,30 @@ struct Large {
         const int64_t items = lesser(layer.columns.kernel, layer.columns.size) * channels;
         if (channels >= kLanes && items < kGroupsToFold * width) width = channels;
         // Several vectors at once hide the latency of adding floats.
-        while (width < 4 * kLanes && width % kLanes == 0 && items >= kGroupsToWiden * width)
+        while (width < kSweptTile<Op> * kLanes && width % kLanes == 0 &&
+               items >= kGroupsToWiden * width)
             width *= 2;
         length = (width + kLanes - 1) / kLanes * kLanes;
     }
 
-    void clear(double *totals) const {
+    void clear(double *__restrict totals) const {
         for (int64_t i = 0; i < length; ++i) totals[i] = Op::kNoTotal;
     }
 
-    // Adds `groups <= kMaxTerms` groups to the totals. An overlapping last vector has totals of its
-    // own.
-    static void add_groups(const Op &op, const Item *in, int64_t groups, int64_t width,
-                           typename Op::Acc *accs, double *totals) {
-        const auto spill = [&](auto acc, int64_t) QPOOL_LAMBDA {
-            Op::spill(acc, totals);
-            totals += kLanes;
-        };
-        if (width >= kStreamedWidth && groups > Stream<Op>::kTapsPerPass) {
-            Stream<Op> stream(accs, width, groups);
-            for (; groups; --groups, in += width) stream.add(in);
-            return stream.finish(spill);
-        }
-        for_each_span<kLanes, kWidestTile<Op>>(width, [&](auto span) QPOOL_LAMBDA {
-            using Acc = Tile<Op, span.kVectors>;
-            Acc acc = Acc::blank(op);
-            const Item *tap = in;
-            for (int64_t left = groups; left; --left, tap += width)
-                acc.set(acc.with(Acc::at(op, tap, span)));
-            QPOOL_UNROLL
-            for (int i = 0; i < span.kVectors; ++i) spill(acc.parts[i], 0);
-        });
-    }
-
+    // An overlapping last vector has totals of its own.
     void add_items(const Item *in, int64_t items, typename Op::Acc *accs, double *totals) const {
-        const Op op(*layer.stages);
         const int64_t rest = items % width;
         for (int64_t groups = items / width, terms; groups; groups -= terms, in += terms * width) {
             terms = lesser(groups, kGroupsPerSpill);
-            add_groups(op, in, terms, width, accs, totals);
+            sweep<Op>(in, terms, width, accs);
+            for (int64_t i = 0; i < length / kLanes; ++i) Op::spill(accs[i], totals + i * kLanes);
         }
         for (int64_t first = 0; first < rest; first += kLanes) {
             const int64_t left = rest - first;
             const auto lanes = left >= kLanes
                                    ? Op::fetch(in + first)
                                    : keep_first<Op>(Op::fetch_some(in + first, left), left);
-            Op::spill(op.start(lanes), totals + first);
+            Op::spill(Op::start(lanes), totals + first);
         }
     }
 
@@ -238,6 +251,7 @@ namespace QPOOL_BUILD {
 Loop find_large(const LoopKey &key) {
     return for_max_or_sum(key, [&](auto tag) {
         using Op = typename decltype(tag)::Type;
+        if (is(key.loop, "global")) return Loop{Global<Op>::run, Op::kLanes, kMostSwept<Op>};
         if (is(key.loop, "large")) return loop_of<Op>(Large<Op>::run);
         if (is(key.loop, "planes")) return loop_of<Op>(Planes<Op>::run);
         return Loop{};

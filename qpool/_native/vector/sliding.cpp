@@ -1,19 +1,19 @@
-// The loops "sliding3x3", "sliding3x3s2" and "sliding5x5", for small 2-D windows that overlap.
+// The loops "sliding3x3" and "sliding5x5", for small 2-D windows with stride 1.
 #include "family.h"
 #include "tiles.h"
 
 namespace qpool {
 namespace {
 
-// K x K windows with stride S. It walks two output rows at once, reducing each input column one
+// K x K windows. It walks two output rows at once, reducing each input column one
 // time and keeping the last K of them in registers.
-template <class Op, int K, int S>
+template <class Op, int K>
 struct Sliding {
     using Item = typename Op::Item;
     using Acc = Tile<Op, 1>;
-    static constexpr int kRows = K + S;
+    static constexpr int kRows = K + 1;
     // The registers that one vector's columns occupy from one output to the next.
-    static constexpr int kHeld = 2 * (K - S) * sizeof(Acc) / kBytes;
+    static constexpr int kHeld = 2 * (K - 1) * sizeof(Acc) / kBytes;
     // The more of a pixel that one walk covers, the closer it comes to reading memory in order.
     // It takes as many vectors as half of the registers can hold, from one to four.
     static constexpr int kRoom = kRegisters / 2 / kHeld;
@@ -43,16 +43,10 @@ struct Sliding {
 
         QPOOL_INLINE void take(const Op &op, const RowPair &pair, int64_t offset) {
             const auto row = [&](int i) QPOOL_LAMBDA { return Acc::at(op, pair.in[i] + offset); };
-            Acc above = row(S);
+            Acc shared = row(1);
             QPOOL_UNROLL
-            for (int i = S + 1; i < K; ++i) above = above.with(row(i));
-            Acc below = above;
-            QPOOL_UNROLL
-            for (int i = 0; i < S; ++i) {
-                above = above.with(row(i));
-                below = below.with(row(K + i));
-            }
-            push(above, below);
+            for (int i = 2; i < K; ++i) shared = shared.with(row(i));
+            push(shared.with(row(0)), shared.with(row(K)));
         }
     };
 
@@ -83,9 +77,7 @@ struct Sliding {
                                   const Op &for_lower) QPOOL_LAMBDA {
                 QPOOL_UNROLL
                 for (int vector = 0; vector < kVectors; ++vector) {
-                    QPOOL_UNROLL
-                    for (int i = K - S; i < K; ++i)
-                        take(vector, output * S - columns.before + i, at_border);
+                    take(vector, output - columns.before + K - 1, at_border);
                     const ChannelSpan<1, Op::kLanes> channel{span[vector], span[vector]};
                     total(held[vector].upper)
                         .finish(for_upper, pair.out[0] + output * channels, channel);
@@ -99,7 +91,7 @@ struct Sliding {
             for (int vector = 0; vector < kVectors; ++vector) {
                 QPOOL_UNROLL
                 for (int i = 0; i < K; ++i) held[vector].skip(upper_op);
-                for (int i = 0; i < K - S; ++i) take(vector, i - columns.before, true);
+                for (int i = 0; i < K - 1; ++i) take(vector, i - columns.before, true);
             }
             for (int64_t output = 0; output < columns.count; ++output) {
                 if (output == columns.lead) {
@@ -124,7 +116,7 @@ struct Sliding {
                 for (int64_t unit = begin; unit < end; ++unit) {
                     RowPair pair;
                     for (int i = 0; i < kRows; ++i) {
-                        const int64_t row = output * S - rows.before + i;
+                        const int64_t row = output - rows.before + i;
                         pair.in[i] = row >= 0 && row < rows.size
                                          ? static_cast<const Item *>(call.x) +
                                                (image * rows.size + row) * in_row
@@ -155,9 +147,8 @@ namespace QPOOL_BUILD {
 Loop find_sliding(const LoopKey &key) {
     return for_max_or_sum(key, [&](auto tag) {
         using Op = typename decltype(tag)::Type;
-        if (is(key.loop, "sliding3x3")) return loop_of<Op>(Sliding<Op, 3, 1>::run);
-        if (is(key.loop, "sliding3x3s2")) return loop_of<Op>(Sliding<Op, 3, 2>::run);
-        if (is(key.loop, "sliding5x5")) return loop_of<Op>(Sliding<Op, 5, 1>::run);
+        if (is(key.loop, "sliding3x3")) return loop_of<Op>(Sliding<Op, 3>::run);
+        if (is(key.loop, "sliding5x5")) return loop_of<Op>(Sliding<Op, 5>::run);
         return Loop{};
     });
 }
