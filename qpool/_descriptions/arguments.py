@@ -47,6 +47,8 @@ def as_int(value: Any, what: str) -> int:
 @in_standard_floats
 def as_float(value: Any, what: str) -> float:
     """`value` as a float, which is infinite for an integer past the range of floats."""
+    if type(value) is float:
+        return value
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

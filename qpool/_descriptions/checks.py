@@ -19,6 +19,7 @@ from qpool._descriptions.tensor import (
     POOLED_LAYOUTS,
     QuantParams,
     TensorInfo,
+    dtype_name,
     scales_of,
     spatial_axes,
     value_range,
@@ -164,7 +165,7 @@ def dtype_faults(src: TensorInfo, dst: TensorInfo) -> Problems:
     if dst.dtype != src.dtype:
         dtypes["output"] = dst.dtype
     for role, dtype in dtypes.items():
-        if dtype.name not in DTYPES:
+        if dtype_name(dtype) not in DTYPES:
             yield Problem(
                 "dtype-unsupported",
                 f"the {role}'s dtype is {dtype}",
@@ -190,7 +191,7 @@ def quant_faults(tensor: TensorInfo, role: str, channels: int | None) -> Problem
             f"the {role}'s scale is {bad_scales[0]} in float32",
             "A scale must be positive and finite in float32: from 1.4e-45 to 3.4e38.",
         )
-    if tensor.dtype.name in INTEGER_DTYPES:
+    if dtype_name(tensor.dtype) in INTEGER_DTYPES:
         low, high = value_range(tensor.dtype)
         if strays := [zero for zero in zero_points if not low <= zero <= high]:
             yield Problem(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputValueError
+from qpool._descriptions.window_table import WindowTable
 
 Ints = NDArray[np.int64]
 
@@ -71,7 +73,7 @@ class Axis:
         The padding in front of the input, and behind it.
     count : int
         The number of outputs. It is 0 until a runtime's shape rule has counted them.
-    table : tuple of (int, int), optional
+    table : sequence of (int, int), optional
         Each output's first cell and its number of cells, as `with_windows` sets them. `kernel` is
         then the largest of those numbers, there is no padding, and `stride` means nothing.
 
@@ -90,7 +92,7 @@ class Axis:
     before: int = 0
     after: int = 0
     count: int = 0
-    table: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+    table: Sequence[tuple[int, int]] | None = field(default=None, repr=False)
 
     @property
     def is_regular(self) -> bool:
@@ -134,20 +136,22 @@ class Axis:
     def starts(self) -> Ints:
         """The position of each distinct window's first tap."""
         if self.table is not None:
-            return np.array([first for first, _ in self.table], np.int64)
+            return WindowTable.of(self.table).starts.copy()
         return distinct_outputs(self) * self.stride - self.before
 
     @cached_property
     def cells(self) -> Ints:
         """How many taps of each distinct window fall on the input."""
+        if self.is_regular and self.size > 0 and covers_input(self):
+            return np.array([self.size], np.int64)
         return self.taps_within(0, self.size)
 
     @property
     def taps(self) -> Ints:
         """How many taps each distinct window has in all: on a regular axis, the kernel for each."""
         if self.table is not None:
-            return np.array([taps for _, taps in self.table], np.int64)
-        return np.full_like(self.starts, self.kernel)
+            return WindowTable.of(self.table).taps.copy()
+        return np.full(len(self.starts), self.kernel, np.int64)
 
     def taps_within(self, low: int, high: int) -> Ints:
         """Count the taps of each distinct window that fall in `range(low, high)`.
@@ -157,8 +161,12 @@ class Axis:
         low, high : int
             Positions along the axis. The input lies from 0 to `size`.
         """
-        taps: Ints = np.maximum(taps_below(self, high) - taps_below(self, low), 0)
-        return taps
+        if self.dilation > 1:
+            taps = taps_below(self, high) - taps_below(self, low)
+        else:
+            taps = np.minimum(self.starts + _tap_counts(self), high) - np.maximum(self.starts, low)
+        counted: Ints = np.maximum(taps, 0)
+        return counted
 
     def padded_as(self, padding: object) -> Axis:
         """Work out the padding of "same" and "same_lower", for `ceil(size / stride)` outputs.
@@ -226,7 +234,7 @@ class Axis:
                 f"along the {self.name}, window {output} runs from {firsts[output]} to "
                 f"{stops[output]}: it must hold a cell, and lie within the input's {self.size}"
             )
-        return _listed_axis(self.name, self.size, firsts.tolist(), stops.tolist())
+        return _listed_axis(self.name, self.size, firsts.copy(), stops)
 
     def as_regular(self) -> Axis | None:
         """Find a regular axis with the same cells in every window, or None if there is none.
@@ -252,24 +260,33 @@ class Axis:
         return Axis(self.name, self.size, kernel, stride, 1, padding, padding, self.count)
 
 
-def _listed_axis(name: str, size: int, starts: list[int], ends: list[int]) -> Axis:
-    table = tuple((start, end - start) for start, end in zip(starts, ends, strict=True))
-    kernel = max([1, *(taps for _, taps in table)])
-    return Axis(name, size, kernel, count=len(table), table=table)
+def _listed_axis(name: str, size: int, starts: Ints, ends: Ints) -> Axis:
+    table = WindowTable(starts, ends - starts)
+    return Axis(name, size, int(table.taps.max(initial=1)), count=len(table), table=table)
 
 
 def _adaptive_axis(name: str, size: int, count: int | None) -> Axis:
     if count is None:  # it needs no table, so it may be of any length
         return Axis(name, size, kernel=1, count=size)
-    starts = [output * size // count for output in range(count)]
-    ends = [ceil_div((output + 1) * size, count) for output in range(count)]
-    return _listed_axis(name, size, starts, ends)
+    # Output i runs from i * size / count, rounded down, to the next one's, rounded up. That product
+    # could overflow, so the whole part of size / count is taken out first.
+    edges, parts = np.arange(max(count, 0) + 1, dtype=np.int64), max(count, 1)
+    whole, rest = edges * (size // parts), edges * (size % parts)
+    starts, ends = whole + rest // parts, whole + ceil_div(rest, parts)
+    return _listed_axis(name, size, starts[:-1], ends[1:])
 
 
 def taps_below(axis: Axis, position: int) -> Ints:
     """How many taps of each distinct window lie in front of `position`."""
-    taps: Ints = ceil_div(position - axis.starts, max(axis.dilation, 1))
-    return np.maximum(np.minimum(taps, axis.taps), 0)
+    taps: Ints = position - axis.starts
+    if axis.dilation > 1:
+        taps = ceil_div(taps, axis.dilation)
+    return np.maximum(np.minimum(taps, _tap_counts(axis)), 0)
+
+
+def _tap_counts(axis: Axis) -> Ints | int:
+    """`axis.taps`, or the one number that they all are."""
+    return axis.kernel if axis.table is None else axis.taps
 
 
 def interior(axis: Axis) -> range:
@@ -286,9 +303,11 @@ def distinct_outputs(axis: Axis) -> Ints:
     """The first output that has each distinct window."""
     inside = interior(axis)
     leading_end = inside.start + 1 if inside else inside.start  # one stands for the interior
-    leading = np.arange(leading_end, dtype=np.int64)
-    trailing = np.arange(inside.stop, max(axis.count, 0), dtype=np.int64)
-    return np.concatenate([leading, trailing])
+    trailing = max(axis.count, 0) - inside.stop
+    outputs = np.arange(leading_end + trailing, dtype=np.int64)
+    if trailing:
+        outputs[leading_end:] += inside.stop - leading_end
+    return outputs
 
 
 def per_output(axis: Axis, values: Ints) -> Ints:

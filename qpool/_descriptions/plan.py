@@ -68,7 +68,7 @@ class Plan:
     numbering: Numbering | None  # None without indices
     folded_shape: tuple[int, ...] = ()  # the input's sizes, if `axes` has them as one "plane"
 
-    @property
+    @cached_property
     def is_regular(self) -> bool:
         """Whether no axis lists its windows in a table."""
         return all(axis.is_regular for axis in self.axes)
@@ -88,7 +88,7 @@ class Plan:
         """How many channels lie side by side in memory."""
         return self.channels if self.channels_last else 1
 
-    @property
+    @cached_property
     def keeps_values(self) -> bool:
         """Whether inputs and outputs are the same kind of number, with nothing to convert."""
         return self.arithmetic == Exact() and self.dtype == self.out_dtype
@@ -96,12 +96,14 @@ class Plan:
     @cached_property
     def max_cells(self) -> int:
         """The most input cells that any window holds."""
-        return math.prod(int(axis.cells.max(initial=0)) for axis in self.axes)
+        return math.prod(
+            max((cells for cells, _ in sizes), default=0) for sizes in self.window_sizes
+        )
 
     @cached_property
     def max_divisor(self) -> int:
         """The largest divisor of any window."""
-        return math.prod(int(divisors.max(initial=0)) for divisors in self.divisors)
+        return math.prod(max((each for _, each in sizes), default=0) for sizes in self.window_sizes)
 
     @cached_property
     def window_sizes(self) -> tuple[list[tuple[int, int]], ...]:
@@ -155,6 +157,9 @@ class Plan:
             raise InputValueError(
                 f"the runtime's formula returned shape {np.shape(results)} for {windows} windows"
             )
+        if getattr(results, "dtype", None) == np.int64:
+            least, most = value_range(self.out_dtype)
+            return np.asarray(np.minimum(np.maximum(results, least), most), self.out_dtype)
         # In float64, which holds int32's limits exactly. fmax takes NaN to the lower one.
         low, high = np.array(value_range(self.out_dtype), np.float64)
         return np.asarray(np.minimum(np.fmax(results, low), high), self.out_dtype)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from qpool._descriptions.arguments import (
     Array,
+    T,
     as_dtype,
     as_float,
     as_instance,
@@ -25,6 +26,7 @@ from qpool._descriptions.floats import in_standard_floats
 CHANNELS_LAST = ("NWC", "NHWC", "NDHWC")
 CHANNELS_FIRST = ("NCW", "NCHW", "NCDHW")
 POOLED_LAYOUTS = CHANNELS_LAST + CHANNELS_FIRST
+_LAYOUTS = (*POOLED_LAYOUTS, "NC")
 INTEGER_DTYPES = ("uint8", "int8", "int16", "int32")
 FLOAT_DTYPES = ("float16", "float32", "float64")
 DTYPES = INTEGER_DTYPES + FLOAT_DTYPES
@@ -136,7 +138,7 @@ class TensorInfo:
         vars(self).update(
             shape=tuple(None if n is None else as_int(n, "each dimension") for n in shape),
             dtype=as_dtype(dtype),
-            layout=as_name(layout, (*POOLED_LAYOUTS, "NC"), "layout"),
+            layout=as_name(layout, _LAYOUTS, "layout"),
             quant=None if quant is None else as_instance(quant, QuantParams, "quant"),
         )
 
@@ -150,16 +152,21 @@ def _entries(value: Any) -> Sequence[Any]:
     return tuple(value) if is_sequence(value) else (value,)
 
 
+def _as_tuple(value: T | tuple[T, ...]) -> tuple[T, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
 def scales_of(quant: QuantParams | None) -> tuple[float, ...]:
     """One scale per channel, or a single one. Unquantized values have scale 1."""
-    return tuple(_entries(quant.scale)) if quant else (1.0,)
+    return _as_tuple(quant.scale) if quant else (1.0,)
 
 
 def zero_points_of(quant: QuantParams | None) -> tuple[int, ...]:
     """One zero point per channel, or a single one. Unquantized values have zero point 0."""
-    return tuple(_entries(quant.zero_point)) if quant else (0,)
+    return _as_tuple(quant.zero_point) if quant else (0,)
 
 
+@lru_cache
 def spatial_axes(layout: str) -> tuple[int, ...]:
     """The positions of the axes that are pooled: all but the batch and the channels."""
     return tuple(axis for axis, letter in enumerate(layout) if letter not in "NC")

@@ -91,6 +91,8 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
     if not axis.is_regular:
         # Every output has a slot, whose skip leads from where the stride puts it to its first cell.
         skips = axis.starts - np.arange(axis.count) * axis.stride
+    # A window that counts no cell has a total of 0, which any divisor leaves alone.
+    slots = np.array([skips, taps, np.maximum(divisors, 1), stages], np.int64).T.copy()
     return KernelAxis(
         size=axis.size,
         outputs=axis.count,
@@ -100,8 +102,7 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
         before=axis.before,
         lead=inside.start,
         tail=inside.stop,
-        # A window that counts no cell has a total of 0, which any divisor leaves alone.
-        slots=np.stack([skips, taps, np.maximum(divisors, 1), stages], axis=1, dtype=np.int64),
+        slots=slots,
     )
 
 

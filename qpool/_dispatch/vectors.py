@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import CellFormula, Formula, OrderedSum
+from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import value_range
+from qpool._descriptions.tensor import dtype_name, value_range
 from qpool._dispatch.fitting import stages_for
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.loops import Loop
@@ -26,6 +29,8 @@ _MAX_PIXEL = 1 << 20
 _MAX_BANDS = 256  # a channel's band is stored in a byte
 # These reductions do several times the work for each byte, having widened it to 32 bits.
 _SLOWNESS = {"ordered": 4, "indexed": 4}
+# Every row that is tried asks for it.
+_REDUCTION_OF_PLAN: WeakKeyDictionary[Plan, str | None] = WeakKeyDictionary()
 
 
 class Clamp(NamedTuple):
@@ -34,6 +39,21 @@ class Clamp(NamedTuple):
     loop: _kernels.CompiledLoop
     low: float
     high: float
+
+
+class Fallback(_kernels.Kernel):
+    """The memoryview kernel of a plan, prepared when a call first needs it. Few ever do."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @cached_property
+    def _kernel(self) -> _kernels.Kernel:
+        return memoryview_kernel(self._plan)
+
+    @in_standard_floats
+    def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
+        return self._kernel.run(x, y, indices, threads)
 
 
 class VectorBinding(NamedTuple):
@@ -56,10 +76,12 @@ def is_compiled(build: str, loop: Loop) -> bool:
 
 def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
-    reduction = _vector_reduction(plan)
+    if plan not in _REDUCTION_OF_PLAN:
+        _REDUCTION_OF_PLAN[plan] = _vector_reduction(plan)
+    reduction = _REDUCTION_OF_PLAN[plan]
     if reduction is None:
         return None
-    compiled = _kernels.find_loop(build, loop.name, reduction, plan.dtype.name)
+    compiled = _kernels.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
     if compiled is None or not loop.supports(plan, compiled):
         return None
     stages = stages_for(plan, reduction, loop.totals_in_doubles)
@@ -69,11 +91,11 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     row_items = plan.axes[-1].size * plan.pixel_channels + compiled.lanes
     binding = VectorBinding(
         loop=compiled,
-        out_dtype=plan.out_dtype.name,
+        out_dtype=dtype_name(plan.out_dtype),
         stages=stages,
         blank_row=np.full(row_items if loop.reads_blank_row else 0, _blank(plan), plan.dtype),
         clamp=_clamp(build, plan),
-        fallback=memoryview_kernel(plan) if plan.dtype.kind == "f" else None,
+        fallback=Fallback(plan) if plan.dtype.kind == "f" else None,
     )
     geometry = geometry_of(plan, _SLOWNESS.get(reduction, 1), loop.reuses_taps)
     return _kernels.VectorKernel(geometry, binding)
@@ -125,7 +147,7 @@ def _blank(plan: Plan) -> float:
 def _clamp(build: str, plan: Plan) -> Clamp | None:
     if plan.bounds is None:
         return None
-    loop = _kernels.find_loop(build, "clamp", "max", plan.out_dtype.name)
+    loop = _kernels.find_loop(build, "clamp", "max", dtype_name(plan.out_dtype))
     assert loop is not None, "every dtype that a vector loop writes has a clamp"
     lows, highs = plan.bounds
     return Clamp(loop, lows[0], highs[0])

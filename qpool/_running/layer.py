@@ -18,7 +18,7 @@ from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Numbering
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
 from qpool._dispatch.table import find_row, select
 from qpool._running.lowering import plan_for, require_known_bytes
 from qpool._running.planning import review
@@ -228,7 +228,7 @@ class PoolingLayer(_kernels.Caller):
 def cells_read(layer: Layer) -> tuple[slice, ...] | None:
     """The part of the input that is left, if the runtime's shape rule cut some axis short."""
     sizes = [axis.size for axis in layer.axes]
-    if sizes == [axis.size for axis in layer.requested_axes]:
+    if sizes == [layer.src.shape[axis] for axis in spatial_axes(layer.src.layout)]:
         return None
     spatial = iter(sizes)
     return tuple(slice(None if letter in "NC" else next(spatial)) for letter in layer.src.layout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,13 @@ from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, Ints, covers_input, distinct_outputs, per_output
 from qpool._descriptions.layer import Layer
 from qpool._descriptions.plan import Outside, Plan, Reduction
-from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._descriptions.tensor import (
+    QuantParams,
+    dtype_name,
+    scales_of,
+    value_range,
+    zero_points_of,
+)
 from qpool.runtimes import KernelPath, Runtime
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -43,7 +50,7 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     if all(map(covers_input, axes)) and not isinstance(arithmetic, CellFormula):
         folded_shape = tuple(axis.size for axis in axes)
         axes = (Axis("plane", layer.plane_cells, layer.plane_cells, count=1),)
-        divisors = (np.prod(divisors, axis=0),)
+        divisors = (reduce(np.multiply, divisors),)
     dtype = _bytes_read_as(path)
     plan = Plan(
         reduction=_REDUCTIONS[layer.op],
@@ -87,14 +94,14 @@ def require_known_bytes(runtime: Runtime) -> None:
 def divisors_along(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:
     """The divisor of each distinct window along one axis: 1 for an op that does not divide."""
     if layer.op not in ("avg", "rms"):
-        return np.ones_like(axis.cells)
+        return np.ones(len(axis.cells), np.int64)
     divisors = np.asarray(runtime.divisors(layer, axis), np.int64)
     if divisors.shape not in ((), (1,), axis.cells.shape):
         raise InputValueError(
             f"{runtime.name} gives divisors of shape {divisors.shape}, and the {axis.name} has "
             f"{len(axis.cells)} distinct windows: give one for each of axis.starts, or one for all"
         )
-    return np.maximum(np.broadcast_to(divisors, axis.cells.shape), 0)
+    return np.maximum(divisors, np.zeros(len(axis.cells), np.int64))
 
 
 def stored_bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
@@ -129,7 +136,7 @@ def _stored_bound(path: KernelPath, bound: float) -> Array:
 
 def _bytes_read_as(path: KernelPath) -> np.dtype[Any]:
     layer, dtype = path.layer, np.dtype(path.reads_bytes_as())
-    swaps_sign = {dtype.name, layer.dtype.name} == {"uint8", "int8"}
+    swaps_sign = {dtype_name(dtype), dtype_name(layer.dtype)} == {"uint8", "int8"}
     if dtype != layer.dtype and not (swaps_sign and layer.dst.dtype == layer.dtype):
         raise InputValueError(
             f"{path.runtime.name} reads {layer.dtype} as {dtype}, and only uint8 and int8 can "
@@ -176,18 +183,18 @@ def _simplest_arithmetic(plan: Plan) -> Arithmetic:
     zero_point, out_zero_point = (_one_if_alike(zero_points_of(quant)) for quant in quants)
     if scale == out_scale:
         scale = out_scale = 1.0
-        if zero_point == out_zero_point and _cancels(plan, zero_point):
+        if zero_point == out_zero_point and _cancels(plan, plan.arithmetic.quant):
             zero_point = out_zero_point = 0
     return Exact(_quant_or_none(scale, zero_point), _quant_or_none(out_scale, out_zero_point))
 
 
-def _cancels(plan: Plan, zero_point: Any) -> bool:
+def _cancels(plan: Plan, quant: QuantParams | None) -> bool:
     """Whether a zero point that both sides share, at one scale, changes no output."""
     if plan.reduction != "sum":
         return plan.reduction == "max"  # a max only picks
     # In a mean of input cells it matters only by its parity, which says which way a tie goes.
     is_mean = all(cells == divisor for sizes in plan.window_sizes for cells, divisor in sizes)
-    is_even = not (np.array(zero_point) % 2).any()
+    is_even = all(each % 2 == 0 for each in zero_points_of(quant))
     return is_mean and (is_even or plan.max_divisor == 1)
 
 

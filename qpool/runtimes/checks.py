@@ -15,7 +15,7 @@ from qpool._descriptions.geometry import Axis, distinct_outputs
 from qpool._descriptions.layer import Layer, output_layout
 from qpool._descriptions.plain_pools import plain_pool_hint
 from qpool._descriptions.status import Problem, Problems
-from qpool._descriptions.tensor import DTYPES, TensorInfo
+from qpool._descriptions.tensor import DTYPES, TensorInfo, dtype_name
 from qpool.runtimes import _features
 from qpool.runtimes._wording import PAD_STEP, listed
 
@@ -267,8 +267,8 @@ def dtype_among(layer: Layer, dtypes: Collection[str], who: str) -> Problems:
     >>> print(*checks.dtype_among(layer, ["float32"], "its average"))
     error [dtype-unsupported]: its average does not take int8. Convert the input to float32.
     """
-    is_known = layer.dtype.name in DTYPES  # any other is refused for every runtime already
-    if is_known and layer.dtype.name not in dtypes:
+    is_known = dtype_name(layer.dtype) in DTYPES  # any other is refused for every runtime already
+    if is_known and dtype_name(layer.dtype) not in dtypes:
         yield Problem(
             "dtype-unsupported",
             f"{who} does not take {layer.dtype}",

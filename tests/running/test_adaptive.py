@@ -218,3 +218,24 @@ def test_a_runtime_gives_its_own_ends(channels):
 def test_ends_outside_the_input_are_refused(starts, ends, words):
     with pytest.raises(qpool.InputError, match=words):
         qpool.validate(IMAGE, adaptive(2), runtime=with_windows(starts, ends))
+
+
+def test_a_table_of_windows_acts_as_its_tuple():
+    src = qpool.TensorInfo((1, 7, 1), "uint8", "NWC")
+    (axis,) = qpool.runtimes.Layer.of(src, qpool.PoolConfig("avg", "adaptive", output_size=3)).axes
+    pairs = ((0, 3), (2, 3), (4, 3))
+    by_hand = qpool.runtimes.Axis("width", 7, 3, count=3, table=pairs)
+    assert (axis, hash(axis), repr(axis.table)) == (by_hand, hash(by_hand), repr(pairs))
+    assert (axis.table[-1], axis.table[1:], list(axis.table)) == (pairs[-1], pairs[1:], list(pairs))
+    assert (by_hand.starts.tolist(), by_hand.cells.tolist()) == ([0, 2, 4], [3, 3, 3])
+    assert axis != axis.with_windows([0, 2, 4], [3, 5, 6])
+
+
+def test_the_most_windows_on_a_vast_axis_are_placed_without_overflow():
+    size, count = 2**45 + 12345, 2**20
+    src = qpool.TensorInfo((1, size, 1), "uint8", "NWC")
+    config = qpool.PoolConfig("max", "adaptive", output_size=count)
+    (axis,) = qpool.runtimes.Layer.of(src, config).axes
+    for output in (0, 1, 777_777, count - 1):
+        start, end = output * size // count, -(-(output + 1) * size // count)
+        assert axis.table[output] == (start, end - start)
