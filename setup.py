@@ -224,6 +224,7 @@ if __name__ == "__main__":
                 extension("_addresses"),
                 extension("_counting"),
                 extension("_floats"),
+                extension("_memoryviews"),
                 extension("_quantizing"),
                 extension("_steps"),
             ],

@@ -3,10 +3,8 @@ from typing import Any
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import TensorInfo
 from qpool._dispatch.geometry import Geometry
-from qpool._dispatch.memoryviews import MemoryviewBinding
 from qpool._dispatch.vectors import VectorBinding
 
-CHANNEL_TILE: int
 CODES: int
 ISA_OF_BUILD: dict[str, str]
 SHARED_WINDOW_BYTES: int
@@ -29,9 +27,6 @@ class CopyKernel(Kernel): ...
 
 class VectorKernel(Kernel):
     def __init__(self, geometry: Geometry, binding: VectorBinding) -> None: ...
-
-class MemoryviewKernel(Kernel):
-    def __init__(self, geometry: Geometry, binding: MemoryviewBinding) -> None: ...
 
 class Caller:
     def __call__(self, x: Any, out: Array | None = None) -> Any: ...

@@ -24,8 +24,8 @@ from qpool._descriptions.plan import Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Problem
 from qpool._descriptions.tensor import TensorInfo, spatial_axes
-from qpool._dispatch.table import find_row, select
-from qpool._running.layer import PoolingLayer, cells_read
+from qpool._dispatch.table import unfitted_kernel
+from qpool._running.layer import PoolingLayer, UnfittedLayer, cells_read
 from qpool._running.lowering import divisors_along, plan_for, stored_bounds
 from qpool._running.planning import review
 from qpool.runtimes import Runtime
@@ -208,7 +208,7 @@ class RuntimeLayer:
         low, high = self.plan.total_range(self.plan.max_cells)
         outputs = len(x) * self.plan.channels * math.prod(self.counts)
         if outputs < high - low:  # fitting goes through every total
-            return self._run_on(self._pooling_layer("generic"), x)
+            return self._run_on(self._pooling_layer(UnfittedLayer), x)
         return self.run(x)
 
     def _run_on(self, pool: PoolingLayer, x: Array) -> Array:
@@ -229,8 +229,8 @@ class RuntimeLayer:
             )  # converting may add an axis
         image = self._before_pooling(x[:1])[cells_read(self._pool) or ...]
         y = np.empty((1, plan.channels), self._pool.dst.dtype)
-        # This row needs no fitting, which would take longer than one window does.
-        _, kernel = select(replace(plan, numbering=None), find_row("generic"))
+        # Fitting would take longer than one window does.
+        kernel = unfitted_kernel(replace(plan, numbering=None))
         kernel.run(np.ascontiguousarray(image), y, None, 1)
         return np.asarray(self._after_pooling(y, "NC")[0])
 
@@ -306,18 +306,17 @@ class RuntimeLayer:
     def _prepared(self) -> PoolingLayer:
         return self._pooling_layer()
 
-    def _pooling_layer(self, implementation: str | None = None) -> PoolingLayer:
+    def _pooling_layer(self, kind: type[PoolingLayer] = PoolingLayer) -> PoolingLayer:
         spec = self.pool_spec
         with warnings.catch_warnings():  # the status carries them
             warnings.simplefilter("ignore", RuntimeWarning)
-            return PoolingLayer(
+            return kind(
                 spec.src,
                 spec.config,
                 out_quant=spec.out_quant,
                 out_dtype=spec.out_dtype,
                 runtime=self.runtime,
                 return_indices=spec.return_indices,
-                implementation=implementation,
             )
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, OrderedSum
+from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import value_range
 from qpool._dispatch.stages import (
@@ -34,6 +34,10 @@ from qpool._dispatch.steps import WindowSize, code_of_each_total, exact_line, st
 from qpool._kernels import WIDEST_VECTOR_BYTES
 from qpool._steps import StepFunction, nearest_floats
 
+# These bound the time and memory that planning takes.
+MAX_WINDOW_SIZES = 1024
+_MAX_FORMULA_TOTALS = 1 << 23
+_MAX_BANDS = 256  # a channel's band is stored in a byte
 _LARGEST_UINT16 = 2**16 - 1
 # Adding this even number keeps any code within 1024..2048, where float32 has only 13 bits of
 # fraction. That rounds away the slope's error, and puts ties back on their halves.
@@ -50,6 +54,20 @@ class _Line(NamedTuple):
     denominator: float
     bias: float
     zero_point: int
+
+
+def can_fit(plan: Plan) -> bool:
+    """Whether an 8-bit plan's outputs follow from its totals, and are quick enough to fit."""
+    arithmetic, sizes = plan.arithmetic, math.prod(map(len, plan.window_sizes))
+    if sizes > MAX_WINDOW_SIZES:
+        return False
+    if isinstance(arithmetic, Formula):
+        low, high = plan.total_range(plan.max_cells)
+        bands = len(plan.bands)
+        return bands <= _MAX_BANDS and (high - low) * bands * sizes <= _MAX_FORMULA_TOTALS
+    return isinstance(arithmetic, Exact) and all(
+        quant is None or quant.axis is None for quant in (arithmetic.quant, arithmetic.out_quant)
+    )
 
 
 def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool) -> list[Stage] | None:

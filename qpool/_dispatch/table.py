@@ -20,6 +20,7 @@ from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS
 from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.vectors import is_compiled, vector_kernel
+from qpool._dispatch.walks import walk_kernel
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
         and all((a.kernel, a.stride, a.before, a.count) == (1, 1, 0, a.size) for a in plan.axes)
     )
     return _kernels.CopyKernel(geometry_of(plan)) if copies else None
+
+
+def unfitted_kernel(plan: Plan) -> _kernels.Kernel:
+    """The kernel that is quickest to prepare, and slowest to run."""
+    return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else walk_kernel(plan)
 
 
 def _prepare_generic(plan: Plan) -> _kernels.Kernel:

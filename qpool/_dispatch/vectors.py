@@ -11,22 +11,18 @@ import numpy as np
 
 from qpool import _kernels
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import CellFormula, Formula, OrderedSum
+from qpool._descriptions.arithmetic import CellFormula, OrderedSum
 from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import dtype_name, value_range
-from qpool._dispatch.fitting import stages_for
+from qpool._dispatch.fitting import MAX_WINDOW_SIZES, can_fit, stages_for
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.loops import Loop
 from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.stages import Stage
 
 _PARTIAL_BUILD = "avx2_128"
-# These bound the time and memory that planning takes.
-_MAX_WINDOW_SIZES = 1024
-_MAX_FORMULA_TOTALS = 1 << 23
-_MAX_PIXEL = 1 << 20
-_MAX_BANDS = 256  # a channel's band is stored in a byte
+_MAX_PIXEL = 1 << 20  # bounds the memory that planning takes
 # These reductions do several times the work for each byte, having widened it to 32 bits.
 _SLOWNESS = {"ordered": 4, "indexed": 4}
 # Every row that is tried asks for it.
@@ -49,7 +45,7 @@ class Fallback(_kernels.Kernel):
 
     @cached_property
     def _kernel(self) -> _kernels.Kernel:
-        return memoryview_kernel(self._plan)
+        return memoryview_kernel(self._plan, expects_special_floats=True)
 
     @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
@@ -115,12 +111,7 @@ def _vector_reduction(plan: Plan) -> str | None:
         return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
     if isinstance(plan.arithmetic, OrderedSum):
         return "ordered" if plan.out_dtype == plan.dtype else None
-    if isinstance(plan.arithmetic, Formula):
-        low, high = plan.total_range(plan.max_cells)
-        totals = (high - low) * len(plan.bands) * math.prod(map(len, plan.window_sizes))
-        if totals > _MAX_FORMULA_TOTALS or len(plan.bands) > _MAX_BANDS:
-            return None
-    elif any(q and q.axis is not None for q in (plan.arithmetic.quant, plan.arithmetic.out_quant)):
+    if not can_fit(plan):
         return None
     return "converted" if plan.reduction == "max" else "sum"
 
@@ -131,7 +122,7 @@ def _suits_vectors(plan: Plan) -> bool:
         plan.outside == "skip"
         and plan.pixel_channels <= _MAX_PIXEL
         and all(axis.stride > 0 and axis.size for axis in plan.axes)
-        and math.prod(map(len, plan.window_sizes)) <= _MAX_WINDOW_SIZES
+        and math.prod(map(len, plan.window_sizes)) <= MAX_WINDOW_SIZES
         and (plan.bounds is None or all(len(bound) == 1 for bound in plan.bounds))
     )
 

@@ -1,6 +1,5 @@
 # The kernels' common base, and the kernel that only copies.
 
-cimport numpy as cnp
 from libc.string cimport memcpy
 
 cnp.import_array()
@@ -32,10 +31,6 @@ cdef void read_axis(Axis *axis, described) except *:
 cdef class Kernel:
     """Runs one plan. Its arrays must be C-contiguous, aligned, of the plan's shapes, and apart."""
 
-    cdef Layer layer
-    cdef int64_t planes  # one-channel images in a batch entry, when the channels come first
-    cdef object geometry  # owns what `layer` points to
-
     def __init__(self, geometry):
         self.geometry = geometry
         read_axis(&self.layer.depth, geometry.depth)
@@ -49,8 +44,8 @@ cdef class Kernel:
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
         raise NotImplementedError
 
-    cdef inline void begin(self, Call *call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices,
-                           int threads) noexcept:
+    cdef void begin(self, Call *call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices,
+                    int threads) noexcept:
         call.x, call.y = cnp.PyArray_DATA(x), cnp.PyArray_DATA(y)
         call.indices = NULL
         if indices is not None:
@@ -60,7 +55,13 @@ cdef class Kernel:
         call.interrupted = interrupted
 
 
-cdef inline int raise_failure(Call *call) except -1:
+cdef void run_in_parallel(Call *call, int64_t units, double nanoseconds, Task task,
+                          void *context) noexcept nogil:
+    """`parallel` for other modules, so that the process has one pool of threads."""
+    parallel(call[0], units, nanoseconds, task, context)
+
+
+cdef int raise_failure(Call *call) except -1:
     if call.outcome & kInterrupted:
         return -1  # the signal handler's exception is already set
     if call.outcome & kOutOfMemory:

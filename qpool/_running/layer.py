@@ -15,11 +15,11 @@ from qpool._descriptions.config import PoolConfig
 from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Numbering
+from qpool._descriptions.plan import Numbering, Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
-from qpool._dispatch.table import find_row, select
+from qpool._dispatch.table import Implementation, find_row, select, unfitted_kernel
 from qpool._running.lowering import plan_for, require_known_bytes
 from qpool._running.planning import review
 from qpool._running.threads import thread_count
@@ -145,7 +145,8 @@ class PoolingLayer(_kernels.Caller):
         if is_empty:
             self.implementation, kernel = "generic", None
         else:
-            self.implementation, kernel = select(plan_for(reviewed.layer, reviewed.runtime), forced)
+            plan = plan_for(reviewed.layer, reviewed.runtime)
+            self.implementation, kernel = self._select(plan, forced)
         self._planned_batch = reviewed.layer.batch
         self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
         self._other_batch: PoolingLayer | None = None
@@ -155,6 +156,8 @@ class PoolingLayer(_kernels.Caller):
         changes_input = self._pad or self._cells_read
         is_direct = not (is_empty or return_indices or self._depends_on_batch or changes_input)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
+
+    _select = staticmethod(select)
 
     def __repr__(self) -> str:
         return (
@@ -223,6 +226,14 @@ class PoolingLayer(_kernels.Caller):
         axes = zip(out.shape, out.strides, strict=True)
         if out.size > 0 and any(size > 1 and stride == 0 for size, stride in axes):
             raise InputValueError("out is broadcast: its elements share memory")
+
+
+class UnfittedLayer(PoolingLayer):
+    """A layer for one small call. It evaluates a runtime's formula itself, and fits no stage."""
+
+    @staticmethod
+    def _select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Kernel]:
+        return "generic", unfitted_kernel(plan)
 
 
 def cells_read(layer: Layer) -> tuple[slice, ...] | None:

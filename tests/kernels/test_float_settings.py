@@ -22,6 +22,8 @@ SUBNORMALS = RNG.integers(1, 2**22, SHAPE, np.int32).view(np.float32)
 WITH_NAN = np.where(BYTES == 0, np.float32("nan"), REALS)
 QUANT, OUT_QUANT = QuantParams(0.1, 3), QuantParams(0.07, -5)
 RESCALED = {"quant": QUANT, "out_quant": OUT_QUANT}
+INT16 = {"quant": QuantParams(0.1), "out_quant": QuantParams(0.1)}
+HALVE = PoolConfig("avg", 2)
 AVG, MAX = PoolConfig("avg", 3, stride=1, padding=1), PoolConfig("max", 2)
 SRC = TensorInfo(SHAPE, "int8", quant=QUANT)
 
@@ -37,7 +39,7 @@ LAYERS = {
     "indices": (SUBNORMALS, MAX, {"return_indices": True}),
     "generic": (BYTES, AVG, {**RESCALED, "implementation": "generic"}),
     "formula": (BYTES, AVG, {**RESCALED, "runtime": "acl"}),
-    "formula-in-numpy": (BYTES, AVG, {**RESCALED, "runtime": "acl", "implementation": "generic"}),
+    "formula-in-numpy": (WORDS, HALVE, {**INT16, "runtime": "tflite", "implementation": "generic"}),
     "ordered": (BYTES, AVG, {**RESCALED, "runtime": "onnxruntime"}),
 }
 CALLS = {

@@ -9,6 +9,7 @@ import pytest
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
 from qpool._dispatch import stages, vectors
+from qpool._running.layer import UnfittedLayer
 
 pytestmark = pytest.mark.skipif(
     qpool.build_info().enabled_isas == ("baseline",), reason="only vector loops have stages"
@@ -58,5 +59,7 @@ def test_the_fitter_picks_the_fastest_stage_that_is_right(
 
     limits = np.iinfo(dtype)
     x = np.random.default_rng(0).integers(limits.min, limits.max, src.shape, dtype, endpoint=True)
+    want = UnfittedLayer(src, config, **options)(x)
+    np.testing.assert_array_equal(layer(x), want, strict=True)
     generic = qpool.PoolingLayer(src, config, **options, implementation="generic")
-    np.testing.assert_array_equal(layer(x), generic(x), strict=True)
+    np.testing.assert_array_equal(generic(x), want, strict=True)

@@ -16,6 +16,7 @@ SOURCES = {
     "qpool/_kernels.pyx": "",
     "qpool/_addresses.pyx": "",
     "qpool/_counting.pyx": "",
+    "qpool/_memoryviews.pyx": "",
     "qpool/_floats.pyx": "",
     "qpool/_quantizing.pyx": "",
     "qpool/_steps.pyx": "",

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qpool
+from qpool._running.layer import UnfittedLayer
 
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")
@@ -17,7 +18,7 @@ def test_every_row_gives_what_the_formula_gives(runtime, data, at_end):
     case = data.draw(
         cases.cases_for_runtime(runtime, dtypes=["uint8", "int8", "uint8", "int8", "int32"])
     )
-    want = case.layer(runtime=runtime, implementation="generic")(case.x)
+    want = UnfittedLayer(case.src, case.config, **case.options, runtime=runtime)(case.x)
     x = beside_a_hole(case.x, at_end)
     for row in qpool.implementations():
         try:

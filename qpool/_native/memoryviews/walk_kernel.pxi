@@ -1,6 +1,5 @@
-# The kernel "generic": for each tile of each window, it chooses a reduction and an output stage.
+# The walk kernel: for each tile of each window, it chooses a reduction and an output stage.
 
-cimport cython
 from libc.math cimport INFINITY
 
 from qpool._descriptions.errors import InputValueError
@@ -14,24 +13,25 @@ cdef enum:
 
 
 @cython.final
-cdef class MemoryviewKernel(Kernel):
+cdef class WalkKernel(Kernel):
     """Runs any plan. For a formula it writes int64 totals, which NumPy then finishes."""
 
+    cdef cnp.dtype dtype
     cdef Reduction reduction
     cdef Output output
     cdef bint per_channel, outside_is_zero
     cdef bint all_whole  # no window reaches outside, though some may be smaller than the kernel
-    cdef bint is_plain  # a max or a sum that needs no output stage and no indices
     cdef double lowest
     cdef const int64_t[::1] zero_points
     cdef const double[:, ::1] parameters  # scale, output scale, output zero point, low, high
 
     def __init__(self, geometry, binding):
         Kernel.__init__(self, geometry)
+        self.dtype = geometry.dtype
         self.reduction = {"max": MAX, "sum": SUM, "squares": SQUARES}[binding.reduction]
         self.lowest, self.outside_is_zero = binding.lowest, binding.outside_is_zero
         self.all_whole = binding.all_whole
-        self.per_channel, self.is_plain = binding.per_channel, binding.is_plain
+        self.per_channel = binding.per_channel
         self.zero_points, self.parameters = binding.zero_points, binding.parameters
         self.output.finish = {"totals": AS_IS, "exact": EXACT, "ordered": ORDERED}[binding.finish]
         self.output.type_number = binding.out_dtype.num
@@ -49,38 +49,29 @@ cdef class MemoryviewKernel(Kernel):
                         &self.parameters[4, at])
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
-        cdef MemoryviewCall views = MemoryviewCall.__new__(MemoryviewCall)
+        cdef WalkCall views = WalkCall.__new__(WalkCall)
         views.kernel = self
         self.begin(&views.call, x, y, indices, threads)
-        views.hold(x.reshape(views.call.images, input_pixels(self.layer), self.layer.channels))
+        views.x = view_of(x, self.dtype)
         with nogil:
-            parallel(views.call, views.call.images * output_pixels(self.layer),
-                     views.call.images * self.layer.nanoseconds, run_task, <void *> views)
+            run_in_parallel(&views.call, views.call.images * output_pixels(self.layer),
+                            views.call.images * self.layer.nanoseconds, walk_task, <void *> views)
         if views.call.outcome == kNanInInteger:
             raise InputValueError("a window's result is NaN, which an integer output cannot hold")
         return raise_failure(&views.call)
 
 
-cdef bint pool_integer_tile(MemoryviewKernel kernel, const integer_t[:, :, ::1] x,
-                            const Window *window,
+cdef bint pool_integer_tile(WalkKernel kernel, const integer_t[::1] x, const Window *window,
                             Call *call, int64_t at) noexcept nogil:
     cdef int64_t totals[TILE]
     cdef double values[TILE]
     cdef float sums[TILE]
     cdef int32_t narrow[TILE]
-    cdef integer_t maxima[TILE]
     cdef Channels channels = kernel.channels_of(window)
     cdef const Ordered *ordered = &kernel.output.ordered
     cdef float divisor = window.divisor, one = 1
     cdef int64_t terms = 1
     cdef int c
-    if kernel.is_plain and kernel.reduction == MAX:
-        native_maxima(x, window, <integer_t> kernel.lowest, <integer_t *> call.y + at)
-        return True
-    if (kernel.is_plain and sizeof(integer_t) == 1
-            and window.cells <= window.divisor <= SMALL_DIVISOR):
-        small_means(x, window, <integer_t *> call.y + at)
-        return True
     if kernel.output.finish == ORDERED:
         if ordered.weigh_cells and window.is_whole:
             ordered_sums(x, window, ordered, one / divisor, sums)
@@ -101,9 +92,7 @@ cdef bint pool_integer_tile(MemoryviewKernel kernel, const integer_t[:, :, ::1] 
         integer_squares(x, window, channels.zero_points, totals)
         terms = 0
     elif call.indices == NULL:
-        native_maxima(x, window, <integer_t> kernel.lowest, &maxima[0])
-        for c in range(window.count):
-            totals[c] = maxima[c]
+        integer_maxima(x, window, <integer_t> kernel.lowest, totals)
     else:
         locate_maxima(x, window, kernel.lowest, values, call.indices + at)
         for c in range(window.count):
@@ -118,7 +107,7 @@ cdef bint pool_integer_tile(MemoryviewKernel kernel, const integer_t[:, :, ::1] 
     return store(call.y, at, values, &kernel.output, &channels)
 
 
-cdef bint pool_real_tile(MemoryviewKernel kernel, const real_t[:, :, ::1] x, const Window *window,
+cdef bint pool_real_tile(WalkKernel kernel, const real_t[::1] x, const Window *window,
                          Call *call, int64_t at) noexcept nogil:
     cdef double totals[TILE]
     cdef double values[TILE]
@@ -127,10 +116,6 @@ cdef bint pool_real_tile(MemoryviewKernel kernel, const real_t[:, :, ::1] x, con
     cdef Channels channels = kernel.channels_of(window)
     cdef bint squares = kernel.reduction == SQUARES
     cdef int c
-    if real_t is not half_t:
-        if kernel.is_plain and kernel.reduction == MAX:
-            native_maxima(x, window, <real_t> -INFINITY, <real_t *> call.y + at)
-            return True
     if kernel.reduction == MAX:
         positions = call.indices + at if call.indices else &unused[0]
         locate_maxima(x, window, -INFINITY, totals, positions)
@@ -149,16 +134,18 @@ cdef bint pool_real_tile(MemoryviewKernel kernel, const real_t[:, :, ::1] x, con
     return store(call.y, at, values, &kernel.output, &channels)
 
 
-cdef void pool_pixels(MemoryviewKernel kernel, const item_t[:, :, ::1] x, Call *call,
+cdef void pool_pixels(WalkKernel kernel, const item_t[::1] x, Call *call,
                       int64_t begin, int64_t end) noexcept nogil:
     """Computes the output pixels in range(begin, end), counted through the whole batch."""
     cdef const Layer *layer = &kernel.layer
     cdef Window window
     cdef int64_t pixel, row, at
     cdef bint stored
+    window.channels = layer.channels
     for pixel in range(begin, end):
         row = pixel // layer.columns.count
         window.image = pixel // output_pixels(layer[0])
+        window.origin = window.image * input_pixels(layer[0]) * layer.channels
         window.cells, window.divisor, window.is_whole, window.channel = 1, 1, True, 0
         add_axis(&window, &window.depth, &layer.depth, row // layer.rows.count % layer.depth.count)
         add_axis(&window, &window.rows, &layer.rows, row % layer.rows.count)
@@ -179,57 +166,32 @@ cdef void pool_pixels(MemoryviewKernel kernel, const item_t[:, :, ::1] x, Call *
 
 @cython.final
 @cython.internal
-cdef class MemoryviewCall:
-    """One call, as its tasks see it. Only the view of the input's dtype is set."""
+cdef class WalkCall:
+    """One call, as its tasks see it."""
 
-    cdef MemoryviewKernel kernel
+    cdef WalkKernel kernel
     cdef Call call
-    cdef int type_number
-    cdef const uint8_t[:, :, ::1] uint8
-    cdef const int8_t[:, :, ::1] int8
-    cdef const int16_t[:, :, ::1] int16
-    cdef const int32_t[:, :, ::1] int32
-    cdef const half_t[:, :, ::1] float16
-    cdef const float[:, :, ::1] float32
-    cdef const double[:, :, ::1] float64
-
-    cdef void hold(self, cnp.ndarray x) except *:
-        x = x.view(self.kernel.geometry.dtype)
-        self.type_number = cnp.PyArray_TYPE(x)
-        if self.type_number == cnp.NPY_UINT8:
-            self.uint8 = x
-        elif self.type_number == cnp.NPY_INT8:
-            self.int8 = x
-        elif self.type_number == cnp.NPY_INT16:
-            self.int16 = x
-        elif self.type_number == cnp.NPY_INT32:
-            self.int32 = x
-        elif self.type_number == cnp.NPY_FLOAT16:
-            self.float16 = x.view("uint16")
-        elif self.type_number == cnp.NPY_FLOAT32:
-            self.float32 = x
-        else:
-            self.float64 = x
+    cdef View x
 
     cdef void pool(self, int64_t begin, int64_t end) noexcept nogil:
-        if self.type_number == cnp.NPY_UINT8:
-            pool_pixels(self.kernel, self.uint8, &self.call, begin, end)
-        elif self.type_number == cnp.NPY_INT8:
-            pool_pixels(self.kernel, self.int8, &self.call, begin, end)
-        elif self.type_number == cnp.NPY_INT16:
-            pool_pixels(self.kernel, self.int16, &self.call, begin, end)
-        elif self.type_number == cnp.NPY_INT32:
-            pool_pixels(self.kernel, self.int32, &self.call, begin, end)
-        elif self.type_number == cnp.NPY_FLOAT16:
-            pool_pixels(self.kernel, self.float16, &self.call, begin, end)
-        elif self.type_number == cnp.NPY_FLOAT32:
-            pool_pixels(self.kernel, self.float32, &self.call, begin, end)
+        if self.x.type_number == cnp.NPY_UINT8:
+            pool_pixels(self.kernel, self.x.uint8, &self.call, begin, end)
+        elif self.x.type_number == cnp.NPY_INT8:
+            pool_pixels(self.kernel, self.x.int8, &self.call, begin, end)
+        elif self.x.type_number == cnp.NPY_INT16:
+            pool_pixels(self.kernel, self.x.int16, &self.call, begin, end)
+        elif self.x.type_number == cnp.NPY_INT32:
+            pool_pixels(self.kernel, self.x.int32, &self.call, begin, end)
+        elif self.x.type_number == cnp.NPY_FLOAT16:
+            pool_pixels(self.kernel, self.x.uint16, &self.call, begin, end)
+        elif self.x.type_number == cnp.NPY_FLOAT32:
+            pool_pixels(self.kernel, self.x.float32, &self.call, begin, end)
         else:
-            pool_pixels(self.kernel, self.float64, &self.call, begin, end)
+            pool_pixels(self.kernel, self.x.float64, &self.call, begin, end)
 
 
-cdef void run_task(void *views, int64_t begin, int64_t end) noexcept nogil:
-    (<MemoryviewCall> views).pool(begin, end)
+cdef void walk_task(void *views, int64_t begin, int64_t end) noexcept nogil:
+    (<WalkCall> views).pool(begin, end)
 
 
 CHANNEL_TILE = TILE

@@ -1,8 +1,7 @@
-# The memoryview kernel's way from a tile of window totals to stored outputs. Every value travels as
+# The walk kernel's way from a tile of window totals to stored outputs. Every value travels as
 # a double, which holds an int32 exactly.
 
 from libc.math cimport copysign, fabs, floor, sqrt
-from libc.stdint cimport int8_t, int16_t
 
 
 cdef enum:
@@ -32,14 +31,6 @@ cdef struct Channels:
     const double *out_zero_points
     const double *lows
     const double *highs
-
-ctypedef fused native_t:
-    uint8_t
-    int8_t
-    int16_t
-    int32_t
-    float
-    double
 
 
 cdef inline void scale_totals(double *values, double divisor, const Output *output,

@@ -1,4 +1,4 @@
-# Where a window's taps lie, and a walk over them, for the memoryview kernel.
+# Where a window's taps lie, and a walk over them, for the walk kernel.
 
 # The taps of a window along one axis.
 cdef struct AxisTaps:
@@ -8,6 +8,8 @@ cdef struct AxisTaps:
 cdef struct Window:
     AxisTaps depth, rows, columns
     int64_t image, cells, divisor
+    int64_t origin  # the image's first item
+    int64_t channels  # in a pixel
     int64_t channel  # the first of the tile
     int count  # channels in the tile
     bint is_whole
@@ -15,6 +17,7 @@ cdef struct Window:
 # Visits a window's taps in row-major order.
 cdef struct Walk:
     int64_t plane, row, column, line, position
+    int64_t item  # where the tile's first channel lies in the input, at `position`
 
 
 cdef inline int64_t coordinate(const AxisTaps *along, int64_t tap) noexcept nogil:
@@ -25,7 +28,8 @@ cdef inline int64_t coordinate(const AxisTaps *along, int64_t tap) noexcept nogi
 cdef inline Walk start_walk(const Window *window) noexcept nogil:
     cdef Walk walk
     walk.plane = 0 if window.cells else window.depth.taps
-    walk.row, walk.column, walk.line, walk.position = -1, window.columns.taps, 0, 0
+    walk.row, walk.column, walk.line = -1, window.columns.taps, 0
+    walk.position = walk.item = 0
     return walk
 
 
@@ -42,6 +46,7 @@ cdef inline bint advance(Walk *walk, const Window *window) noexcept nogil:
         walk.line = coordinate(&window.depth, walk.plane) * window.rows.size
         walk.line = (walk.line + coordinate(&window.rows, walk.row)) * window.columns.size
     walk.position = walk.line + coordinate(&window.columns, walk.column)
+    walk.item = window.origin + walk.position * window.channels + window.channel
     walk.column += 1
     return True
 
