@@ -78,14 +78,21 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/with-nothing: $(NATIVE) | $(BIN)/python
-	@echo "Installing and compiling, which takes a few minutes."
-	$(BIN)/pip install -q -e .
+# The build runs in .venv. In an environment of pip's, Cython and NumPy's headers would be new each
+# time, and all that uses them would be compiled again.
+.venv/build-requirements.txt: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' <$< >$@.new
+	$(BIN)/pip install -q -r $@.new
+	mv $@.new $@
+
+.venv/with-nothing: .venv/build-requirements.txt $(NATIVE)
+	@echo "Installing, and compiling what has changed. The first time takes a minute or two."
+	$(BIN)/pip install -q --no-build-isolation -e .
 	touch $@
 
-.venv/with-%: $(NATIVE) | $(BIN)/python
-	@echo "Installing and compiling, which takes a few minutes."
-	$(BIN)/pip install -q -e '.[$*]'
+.venv/with-%: .venv/build-requirements.txt $(NATIVE)
+	@echo "Installing, and compiling what has changed. The first time takes a few minutes."
+	$(BIN)/pip install -q --no-build-isolation -e '.[$*]'
 	touch $@ .venv/with-nothing
 
 clean:

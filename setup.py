@@ -29,6 +29,8 @@ WITHOUT_LOOPS = (
     "Set QPOOL_VECTOR_LOOPS=0 to build without the vector loops. qpool is then many times slower."
 )
 CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
+# Cython's own support code, such as the memoryview class, which each module would otherwise repeat.
+SHARED_MODULE = "qpool._cython"
 # Results must not depend on the compiler, so nothing is fused or reordered.
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
 KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
@@ -150,6 +152,8 @@ def units_of(ext: Extension) -> list[Unit]:
         "-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION",
         f"-DQPOOL_FOR_EACH_BUILD(X)={listed}",
     ]
+    if ext.name == SHARED_MODULE:  # no loop over data is in it
+        flags.append("-O1")
     own = [Unit(source, flags) for source in ext.sources]
     return own + [unit for build in builds for unit in vector_units(build)]
 
@@ -164,23 +168,29 @@ def prerequisites(makefile: Path) -> list[str]:
 class BuildInParallel(build_ext):
     """Compiles on every core, and only the files that a change has reached."""
 
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if self.inplace:  # pip gives an editable install a new temporary folder each time
+            self.build_temp = "build/inplace"
+
     def build_extensions(self) -> None:
         if ON_WINDOWS:
             self.compiler = zig_compiler(self.compiler)
-        super().build_extensions()
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            self.objects = {
+                ext.name: pool.map(self.compile_unit, units_of(ext)) for ext in self.extensions
+            }
+            super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(self.compile_unit, units_of(ext)))
+        objects = list(self.objects[ext.name])  # waits for them, while the others compile
         link_only = copy.copy(ext)
         link_only.sources, link_only.extra_objects, link_only.depends = [], objects, objects
         super().build_extension(link_only)
 
     def compile_unit(self, unit: Unit) -> str:
         """The path of the unit's object file, which is compiled if it is out of date."""
-        # pip gives an editable install a new temporary folder each time.
-        root = "build/editable" if self.editable_mode else self.build_temp
-        folder = os.path.join(root, unit.build.name if unit.build else "baseline")
+        folder = os.path.join(self.build_temp, unit.build.name if unit.build else "baseline")
         (target,) = self.compiler.object_filenames([unit.source], output_dir=folder)
         makefile, record = Path(target).with_suffix(".d"), Path(target).with_suffix(".command")
         command = shlex.join([*self.compiler.compiler_so, *self.compiler.include_dirs, *unit.flags])
@@ -227,7 +237,9 @@ if __name__ == "__main__":
                 extension("_memoryviews"),
                 extension("_quantizing"),
                 extension("_steps"),
+                Extension(SHARED_MODULE, ["qpool/_cython.cpp"]),
             ],
+            shared_utility_qualified_name=SHARED_MODULE,
             build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",
             compiler_directives={
                 "language_level": 3,
