@@ -8,7 +8,7 @@ window at a time. The included files hold one job each.
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t,
 )
 from libc.string cimport memcpy
 
@@ -16,7 +16,7 @@ from qpool._kernels cimport (
     Axis, Call, DoubleLineStage, FloatLineStage, Kernel, Layer, Slot, Stage, double_to_half,
     first_tap, half_to_float, input_pixels, kCodes, kDoubleLine, kFloatException, kFloatLine,
     kInt8Flip, kMultiplyHigh, kMultiplyHighEven, kNanInInteger, output_pixels, raise_failure,
-    read_stage, report, round_to_even, run_in_parallel, side_of_tie, slot_at, small_to_double,
+    read_stage, report, round_to_even, run_in_parallel, settled, slot_at, small_to_double,
 )
 
 cnp.import_array()

@@ -11,6 +11,8 @@ from libc.stdint cimport int64_t, uint64_t
 
 cdef extern from "scalars.h" namespace "qpool":
     double round_to_even(double value)
+
+cdef extern from "ties.h" namespace "qpool":
     int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale, int power,
                     uint64_t whole)
 

@@ -252,6 +252,13 @@ LAYERS_FOR_LOOP = {
         {"kernel": 1300, "stride": 700, "ranks": [1], "channels": CHANNELS[:17]},
     ],
     "indexed": [{"ops": ["max"]}],
+    "buffered": [
+        {},
+        {"channels": WIDE},
+        {"kernel": 2, "ranks": [1, 2], "channels": [1, 3, 513, 1100]},
+        {"kernel": 2, "ranks": [1], "channels": [1, 2, 3]},
+        {"kernel": (12, 13), "stride": 2, "ranks": [2], "channels": NARROW},
+    ],
     "binned": [
         {"kernel": 6, "stride": 6, "ranks": [2], "channels": [1, 1, 2, 3]},
         {"kernel": (7, 9), "stride": 6, "ranks": [2], "channels": [1, 1, 2, 3]},
@@ -272,6 +279,7 @@ ANY_ADAPTIVE = {"kernel": "adaptive"}
 # The same as LAYERS_FOR_LOOP, for each loop that takes a table of windows.
 ADAPTIVE_LAYERS_FOR_LOOP = {
     "generic": [uneven(SHORT, channels=NARROW), ANY_ADAPTIVE],
+    "buffered": [uneven(SHORT, ranks=[1, 2]), ANY_ADAPTIVE],
     "window": [uneven(SHORT, ranks=[1, 2], channels=WIDE), {**ANY_ADAPTIVE, "channels": WIDE}],
     "fixed": [
         uneven(SHORT, ranks=[1], channels=WIDE),
@@ -419,9 +427,9 @@ def cases_for_row(draw, row, dtypes=None, converts=True, adaptive=False):
     assert loop in LAYERS_FOR_LOOP, f"add the loop {loop!r} to LAYERS_FOR_LOOP in tests/cases.py"
     listed = ADAPTIVE_LAYERS_FOR_LOOP if adaptive else LAYERS_FOR_LOOP
     limits = dict(draw(st.sampled_from(listed[loop])))
-    if loop != "generic":
+    if loop not in ("generic", "buffered"):
         limits = {"ops": ["max", "max", "avg", "avg", "avg", "sum"], **limits}
-    if loop not in ("generic", "copy"):
+    if loop not in ("generic", "buffered", "copy"):
         limits = {"dtypes": VECTOR_DTYPES, **limits}
     if dtypes:
         limits["dtypes"] = [dtype for dtype in limits.get("dtypes", dtypes) if dtype in dtypes]

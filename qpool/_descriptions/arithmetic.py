@@ -82,6 +82,9 @@ class Formula:
     reads_shape : bool, default False
         Whether the function needs `Windows.shape`, as one that divides by each size in turn does.
         Windows of 2x3 and of 3x2 cells are then told apart.
+    never_falls : bool, default False
+        Your word that a larger total never gives a smaller output. qpool then checks a kernel for
+        int16 at the output's steps, and not on every total, so large windows get a fast one too.
 
     Examples
     --------
@@ -95,6 +98,7 @@ class Formula:
     function: Callable[[Windows], Array]
     bands: tuple[int, ...] = ()
     reads_shape: bool = False
+    never_falls: bool = False
 
 
 @dataclass(frozen=True)

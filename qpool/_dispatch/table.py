@@ -14,6 +14,7 @@ from qpool._descriptions.arguments import as_name
 from qpool._descriptions.arithmetic import CellFormula
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.plan import Plan
+from qpool._dispatch.buffered import buffered_kernel, has_buffered
 from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas
@@ -62,6 +63,16 @@ TABLE = (
         for build, isa in _kernels.ISA_OF_BUILD.items()
         for loop in loops
         if is_compiled(build, loop)
+    ),
+    *(
+        Implementation(
+            f"buffered_{build}",
+            isa,
+            "squares, float64, and any output dtype or scales, by way of totals in doubles",
+            partial(buffered_kernel, build),
+        )
+        for build, isa in _kernels.ISA_OF_BUILD.items()
+        if has_buffered(build)
     ),
     Implementation("generic", "baseline", "every plan", _prepare_generic),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,6 +21,7 @@ from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.loops import Loop
 from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.stages import Stage
+from qpool._dispatch.wide_stages import WideStage
 
 _PARTIAL_BUILD = "avx2_128"
 _MAX_PIXEL = 1 << 20  # bounds the memory that planning takes
@@ -57,10 +59,11 @@ class VectorBinding(NamedTuple):
 
     loop: _kernels.CompiledLoop
     out_dtype: str
-    stages: list[Stage]
+    stages: Sequence[Stage | WideStage]
     blank_row: Array
     clamp: Clamp | None
     fallback: _kernels.Kernel | None  # redoes a float call that meets NaN or overflows
+    takes_squares: bool = False  # then an underflow calls for the fallback too
 
 
 def is_compiled(build: str, loop: Loop) -> bool:
@@ -99,7 +102,9 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
 
 def _vector_reduction(plan: Plan) -> str | None:
     """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
-    if isinstance(plan.arithmetic, CellFormula) or not _suits_vectors(plan):
+    if isinstance(plan.arithmetic, CellFormula) or not suits_vectors(plan):
+        return None
+    if plan.bounds and any(len(bound) > 1 for bound in plan.bounds):
         return None
     if plan.reduction == "max" and plan.keeps_values:
         return "indexed" if plan.numbering else "max"
@@ -116,14 +121,13 @@ def _vector_reduction(plan: Plan) -> str | None:
     return "converted" if plan.reduction == "max" else "sum"
 
 
-def _suits_vectors(plan: Plan) -> bool:
-    """Whether the plan's windows and activation are of the kind that vector loops know."""
+def suits_vectors(plan: Plan) -> bool:
+    """Whether the plan's windows are of the kind that vector loops know."""
     return (
         plan.outside == "skip"
         and plan.pixel_channels <= _MAX_PIXEL
         and all(axis.stride > 0 and axis.size for axis in plan.axes)
         and math.prod(map(len, plan.window_sizes)) <= MAX_WINDOW_SIZES
-        and (plan.bounds is None or all(len(bound) == 1 for bound in plan.bounds))
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -10,14 +9,12 @@ import numpy as np
 
 from qpool import _kernels, _memoryviews
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum, Windows
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import per_output
+from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._dispatch.formulas import FormulaKernel
 from qpool._dispatch.geometry import geometry_of
 
-_TOTALS_AT_ONCE = 1 << 18  # bounds the memory that a formula's totals take
 _LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
 # This kernel's time as a multiple of a vector loop's: a part for each channel, and a part for each
 # window, which a pixel's channels share.
@@ -69,7 +66,7 @@ def walk_kernel(plan: Plan) -> _kernels.Kernel:
     )
     geometry = geometry_of(plan, slowness=_SLOWNESS + _SLOWNESS_PER_WINDOW / plan.pixel_channels)
     kernel = _memoryviews.WalkKernel(geometry, binding)
-    return _FormulaKernel(plan, kernel) if isinstance(arithmetic, Formula) else kernel
+    return FormulaKernel(plan, kernel, np.int64) if isinstance(arithmetic, Formula) else kernel
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
@@ -95,49 +92,3 @@ def _double_decides(plan: Plan, exact: Exact) -> bool:
     # A scale has 24 bits, which leaves 27 for the total, and for the divisor times an output of
     # 16 bits and a half.
     return plan.out_dtype.itemsize <= 2 and max(high - low, plan.max_divisor << 17) < 2**27
-
-
-class _FormulaKernel(_kernels.Kernel):
-    """Takes the window totals from the compiled kernel, and evaluates the formula on them."""
-
-    def __init__(self, plan: Plan, totals: _kernels.Kernel) -> None:
-        self._plan, self._totals = plan, totals
-
-    @in_standard_floats
-    def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
-        plan = self._plan
-        counts = tuple(axis.count for axis in plan.axes)
-        shape = (*counts, plan.channels) if plan.channels_last else (plan.channels, *counts)
-        step = max(_TOTALS_AT_ONCE // math.prod(shape), 1)
-        for first in range(0, len(x), step):
-            part = slice(first, first + step)
-            outputs = y[part].reshape(-1, *shape)
-            totals = np.empty(outputs.shape, np.int64)
-            self._totals.run(x[part], totals, None if indices is None else indices[part], threads)
-            if not plan.channels_last:
-                totals, outputs = np.moveaxis(totals, 1, -1), np.moveaxis(outputs, 1, -1)
-            self._finish(totals, outputs)
-        return 0
-
-    def _finish(self, totals: Array, outputs: Array) -> None:
-        """Applies the formula to each size of window and band of channels in turn."""
-        plan = self._plan
-        groups = []
-        for axis, divisors, sizes in zip(plan.axes, plan.divisors, plan.window_sizes, strict=True):
-            cells, divisors = per_output(axis, axis.cells), per_output(axis, divisors)
-            groups.append(
-                [
-                    (count, divisor, np.flatnonzero((cells == count) & (divisors == divisor)))
-                    for count, divisor in sizes
-                ]
-            )
-        for group in itertools.product(*groups):
-            all_cells, all_divisors, places = zip(*group, strict=True)
-            for first, end in itertools.pairwise((*plan.bands, plan.channels)):
-                where = (slice(None), *np.ix_(*places), slice(first, end))
-                chosen = totals[where]
-                size = math.prod(all_cells), math.prod(all_divisors)
-                results = plan.apply_formula(Windows(chosen.ravel(), *size, first, all_cells))
-                outputs[where] = results.reshape(chosen.shape)
-        if plan.bounds:
-            np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)

@@ -4,6 +4,29 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 
+cdef extern from "wide_stages.h" namespace "qpool" nogil:
+    enum class OutType:
+        pass
+
+    struct ChannelTables:
+        const double *centres
+        const double *slopes
+        const double *lows
+        const double *highs
+        const uint32_t *offsets
+        const double *scales
+        const double *out_scales
+        int64_t period, planes
+
+    struct WideStage:
+        OutType out_type
+        ChannelTables tables
+        double denominator, bias, low, high
+        int64_t divisor
+        int32_t zero_point
+        bint takes_root, root_fits_float, clamps_first, settles_ties
+        const int32_t *outputs
+
 cdef extern from "stages.h" namespace "qpool" nogil:
     struct DivideStage:
         float divisor, reciprocal
@@ -42,7 +65,7 @@ cdef extern from "stages.h" namespace "qpool" nogil:
 
     enum StageKind:
         kMultiplyHigh, kMultiplyHighEven, kFloatLine, kLookup, kDoubleLine, kThreshold
-        kDivide, kOrdered, kIdentity
+        kDivide, kOrdered, kWide, kIdentity
 
     struct Stage:
         StageKind kind
@@ -55,6 +78,7 @@ cdef extern from "stages.h" namespace "qpool" nogil:
         ThresholdStage threshold
         DivideStage divide
         OrderedStage ordered
+        const WideStage *wide
 
     const int kCodes
     const uint32_t kInt8Flip
@@ -127,13 +151,15 @@ cdef extern from "scalars.h" namespace "qpool" nogil:
     uint16_t double_to_half(double value)
     double small_to_double(int64_t value)
     double round_to_even(double value)
-    int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale,
-                    int power, uint64_t whole)
+
+cdef extern from "ties.h" namespace "qpool" nogil:
+    double settled(double value, int64_t total, int64_t divisor, double scale, double out_scale,
+                   int power)
 
 cdef extern from "floats.h" namespace "qpool" nogil:
     struct FloatState:
         pass
 
-    const int kInvalidOrOverflow
+    const int kInvalidOrOverflow, kUnderflow
     FloatState use_standard_floats()
     void restore_floats(FloatState before)

@@ -50,23 +50,4 @@ inline double small_to_double(int64_t value) {
 }
 inline double round_to_even(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
-// The sign of (magnitude / divisor) ** (1 / power) * scale / out_scale - (whole + 0.5), exactly.
-// The scales are float32 values, and the two sides must agree to 1 part in 2**44: their
-// difference then fits 128 bits, although each side alone may wrap.
-inline int side_of_tie(uint64_t magnitude, int64_t divisor, double scale, double out_scale,
-                       int power, uint64_t whole) {
-    using Wide = unsigned __int128;
-    int exponent, out_exponent;
-    const Wide up = 2 * uint64_t(std::frexp(scale, &exponent) * 0x1p24);
-    const Wide down = (2 * whole + 1) * uint64_t(std::frexp(out_scale, &out_exponent) * 0x1p24);
-    Wide left = magnitude * (power == 2 ? up * up : up),
-         right = divisor * (power == 2 ? down * down : down);
-    const int shift = power * (exponent - out_exponent);
-    if (shift > 0) left <<= shift;
-    else right <<= -shift;
-    const auto difference = static_cast<__int128>(left - right);
-    if (difference == 0) return 0;
-    return difference > 0 ? 1 : -1;
-}
-
 }  // namespace qpool

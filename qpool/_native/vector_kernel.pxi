@@ -14,6 +14,10 @@ ISA_OF_BUILD = {
     builds[i].name.decode(): builds[i].isa.decode() for i in range(builds.size())
 }
 CODES = kCodes
+# In the order of OutType.
+cdef tuple OUT_TYPES = (
+    "uint8", "int8", "int16", "int32", "float16", "float32", "float64", "bfloat16"
+)
 SHARED_WINDOW_BYTES = kSharedWindowBytes
 UNROLLED_TAPS = tuple([kUnrolledTaps[i] for i in range(kUnrolledCount)])
 WIDEST_VECTOR_BYTES = kWidestVectorBytes
@@ -41,7 +45,7 @@ def find_loop(str build, str loop, str reduction, str dtype):
     cdef LoopKey key
     cdef CompiledLoop found = CompiledLoop()
     cdef size_t i
-    if dtype.startswith("float") and not float_flags_work():
+    if "float" in dtype and not float_flags_work():
         return None
     key.loop, key.reduction, key.dtype = loop_name, reduction_name, dtype_name
     for i in range(builds.size()):
@@ -99,11 +103,34 @@ cdef void read_stage(Stage *stage, described) except *:
         raise NotImplementedError(f"the vector loops have no output stage {kind!r}")
 
 
+cdef void read_wide_stage(WideStage *stage, described, str out_dtype) except *:
+    """Copies a WideStage of qpool/_dispatch/wide_stages.py to its struct."""
+    cdef ChannelTables *tables = &stage.tables
+    channels = described.channels
+    stage.out_type = <OutType> <int> OUT_TYPES.index(out_dtype)
+    tables.centres = <const double *> data_of(described.centres)
+    tables.slopes = <const double *> data_of(described.slopes)
+    tables.offsets = <const uint32_t *> data_of(described.offsets)
+    tables.lows = <const double *> data_of(channels.lows)
+    tables.highs = <const double *> data_of(channels.highs)
+    tables.scales = <const double *> data_of(channels.scales)
+    tables.out_scales = <const double *> data_of(channels.out_scales)
+    tables.period, tables.planes = channels.period, channels.planes
+    stage.denominator, stage.bias = described.denominator, described.bias
+    stage.divisor, stage.zero_point = described.divisor, channels.zero_points[0]
+    stage.takes_root, stage.root_fits_float = described.takes_root, described.root_fits_float
+    stage.clamps_first, stage.settles_ties = described.clamps_first, described.settles_ties
+    stage.low, stage.high = channels.bounds
+    if described.outputs is not None:
+        stage.outputs = <const int32_t *> data_of(described.outputs)
+
+
 cdef class VectorKernel(Kernel):
     """Runs a vector loop. A float call that meets NaN or overflows is redone by `fallback`."""
 
     cdef Loop loop, clamp
     cdef vector[Stage] stages
+    cdef vector[WideStage] wide_stages
     cdef int watched
     cdef Kernel fallback
     cdef object binding  # owns what `layer` and `stages` point to
@@ -113,8 +140,15 @@ cdef class VectorKernel(Kernel):
         self.binding, self.fallback = binding, binding.fallback
         self.loop = (<CompiledLoop?> binding.loop).loop
         self.stages.resize(len(binding.stages))
+        if binding.stages[0].kind == "wide":
+            self.wide_stages.resize(len(binding.stages))
         for number, stage in enumerate(binding.stages):
-            read_stage(&self.stages[number], stage)
+            if stage.kind == "wide":
+                read_wide_stage(&self.wide_stages[number], stage, binding.out_dtype)
+                self.stages[number].kind = kWide
+                self.stages[number].wide = &self.wide_stages[number]
+            else:
+                read_stage(&self.stages[number], stage)
             self.stages[number].flip = kInt8Flip if binding.out_dtype == "int8" else 0
         self.layer.stages = self.stages.data()
         self.layer.blank_row = data_of(binding.blank_row)
@@ -122,7 +156,7 @@ cdef class VectorKernel(Kernel):
             self.clamp = (<CompiledLoop?> binding.clamp.loop).loop
             self.layer.low, self.layer.high = binding.clamp.low, binding.clamp.high
         if self.fallback is not None:
-            self.watched = kInvalidOrOverflow
+            self.watched = kInvalidOrOverflow | (kUnderflow if binding.takes_squares else 0)
 
     cdef inline void run_loops(self, Call *call) noexcept nogil:
         self.loop.run(self.layer, call[0])

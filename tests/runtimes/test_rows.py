@@ -16,7 +16,9 @@ from qpool._running.layer import UnfittedLayer
 @given(data=st.data(), at_end=st.booleans())
 def test_every_row_gives_what_the_formula_gives(runtime, data, at_end):
     case = data.draw(
-        cases.cases_for_runtime(runtime, dtypes=["uint8", "int8", "uint8", "int8", "int32"])
+        cases.cases_for_runtime(
+            runtime, dtypes=["uint8", "int8", "uint8", "int8", "int16", "int32"]
+        )
     )
     want = UnfittedLayer(case.src, case.config, **case.options, runtime=runtime)(case.x)
     x = beside_a_hole(case.x, at_end)

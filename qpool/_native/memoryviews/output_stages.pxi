@@ -48,18 +48,10 @@ cdef inline void scale_totals(double *values, double divisor, const Output *outp
 cdef inline void settle_ties(double *values, const int64_t *totals, int64_t divisor,
                              const Output *output, const Channels *channels) noexcept nogil:
     """Moves each value that is too near a half to trust to its exact side, or onto the half."""
-    cdef int c, side
-    cdef double size, whole
-    cdef int power = 2 if output.takes_root else 1
+    cdef int c
     for c in range(channels.count):
-        size = fabs(values[c])
-        whole = floor(size)
-        # A larger value saturates, and the few roundings so far leave an error far under 2**-46.
-        if size < 2.0 ** 34 and fabs(size - whole - 0.5) <= size * 2.0 ** -46:
-            side = side_of_tie(<uint64_t> (-totals[c] if totals[c] < 0 else totals[c]), divisor,
-                               channels.scales[c], channels.out_scales[c], power,
-                               <uint64_t> whole)
-            values[c] = copysign(whole + 0.5 + 0.25 * side, values[c])
+        values[c] = settled(values[c], totals[c], divisor, channels.scales[c],
+                            channels.out_scales[c], 2 if output.takes_root else 1)
 
 
 cdef inline void finish_integers(double *values, int64_t *totals, int64_t terms, int64_t divisor,

@@ -99,18 +99,20 @@ class _Average(KernelPath):
 
     def defects(self) -> Problems:
         layer = self.layer
-        if layer.is_float:
-            return
+        if not layer.is_float and self._can_wrap():
+            yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
+
+    def _can_wrap(self) -> bool:
+        layer = self.layer
         limits = np.iinfo(layer.dtype)
         extremes = (np.array([limits.min, limits.max]) - layer.zero_point) * layer.largest_window
-        if (wrap(extremes) != extremes).any():
-            yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
+        return bool((wrap(extremes) != extremes).any())
 
     def divisors(self, axis: Axis) -> Any:
         return axis.cells
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output)
+        return Formula(self._output, never_falls=not self._can_wrap())
 
     def _output(self, windows: Windows) -> Any:
         centred = wrap(windows.total - windows.cells * self.layer.zero_point)

@@ -34,7 +34,9 @@ class StoredPool(KernelPath):
         return axis.cells
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._average) if self.layer.op == "avg" else Exact()
+        if self.layer.op != "avg":
+            return Exact()
+        return Formula(self._average, never_falls=not self._can_wrap())
 
     def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
         return zero_point + _steps(bound, scale)
@@ -44,11 +46,14 @@ class StoredPool(KernelPath):
         layer = self.layer
         if layer.op != "avg" or layer.is_float or not layer.has_outputs:
             return
-        cells, limits = layer.largest_window, np.iinfo(layer.dtype)
+        if self._can_wrap():
+            yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
+
+    def _can_wrap(self) -> bool:
+        cells, limits = self.layer.largest_window, np.iinfo(self.layer.dtype)
         highest = limits.max * cells + cells // 2
         lowest = limits.min * cells - cells // 2 if limits.min < 0 else 0
-        if not fits(lowest, highest, dtype=self._accumulator()):
-            yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
+        return not fits(lowest, highest, dtype=self._accumulator())
 
     def _accumulator(self) -> str:
         return "uint32" if self.layer.dtype == "uint8" else "int32"

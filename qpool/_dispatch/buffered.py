@@ -1,0 +1,94 @@
+"""Hands a plan to the loop "buffered", which takes the arithmetic that the other loops lack."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qpool import _kernels
+from qpool._descriptions.arithmetic import Exact, Formula
+from qpool._descriptions.plan import Plan
+from qpool._dispatch.fitting import window_sizes_of
+from qpool._dispatch.formulas import FormulaKernel
+from qpool._dispatch.geometry import geometry_of
+from qpool._dispatch.vectors import Fallback, VectorBinding, suits_vectors
+from qpool._dispatch.wide_stages import checks_steps_alone, wide_stages
+
+# Checking a formula takes some nanoseconds for each total, which a small layer would never repay.
+_MOST_CHECKED_TOTALS = 1 << 23
+_MOST_CHECKED_TOTALS_PER_ITEM = 1024
+_SLOWNESS = 3  # as a multiple of the other vector loops' time
+
+
+def has_buffered(build: str) -> bool:
+    return _kernels.find_loop(build, "buffered", "max", "uint8") is not None
+
+
+def buffered_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
+    """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
+    loop = _kernels.find_loop(build, "buffered", plan.reduction, plan.dtype.name)
+    if loop is None or not _takes(plan, loop):
+        return None
+    if isinstance(plan.arithmetic, Exact):
+        return _kernel(loop, plan)
+    if max(map(abs, plan.total_range(plan.max_cells))) >= 2**31 - 1:
+        return None  # a formula's totals and outputs pass through 32 bits
+    if _is_worth_checking(plan) and (fitted := _kernel(loop, plan)):
+        return fitted
+    # NumPy applies the formula to totals from the loop.
+    ones = tuple(np.ones_like(divisors) for divisors in plan.divisors)
+    of_totals = replace(
+        plan, arithmetic=Exact(), out_dtype=np.dtype(np.int32), divisors=ones, bounds=None
+    )
+    totals = _kernel(loop, of_totals)
+    return totals and FormulaKernel(plan, totals, of_totals.out_dtype)
+
+
+def _takes(plan: Plan, loop: _kernels.CompiledLoop) -> bool:
+    if not isinstance(plan.arithmetic, Exact | Formula) or plan.numbering:
+        return False
+    if plan.reduction == "max" and not all(axis.cells.all() for axis in plan.axes):
+        return False
+    return (
+        suits_vectors(plan)
+        and max(plan.max_cells, plan.max_divisor) <= loop.max_terms
+        and (plan.dtype.kind != "f" or _keeps_float_bound(plan))
+    )
+
+
+def _keeps_float_bound(plan: Plan) -> bool:
+    """Whether the loop's lanes are precise enough for the output of a float input."""
+    if plan.out_dtype.kind != "f":
+        return False  # such a pool is defined in float64, and NaN in it is an error
+    if plan.reduction == "max":  # it is rounded once, and the loop reaches float16 through float32
+        return (plan.dtype.name, plan.out_dtype.name) != ("float64", "float16")
+    return plan.out_dtype != "float64" or plan.dtype == "float64"
+
+
+def _is_worth_checking(plan: Plan) -> bool:
+    """Whether a formula is the same in all channels, and has few enough totals to check."""
+    sizes = set(window_sizes_of(plan))
+    totals = sum(high - low for low, high in (plan.total_range(size.cells) for size in sizes))
+    if checks_steps_alone(plan):
+        totals = min(totals, 2 * 256**plan.out_dtype.itemsize * len(sizes))
+    items = plan.channels * math.prod(axis.size for axis in plan.axes)
+    most = min(_MOST_CHECKED_TOTALS, _MOST_CHECKED_TOTALS_PER_ITEM * items)
+    return len(plan.bands) == 1 and totals <= most
+
+
+def _kernel(loop: _kernels.CompiledLoop, plan: Plan) -> _kernels.Kernel | None:
+    stages = wide_stages(plan, window_sizes_of(plan))
+    if stages is None:
+        return None
+    binding = VectorBinding(
+        loop=loop,
+        out_dtype=plan.out_dtype.name,
+        stages=stages,
+        blank_row=np.empty(0, plan.dtype),
+        clamp=None,
+        fallback=Fallback(plan) if plan.dtype.kind == "f" else None,
+        takes_squares=plan.reduction == "squares",
+    )
+    return _kernels.VectorKernel(geometry_of(plan, _SLOWNESS), binding)
