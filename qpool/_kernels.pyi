@@ -3,6 +3,7 @@ from typing import Any
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.tensor import TensorInfo
 from qpool._dispatch.geometry import Geometry
+from qpool._dispatch.transposed import TransposedBinding
 from qpool._dispatch.vectors import VectorBinding
 
 CODES: int
@@ -27,6 +28,11 @@ class CopyKernel(Kernel): ...
 
 class VectorKernel(Kernel):
     def __init__(self, geometry: Geometry, binding: VectorBinding) -> None: ...
+
+class TransposedKernel(Kernel):
+    @property
+    def binding(self) -> TransposedBinding: ...
+    def __init__(self, binding: TransposedBinding) -> None: ...
 
 class Caller:
     def __call__(self, x: Any, out: Array | None = None) -> Any: ...

@@ -165,7 +165,16 @@ def draw_window(rng, rank, kernel=None, stride=None, axes=None):
     return [max(k + int(rng.integers(-2, longest)), 1) for k in kernels], options
 
 
-def draw_case(rng, *, ops=None, dtypes=None, ranks=(1, 2, 2, 3), channels=CHANNELS, **window):
+def draw_case(
+    rng,
+    *,
+    ops=None,
+    dtypes=None,
+    ranks=(1, 2, 2, 3),
+    channels=CHANNELS,
+    channels_first=False,
+    **window,
+):
     op = pick(rng, ops or ["max", "max", "avg", "avg", "avg", "sum", "l2", "rms"])
     dtype = pick(rng, dtypes or [*INTEGERS, "uint8", "int8", *FLOATS])
     dtype = "int16" if dtype == "int32" and op in ("l2", "rms") else dtype
@@ -180,7 +189,7 @@ def draw_case(rng, *, ops=None, dtypes=None, ranks=(1, 2, 2, 3), channels=CHANNE
             break
     batch = pick(rng, [1, 1, 2, 3]) if count * math.prod(sizes) < 3000 else 1
     letters = "DHW"[-rank:]
-    if count > 9 or rng.random() < 0.6:
+    if not channels_first and (count > 9 or rng.random() < 0.6):
         layout, shape = f"N{letters}C", (batch, *sizes, count)
     else:
         layout, shape = f"NC{letters}", (batch, count, *sizes)
@@ -202,6 +211,7 @@ VECTOR_DTYPES = [*INTEGERS, "uint8", "int8", "float16", "float32"]
 FOUR_BYTES = ["int32", "float32"]
 NARROW = [count for count in CHANNELS if count <= 31]
 WIDE = [count for count in CHANNELS if count >= 7]
+BYTE_SUMS = {"ops": ["avg", "avg", "sum"], "dtypes": ["uint8", "int8"]}
 UNROLLED = [
     *({"kernel": kernel, "ranks": [2]} for kernel in (2, 2, 3, 3, (1, 3), (2, 1))),
     {"kernel": 4, "ranks": [1]},
@@ -238,6 +248,14 @@ LAYERS_FOR_LOOP = {
         {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [512, 521], "dtypes": FOUR_BYTES},
         {"kernel": "global", "ranks": [2], "channels": [1033, 2048], "dtypes": FOUR_BYTES},
         {"kernel": 33, "stride": 40, "ranks": [1], "channels": [4096, 4109]},
+    ],
+    "running": [
+        {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[9:19], **BYTE_SUMS}
+        for k in (5, 7, (3, 8), (11, 2), (17, 18))
+    ],
+    "transposed": [
+        {**limits, "channels": CHANNELS[5:], "channels_first": True}
+        for limits in [{}, {}, *UNROLLED, {"kernel": 3, "stride": 1, "ranks": [2]}]
     ],
     "separable": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": WIDE} for k in (5, 7, (3, 8), (11, 2))
@@ -285,6 +303,9 @@ ADAPTIVE_LAYERS_FOR_LOOP = {
         uneven(SHORT, ranks=[1], channels=WIDE),
         uneven([(6, 4), (4, 7)], ranks=[2], channels=WIDE),
         uneven([(10, 7), (7, 5)], ranks=[2], channels=WIDE),
+    ],
+    "transposed": [
+        uneven(SHORT + MIDDLE[:1], ranks=[1, 2], channels=CHANNELS[5:], channels_first=True)
     ],
     "packed": [uneven(SHORT + MIDDLE[:1], channels=NARROW), {**ANY_ADAPTIVE, "channels": NARROW}],
     "streamed": [

@@ -35,7 +35,7 @@ from qpool._kernels import WIDEST_VECTOR_BYTES
 from qpool._steps import StepFunction, nearest_floats
 
 # These bound the time and memory that planning takes.
-MAX_WINDOW_SIZES = 1024
+MAX_WINDOW_SIZES = 1 << 13
 _MAX_FORMULA_TOTALS = 1 << 23
 _MAX_BANDS = 256  # a channel's band is stored in a byte
 _LARGEST_UINT16 = 2**16 - 1
@@ -70,7 +70,7 @@ def can_fit(plan: Plan) -> bool:
     )
 
 
-def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool) -> list[Stage] | None:
+def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool, tries_float32: bool = False) -> list[Stage] | None:
     """One stage for each size of window, or None if no stage reproduces the plan's arithmetic."""
     if reduction in ("max", "indexed"):
         return [IdentityStage()] * math.prod(map(len, plan.window_sizes))
@@ -80,7 +80,7 @@ def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool) -> list[Stag
         sizes = [WindowSize(1, 1)] * len(sizes)
     stages = {}
     for size in set(sizes):
-        stage = _stage(plan, size, totals_in_doubles)
+        stage = _stage(plan, size, totals_in_doubles, tries_float32)
         if stage is None:
             return None
         stages[size] = stage
@@ -109,7 +109,9 @@ def _band_of_each_channel(plan: Plan) -> Array:
     return (np.searchsorted(plan.bands, channels, side="right") - 1).astype(np.uint8)
 
 
-def _stage(plan: Plan, size: WindowSize, totals_in_doubles: bool) -> Stage | None:
+def _stage(
+    plan: Plan, size: WindowSize, totals_in_doubles: bool, tries_float32: bool
+) -> Stage | None:
     divisor = size.divisor
     if isinstance(plan.arithmetic, OrderedSum):
         return _ordered_stage(plan.arithmetic, max(divisor, 1), size.is_whole)
@@ -123,7 +125,8 @@ def _stage(plan: Plan, size: WindowSize, totals_in_doubles: bool) -> Stage | Non
         by_band.append(steps)
     first, *others = by_band
     if all(other.thresholds == first.thresholds for other in others):
-        if fitted := _fit(plan, first, size, totals_in_doubles):
+        in_float32 = _fit_in_float32(first, _lines(plan, first, size)) if tries_float32 else None
+        if fitted := in_float32 or _fit(plan, first, size, totals_in_doubles):
             return fitted
     elif not plan.channels_last:
         return None  # the loops see a plane as a one-channel image, and cannot tell its band

@@ -5,8 +5,9 @@ A limit that a result depends on is asked of the C++. The constants here say whe
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from qpool._descriptions.geometry import covers_input
@@ -17,9 +18,9 @@ from qpool._kernels import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
 _PAGE_BYTES = 4096
 # A walk with steps of this size uses too few of the cache's sets to keep five rows.
 _ROWWISE_FEWEST_PIXEL_BYTES = 512
-_NARROWEST_VECTOR_BYTES = 16
+NARROWEST_VECTOR_BYTES = 16
 
-_SEPARABLE_FEWEST_CELLS = 20
+_SEPARABLE_FEWEST_CELLS = 16
 _SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
 _SEPARABLE_MOST_TILES = 1 << 16  # of scratch memory, each of up to four vectors
 
@@ -51,7 +52,9 @@ class Loop:
     takes: str  # in words, to follow "it takes" in a message
     supports: Callable[[Plan, CompiledLoop], bool]
     totals_in_doubles: bool = False  # it finishes totals as doubles, and not in vector lanes
+    tries_float32: bool = False  # before doubles, it takes a `FloatLineStage` if one fits
     reads_blank_row: bool = False  # it reads a row of blanks in place of a row of padding
+    adds_in_order: bool = False  # it adds a window's taps one by one, in row-major order
     reuses_taps: bool = False  # its time hardly grows with the window
 
 
@@ -68,7 +71,7 @@ def _is_dense_2d(plan: Plan, stride: int) -> bool:
     return len(plan.axes) == 2 and plan.is_regular and is_dense
 
 
-def _is_global(plan: Plan) -> bool:
+def is_global(plan: Plan) -> bool:
     return len(plan.axes) == 1 and covers_input(plan.axes[0])
 
 
@@ -102,7 +105,7 @@ def _sliding3x3_takes(plan: Plan, loop: CompiledLoop) -> bool:
 def _sliding3x3s2_takes(plan: Plan, loop: CompiledLoop) -> bool:
     spare_lanes = loop.lanes - plan.pixel_channels
     # Half of a vector is all of a narrower one, unless there is none.
-    is_narrowest = _pixel_bytes(plan) < _NARROWEST_VECTOR_BYTES
+    is_narrowest = _pixel_bytes(plan) < NARROWEST_VECTOR_BYTES
     fills_enough = spare_lanes < plan.pixel_channels or (
         spare_lanes == plan.pixel_channels and is_narrowest
     )
@@ -120,26 +123,45 @@ def _rowwise5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
 def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
     window_bytes = plan.max_cells * _pixel_bytes(plan)
     # Only in the loop "large" can threads share one window.
-    return _is_global(plan) and window_bytes < SHARED_WINDOW_BYTES and _window_takes(plan, loop)
+    return is_global(plan) and window_bytes < SHARED_WINDOW_BYTES and _window_takes(plan, loop)
 
 
-def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    if not (_is_dense_2d(plan, stride=1) and _window_takes(plan, loop)):
+def _overlaps_widely(plan: Plan, loop: CompiledLoop) -> bool:
+    """Whether a pixel fills a vector, and it pays to pool the rows and then the columns."""
+    if not _is_dense_2d(plan, stride=1) or plan.pixel_channels < loop.lanes:
         return False
     rows, columns = plan.axes
     taps = rows.count * columns.count * plan.max_cells
-    scratch_tiles = min(rows.kernel, rows.count) * columns.size
     return (
         plan.max_cells >= _SEPARABLE_FEWEST_CELLS
         and taps >= _SEPARABLE_FEWEST_READS * rows.size * columns.size
-        and scratch_tiles <= _SEPARABLE_MOST_TILES
     )
+
+
+def _running_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    return (
+        _overlaps_widely(plan, loop)
+        and all(axis.cells.max() <= loop.max_terms for axis in plan.axes)
+        and plan.axes[-1].size <= _SEPARABLE_MOST_TILES
+    )
+
+
+def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    if not _overlaps_widely(plan, loop):
+        return False
+    rows, columns = plan.axes
+    if min(rows.kernel, rows.count) * columns.size > _SEPARABLE_MOST_TILES:
+        return False
+    if plan.dtype.kind != "f":
+        return _fits_lanes(plan, loop)
+    # A float is rounded as its column is added up, and then as the columns are.
+    return int(rows.cells.max() + columns.cells.max()) <= loop.max_terms
 
 
 def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
     return (
         plan.pixel_channels == 1
-        and _is_global(plan)
+        and is_global(plan)
         and plan.max_cells * plan.dtype.itemsize < SHARED_WINDOW_BYTES
         and _fits_doubles(plan)
     )
@@ -147,7 +169,7 @@ def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     window_bytes = plan.max_cells * _pixel_bytes(plan)
-    if _is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
+    if is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
         return False  # only in the loop "large" can threads share one window
     return (
         plan.pixel_channels >= _STREAMED_FEWEST_CHANNELS[plan.dtype.itemsize]
@@ -206,33 +228,59 @@ def _in_words(numbers: tuple[int, ...]) -> str:
     return f"{', '.join(others)} or {last}"
 
 
+BINNED = Loop(
+    "binned",
+    "adaptive or tall windows, with the channels first",
+    _binned_takes,
+    totals_in_doubles=True,
+)
 LOOPS = (
     Loop("global", "global pooling with the channels last", _global_takes),
     _sliding("sliding3x3", "3x3 windows with stride 1", _sliding3x3_takes),
     _sliding("sliding3x3s2", "3x3 windows with stride 2", _sliding3x3s2_takes),
     _sliding("rowwise5x5", "5x5 windows with stride 1, on wide pixels", _rowwise5x5_takes),
     _sliding("sliding5x5", "5x5 windows with stride 1", _sliding5x5_takes),
-    Loop("fixed", f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled", _fixed_takes),
+    Loop("fixed", f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled", _fixed_takes, adds_in_order=True),
     Loop(
         "separable",
         f"overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more with stride 1",
         _separable_takes,
         reuses_taps=True,
     ),
-    Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
     Loop(
-        "binned",
-        "adaptive or tall windows, with the channels first",
-        _binned_takes,
+        "running",
+        f"8-bit sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more "
+        "with stride 1",
+        _running_takes,
         totals_in_doubles=True,
+        tries_float32=True,
+        reuses_taps=True,
     ),
+    Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
+    BINNED,
     Loop("streamed", "windows of many cells, on wide pixels", _streamed_takes),
     Loop("large", "large windows, global ones above all", _large_takes, totals_in_doubles=True),
-    Loop("window", "any window whose sum fits the lanes", _window_takes),
+    Loop("window", "any window whose sum fits the lanes", _window_takes, adds_in_order=True),
 )
-# These come after all of the above, in every build: a narrower vector that a pixel fills beats a
-# wide one that it does not.
+PACKED = Loop(
+    "packed",
+    "any window of narrow pixels whose sum fits the lanes",
+    _packed_takes,
+    adds_in_order=True,
+)
 NARROW_PIXEL_LOOPS = (
-    Loop("packed", "any window of narrow pixels whose sum fits the lanes", _packed_takes),
+    PACKED,
     Loop("indexed", "a max with indices", _indexed_takes),
 )
+
+
+def in_order(builds: Sequence[str]) -> Iterator[tuple[str, Loop]]:
+    """The loops of these builds, as they are tried. The builds come widest first.
+
+    A narrower vector that a pixel fills beats a wide one that it does not, and one that reuses taps
+    beats a wide one that reads them all. So each of three groups goes through every build.
+    """
+    reusing = [loop for loop in LOOPS if loop.reuses_taps]
+    direct = [loop for loop in LOOPS if not loop.reuses_taps]
+    for loops in (reusing, direct, NARROW_PIXEL_LOOPS):
+        yield from itertools.product(builds, loops)

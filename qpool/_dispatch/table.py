@@ -18,8 +18,9 @@ from qpool._dispatch.buffered import buffered_kernel, has_buffered
 from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas
-from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS
+from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS, in_order
 from qpool._dispatch.memoryviews import memoryview_kernel
+from qpool._dispatch.transposed import swapped_kernel, transposed_kernel, transposing_loop
 from qpool._dispatch.vectors import is_compiled, vector_kernel
 from qpool._dispatch.walks import walk_kernel
 
@@ -58,10 +59,23 @@ def _prepare_generic(plan: Plan) -> _kernels.Kernel:
 TABLE = (
     Implementation("copy", "baseline", "1x1 windows that change no value", _prepare_copy),
     *(
-        Implementation(f"{loop.name}_{build}", isa, loop.takes, partial(vector_kernel, build, loop))
-        for loops in (LOOPS, NARROW_PIXEL_LOOPS)
+        Implementation(
+            f"transposed_{build}",
+            isa,
+            "planes or narrow pixels, where it pays to move their channels into vectors",
+            partial(transposed_kernel, build),
+        )
         for build, isa in _kernels.ISA_OF_BUILD.items()
-        for loop in loops
+        if transposing_loop(build)
+    ),
+    *(
+        Implementation(
+            f"{loop.name}_{build}",
+            _kernels.ISA_OF_BUILD[build],
+            loop.takes,
+            partial(vector_kernel, build, loop),
+        )
+        for build, loop in in_order(list(_kernels.ISA_OF_BUILD))
         if is_compiled(build, loop)
     ),
     *(
@@ -116,3 +130,13 @@ def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Ker
         f"implementation {row.name!r} does not support this layer: it takes {row.takes}. "
         f"This layer would run on {select(plan, None)[0]!r}"
     )
+
+
+def select_swapped(
+    plan: Plan, name: str, kernel: _kernels.Kernel, is_forced: bool
+) -> _kernels.Kernel | None:
+    """What stands in for a selected kernel when the input's memory is in the other layout."""
+    builds = [build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas()]
+    loops = {loop.name: loop for loop in (*LOOPS, *NARROW_PIXEL_LOOPS)}
+    loop = loops.get(name.partition("_")[0])
+    return swapped_kernel(builds[0], plan, kernel, loop, is_forced) if builds else None

@@ -67,10 +67,10 @@ class VectorBinding(NamedTuple):
 
 
 def is_compiled(build: str, loop: Loop) -> bool:
-    """Whether the build has the loop. A partial build has only some, and each for an 8-bit max."""
+    """Whether the build has the loop. A partial build has only some, and each for uint8."""
     if build != _PARTIAL_BUILD:
         return True
-    return _kernels.find_loop(build, loop.name, "max", "uint8") is not None
+    return any(_kernels.find_loop(build, loop.name, name, "uint8") for name in ("max", "sum"))
 
 
 def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
@@ -83,7 +83,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     compiled = _kernels.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
     if compiled is None or not loop.supports(plan, compiled):
         return None
-    stages = stages_for(plan, reduction, loop.totals_in_doubles)
+    stages = stages_for(plan, reduction, loop.totals_in_doubles, loop.tries_float32)
     if stages is None:
         return None
     # A row's last vector may run on past its end.

@@ -39,6 +39,23 @@ cdef inline bint is_ready(object array, const Shape *shape, int flags) noexcept:
     return True
 
 
+cdef bint is_swapped(cnp.ndarray array, bint channels_last) noexcept:
+    """Whether the array's memory is dense with its channels at the other end."""
+    cdef int rank = cnp.PyArray_NDIM(array), place, axis
+    cdef cnp.npy_intp stride = cnp.PyArray_ITEMSIZE(array)
+    for place in range(rank - 1, -1, -1):  # in memory, from the innermost
+        if place == 0:
+            axis = 0
+        elif channels_last:
+            axis = rank - 1 if place == 1 else place - 1
+        else:
+            axis = 1 if place == rank - 1 else place + 1
+        if cnp.PyArray_DIM(array, axis) > 1 and cnp.PyArray_STRIDE(array, axis) != stride:
+            return False
+        stride *= cnp.PyArray_DIM(array, axis)
+    return True
+
+
 cdef cnp.ndarray new_array(Shape shape, cnp.npy_intp batch):
     """An uninitialized array, which starts on a cache line if it is large."""
     cdef cnp.npy_intp size
@@ -62,15 +79,17 @@ cdef class Caller:
     """Sends arrays that are ready straight to the kernel, and all else to `_call_with_checks`."""
 
     cdef Kernel kernel
+    cdef Kernel swapped  # for an input whose memory is in the other layout
     cdef Shape source, target
     cdef int threads
-    cdef bint is_direct
+    cdef bint is_direct, channels_last, has_planned_swapped
     cdef vectorcallfunc vectorcall
 
     def _bind(self, Kernel kernel, src, dst, int threads, bint is_direct):
         read_shape(&self.source, src.shape, src.dtype)
         read_shape(&self.target, dst.shape, dst.dtype)
         self.kernel, self.threads, self.is_direct = kernel, threads, is_direct
+        self.channels_last = src.layout.endswith("C")
         self.vectorcall = <vectorcallfunc> call_by_vector
         use_vectorcall(self, &self.vectorcall)
 
@@ -85,22 +104,38 @@ cdef class Caller:
         return new_array(shape, batch)
 
     def _run(self, x, y, indices):
-        self.run(x, y, indices)
+        self.run(self.kernel, x, y, indices)
 
     @cython.final
-    cdef inline int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices) except -1:
+    cdef inline int run(self, Kernel kernel, cnp.ndarray x, cnp.ndarray y,
+                        cnp.ndarray indices) except -1:
         cdef FloatState callers_floats = use_standard_floats()
         try:
-            return self.kernel.run(x, y, indices, self.threads)
+            return kernel.run(x, y, indices, self.threads)
         finally:
             restore_floats(callers_floats)
+
+    @cython.final
+    cdef inline Kernel kernel_for(self, x):
+        """The kernel that can read `x` where it lies, or None."""
+        if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_ALIGNED):
+            return None
+        if cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray> x):
+            return self.kernel
+        if not is_swapped(<cnp.ndarray> x, self.channels_last):
+            return None
+        if not self.has_planned_swapped:
+            self.swapped = self._plan_swapped()
+            self.has_planned_swapped = True
+        return self.swapped
 
     def __call__(self, x, out=None):
         return self.call(x, out)
 
     @cython.final
     cdef inline object call(self, x, out):
-        if not self.is_direct or not is_ready(x, &self.source, cnp.NPY_ARRAY_CARRAY_RO):
+        cdef Kernel kernel = self.kernel_for(x)
+        if kernel is None:
             return self._call_with_checks(x, out)
         cdef cnp.npy_intp batch = cnp.PyArray_DIM(<cnp.ndarray> x, 0)
         if out is None:
@@ -108,7 +143,7 @@ cdef class Caller:
         elif not self.can_write_to(out, x, batch):
             return self._call_with_checks(x, out)
         if batch:
-            self.run(<cnp.ndarray> x, <cnp.ndarray> out, None)
+            self.run(kernel, <cnp.ndarray> x, <cnp.ndarray> out, None)
         return out
 
     cdef inline bint can_write_to(self, out, x, cnp.npy_intp batch) noexcept:

@@ -137,6 +137,20 @@ cdef extern from "loops.h" namespace "qpool" nogil:
     const int *kUnrolledTaps
     const int64_t kSharedWindowBytes
 
+cdef extern from "transposed.h" namespace "qpool" nogil:
+    struct Side:
+        int64_t pixels, item_bytes
+        bint is_planar
+
+    struct Transposed:
+        Call call
+        Side input, output
+        int64_t channels, group
+        bint pools_planes
+        double nanoseconds
+        void (*pool)(void *, Call *) noexcept nogil
+        void *context
+
 cdef extern from "builds.h" namespace "qpool" nogil:
     struct Build:
         const char *name

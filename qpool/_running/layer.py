@@ -19,7 +19,7 @@ from qpool._descriptions.plan import Numbering, Plan
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
-from qpool._dispatch.table import Implementation, find_row, select, unfitted_kernel
+from qpool._dispatch.table import Implementation, find_row, select, select_swapped, unfitted_kernel
 from qpool._running.lowering import plan_for, require_known_bytes
 from qpool._running.planning import review
 from qpool._running.threads import thread_count
@@ -147,6 +147,9 @@ class PoolingLayer(_kernels.Caller):
         else:
             plan = plan_for(reviewed.layer, reviewed.runtime)
             self.implementation, kernel = self._select(plan, forced)
+            self._select_swapped = partial(
+                select_swapped, plan, self.implementation, kernel, is_forced=forced is not None
+            )
         self._planned_batch = reviewed.layer.batch
         self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
         self._other_batch: PoolingLayer | None = None
@@ -166,6 +169,11 @@ class PoolingLayer(_kernels.Caller):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._options), (self.src, self.config)
+
+    @in_standard_floats
+    def _plan_swapped(self) -> _kernels.Kernel | None:
+        """Called at the first input whose memory is in the other layout."""
+        return self._select_swapped()
 
     @in_standard_floats
     def _call_with_checks(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
