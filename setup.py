@@ -59,7 +59,13 @@ BUILDS = {
         Build("avx512", "avx512", 64, AVX512),
         Build("avx2", "avx2", 32, AVX2),
         # For pixels of 16 to 31 bytes. The other families take them in wider vectors.
-        Build("avx2_128", "avx2", 16, AVX2, ("clamp", "direct", "rowwise", "running", "separable", "sliding")),
+        Build(
+            "avx2_128",
+            "avx2",
+            16,
+            AVX2,
+            ("clamp", "direct", "rowwise", "running", "separable", "sliding"),
+        ),
     ],
     "aarch64": [Build("neon", "neon", 16, [])],
 }

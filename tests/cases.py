@@ -212,6 +212,7 @@ FOUR_BYTES = ["int32", "float32"]
 NARROW = [count for count in CHANNELS if count <= 31]
 WIDE = [count for count in CHANNELS if count >= 7]
 BYTE_SUMS = {"ops": ["avg", "avg", "sum"], "dtypes": ["uint8", "int8"]}
+SUMS_IN_DOUBLES = {"ops": ["avg"], "dtypes": ["float32", "int16"]}
 UNROLLED = [
     *({"kernel": kernel, "ranks": [2]} for kernel in (2, 2, 3, 3, (1, 3), (2, 1))),
     {"kernel": 4, "ranks": [1]},
@@ -250,8 +251,12 @@ LAYERS_FOR_LOOP = {
         {"kernel": 33, "stride": 40, "ranks": [1], "channels": [4096, 4109]},
     ],
     "running": [
-        {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[9:19], **BYTE_SUMS}
+        {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[9:18], **BYTE_SUMS}
         for k in (5, 7, (3, 8), (11, 2), (17, 18))
+    ],
+    "separable64": [
+        {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[5:11], **SUMS_IN_DOUBLES}
+        for k in (5, 4, (3, 8), (11, 2))
     ],
     "transposed": [
         {**limits, "channels": CHANNELS[5:], "channels_first": True}

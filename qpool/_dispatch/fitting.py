@@ -70,7 +70,9 @@ def can_fit(plan: Plan) -> bool:
     )
 
 
-def stages_for(plan: Plan, reduction: str, totals_in_doubles: bool, tries_float32: bool = False) -> list[Stage] | None:
+def stages_for(
+    plan: Plan, reduction: str, totals_in_doubles: bool, tries_float32: bool = False
+) -> list[Stage] | None:
     """One stage for each size of window, or None if no stage reproduces the plan's arithmetic."""
     if reduction in ("max", "indexed"):
         return [IdentityStage()] * math.prod(map(len, plan.window_sizes))

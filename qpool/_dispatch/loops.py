@@ -146,16 +146,20 @@ def _running_takes(plan: Plan, loop: CompiledLoop) -> bool:
     )
 
 
-def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    if not _overlaps_widely(plan, loop):
+def _separable64_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    if not (_overlaps_widely(plan, loop) and _fits_doubles(plan)):
         return False
     rows, columns = plan.axes
-    if min(rows.kernel, rows.count) * columns.size > _SEPARABLE_MOST_TILES:
+    return min(rows.kernel, rows.count) * columns.size <= _SEPARABLE_MOST_TILES
+
+
+def _separable_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    if not _separable64_takes(plan, loop):
         return False
     if plan.dtype.kind != "f":
         return _fits_lanes(plan, loop)
     # A float is rounded as its column is added up, and then as the columns are.
-    return int(rows.cells.max() + columns.cells.max()) <= loop.max_terms
+    return sum(int(axis.cells.max()) for axis in plan.axes) <= loop.max_terms
 
 
 def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -240,7 +244,12 @@ LOOPS = (
     _sliding("sliding3x3s2", "3x3 windows with stride 2", _sliding3x3s2_takes),
     _sliding("rowwise5x5", "5x5 windows with stride 1, on wide pixels", _rowwise5x5_takes),
     _sliding("sliding5x5", "5x5 windows with stride 1", _sliding5x5_takes),
-    Loop("fixed", f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled", _fixed_takes, adds_in_order=True),
+    Loop(
+        "fixed",
+        f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled",
+        _fixed_takes,
+        adds_in_order=True,
+    ),
     Loop(
         "separable",
         f"overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more with stride 1",
@@ -254,6 +263,13 @@ LOOPS = (
         _running_takes,
         totals_in_doubles=True,
         tries_float32=True,
+        reuses_taps=True,
+    ),
+    Loop(
+        "separable64",
+        f"float32 and int16 sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells "
+        "or more with stride 1",
+        _separable64_takes,
         reuses_taps=True,
     ),
     Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),

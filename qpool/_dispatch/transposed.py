@@ -2,24 +2,23 @@
 
 The loops are fastest with the channels last. So a plan with the channels first is pooled a group of
 channels at a time, each moved into scratch and back. The same moves fill up a narrow pixel to a
-vector, and serve a *swapped* input: an array of the layer's shape whose memory is in the other layout.
+vector, and serve a *swapped* input: an array of the layer's shape whose memory is in the other
+layout.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from qpool import _kernels
 from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.geometry import interior
 from qpool._descriptions.plan import Plan
-from qpool._dispatch.loops import BINNED, PACKED, Loop, in_order, is_global
-from qpool._dispatch.memoryviews import memoryview_kernel
-from qpool._dispatch.vectors import vector_kernel
+from qpool._dispatch.loops import BINNED, NARROWEST_VECTOR_BYTES, PACKED, Loop, in_order, is_global
+from qpool._dispatch.vectors import Fallback, vector_kernel
 
 # A group's input and output should share the first-level cache, if one vector of channels can.
 _GROUP_BYTES = 24 << 10
@@ -27,8 +26,7 @@ _MOST_SCRATCH_BYTES = 32 << 20  # for each thread
 _MOVED_BYTES_PER_NANOSECOND = 40
 _LONG_ROW_BYTES, _LONG_ROW_BYTES_WITHOUT_BORDERS = 1024, 64
 _TALL_WINDOW_BYTES = 512  # from here on "binned" is faster, where it applies
-_NARROWEST_VECTOR_BYTES = 16
-_FEWEST_BYTES_READ_FOR_A_PIXEL = 128  # by a direct loop, whose windows overlap
+_FEWEST_BYTES_READ_FOR_A_PIXEL = 256  # by a direct loop, whose windows overlap
 
 
 class Side(NamedTuple):
@@ -57,7 +55,7 @@ class TransposedBinding(NamedTuple):
     output: Side
     channels: int
     nanoseconds_to_move: float  # for one group
-    fallback: Callable[[], _kernels.Kernel]  # redoes a call that meets NaN or overflows
+    fallback: Fallback  # redoes a call that meets NaN or overflows
 
 
 @cache
@@ -112,7 +110,7 @@ def _round_alike(plan: Plan, loop: Loop | None, other: Loop | None) -> bool:
 def _is_faster_in_planes(build: str, plan: Plan) -> bool:
     if is_global(plan):
         return True
-    is_narrow = plan.channels * plan.dtype.itemsize < _NARROWEST_VECTOR_BYTES
+    is_narrow = plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
     if is_narrow:
         return not _repays_spare_channels(plan)
     if plan.max_cells * plan.dtype.itemsize >= _TALL_WINDOW_BYTES:
@@ -131,7 +129,7 @@ def _has_long_rows(plan: Plan) -> bool:
 
 def _repays_spare_channels(plan: Plan) -> bool:
     """Whether too few channels for any vector gain from being filled up to one."""
-    if plan.channels * plan.dtype.itemsize >= _NARROWEST_VECTOR_BYTES:
+    if plan.channels * plan.dtype.itemsize >= NARROWEST_VECTOR_BYTES:
         return False
     inputs, outputs = _pixels(plan)
     reads = outputs * plan.max_cells * plan.channels * plan.dtype.itemsize
@@ -153,7 +151,7 @@ def _group(build: str, plan: Plan) -> int:
     if not _treats_channels_alike(plan):
         return plan.channels
     if _repays_spare_channels(plan):
-        return _NARROWEST_VECTOR_BYTES // plan.dtype.itemsize
+        return NARROWEST_VECTOR_BYTES // plan.dtype.itemsize
     lanes = _loop_of(build).lanes // plan.dtype.itemsize
     vectors = math.ceil(plan.channels / lanes)
     groups = math.ceil(vectors / max(_GROUP_BYTES // (lanes * _channel_bytes(plan)), 1))
@@ -197,6 +195,6 @@ def _bind(build: str, plan: Plan, inner: Inner, reads_planes: bool) -> _kernels.
         output=Side(outputs, plan.out_dtype.itemsize, is_planar=not plan.channels_last),
         channels=plan.channels,
         nanoseconds_to_move=inner.group * _channel_bytes(plan) / _MOVED_BYTES_PER_NANOSECOND,
-        fallback=cache(partial(memoryview_kernel, plan)),
+        fallback=Fallback(plan),
     )
     return _kernels.TransposedKernel(binding)

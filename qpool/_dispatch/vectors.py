@@ -67,10 +67,11 @@ class VectorBinding(NamedTuple):
 
 
 def is_compiled(build: str, loop: Loop) -> bool:
-    """Whether the build has the loop. A partial build has only some, and each for uint8."""
+    """Whether the build has the loop. A partial build has only some."""
     if build != _PARTIAL_BUILD:
         return True
-    return any(_kernels.find_loop(build, loop.name, name, "uint8") for name in ("max", "sum"))
+    probes = (("max", "uint8"), ("sum", "uint8"), ("sum", "float32"))
+    return any(_kernels.find_loop(build, loop.name, *probe) for probe in probes)
 
 
 def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:

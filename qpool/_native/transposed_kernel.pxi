@@ -44,5 +44,5 @@ cdef class TransposedKernel(Kernel):
             with nogil:
                 self.loop.run(self.layer, call[0])
         if call.outcome == kFloatException:
-            return self.binding.fallback().run(cnp.PyArray_GETCONTIGUOUS(x), y, indices, threads)
+            return self.binding.fallback.run(cnp.PyArray_GETCONTIGUOUS(x), y, indices, threads)
         return raise_failure(call)

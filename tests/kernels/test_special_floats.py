@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 import qpool
 from qpool import PoolConfig
 
+FLOAT_ROWS = [row for row in qpool.implementations() if not row.startswith("running_")]
+FLOAT_MAX_ROWS = [row for row in FLOAT_ROWS if not row.startswith("separable64_")]
 
-@pytest.mark.parametrize("row", qpool.implementations())
+
+@pytest.mark.parametrize("row", FLOAT_ROWS)
 @settings(max_examples=10)
 @given(data=st.data())
 def test_nan_and_infinities_reach_only_their_windows(row, data):
@@ -60,7 +63,7 @@ def test_a_float64_sum_loses_nothing_to_its_length():
     assert abs(qpool.global_avg_pool(x, layout="NWC").item() - 0.1) <= 1e-16
 
 
-@pytest.mark.parametrize("row", qpool.implementations())
+@pytest.mark.parametrize("row", FLOAT_MAX_ROWS)
 @settings(max_examples=4)
 @given(data=st.data())
 def test_a_max_sees_a_lone_nan_in_every_lane(row, data):

@@ -1,4 +1,4 @@
-// The loop "separable", for large 2-D windows that overlap.
+// The loops "separable" and "separable64", for large 2-D windows that overlap.
 #include "family.h"
 #include "tiles.h"
 
@@ -97,16 +97,50 @@ struct Separable {
     }
 };
 
+// Means of float32 or int16 over more taps than Sum takes. Doubles add the integers exactly.
+template <class T>
+struct SumInDoubles : Storage<T, typename Sum<T>::Lane> {
+    using Lanes = typename Sum<T>::Lanes;
+    using Wide = Vector<double, 2 * kBytes>;
+    using Acc = Doubles;
+    static constexpr int64_t kMaxTerms = kUnlimitedTerms;
+    double divisor;
+
+    explicit SumInDoubles(const Stage &stage) : divisor(stage.divide.exact_divisor) {}
+    static QPOOL_INLINE Lanes blank() { return Lanes{}; }
+    static QPOOL_INLINE Acc start(Lanes lanes) {
+        const Wide wide = __builtin_convertvector(lanes, Wide);
+        return load<Acc>(&wide);
+    }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) {
+        return {a.first + b.first, a.second + b.second};
+    }
+    QPOOL_INLINE Lanes finish(Acc acc, int64_t) const {
+        Acc mean = {acc.first / divisor, acc.second / divisor};
+        if (std::is_integral_v<T>) mean = {round_double(mean.first), round_double(mean.second)};
+        Wide wide;
+        store(&wide, mean);
+        return __builtin_convertvector(wide, Lanes);
+    }
+    static QPOOL_INLINE F64 round_double(F64 value) { return (value + 0x1.8p52) - 0x1.8p52; }
+};
+
+template <class Op>
+Loop separable() {
+    return loop_of<Op>(Separable<Op>::run);
+}
+
 }  // namespace
 
 namespace QPOOL_BUILD {
 
 Loop find_separable(const LoopKey &key) {
+    if (is(key.loop, "separable64") && is(key.reduction, "sum")) {
+        if (is(key.dtype, "float32")) return separable<SumInDoubles<float>>();
+        if (is(key.dtype, "int16")) return separable<SumInDoubles<int16_t>>();
+    }
     if (!is(key.loop, "separable")) return {};
-    return for_max_or_sum(key, [](auto tag) {
-        using Op = typename decltype(tag)::Type;
-        return loop_of<Op>(Separable<Op>::run);
-    });
+    return for_max_or_sum(key, [](auto tag) { return separable<typename decltype(tag)::Type>(); });
 }
 
 }  // namespace QPOOL_BUILD
