@@ -53,9 +53,14 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
         widths = [sides.get(position, (0, 0)) for position in range(x.ndim)]
         padded = np.pad(x.astype(np.float64), widths, constant_values=config.pad_value)
         return pool(padded, replace(config, padding=0, pad_value=None), layout=layout)
+    return pool_along(x, axes, config)
+
+
+def pool_along(x: Array, axes: dict[int, Axis], config: PoolConfig) -> Array:
+    """For qpool's own use: `pool`, with the windows given by their axis's position in `x`."""
     takes_root = config.op in ("l2", "rms")
     with np.errstate(all="ignore"):
-        y = np.square(x, dtype=np.float64) if takes_root else x.astype(np.float64)
+        y = np.square(x, dtype=np.float64) if takes_root else np.asarray(x, np.float64)
         # Every reduction here is separable, and so is the divisor: one axis is pooled at a time.
         for position, axis in axes.items():
             pooled = _pool_first_axis(np.moveaxis(y, position, 0), axis, config)

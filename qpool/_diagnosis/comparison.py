@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool import reference
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtimes
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._descriptions.arguments import Array, as_array
@@ -19,10 +17,9 @@ from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._diagnosis.measuring import distances_of
 from qpool._diagnosis.tables import Table, Tabular
 from qpool._files.text import percent, processor_lines
-from qpool._proof.differences import steps_between
-from qpool._running.quantization import dequantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,51 +209,36 @@ def compare(
     targets = on_runtimes(spec, "default" if runtimes is None else runtimes, convert)
     exact = RuntimeLayer(spec, "exact")
     wanted = exact.run(x)
-    real = reference.pool(real_values(x, quant), config, layout=src.layout)
+    outputs = {name: target.run(x) for name, target in targets.items() if target.has_bytes}
+    comparable = {name: y for name, y in outputs.items() if y.shape == wanted.shape}
+    distances = distances_of(comparable, wanted, x, replace(exact.layer, config=config))
 
-    def measured(target: RuntimeLayer) -> Accuracy:
+    def measured(name: str, target: RuntimeLayer) -> Accuracy:
         verdict = Accuracy(
             target.status,
             target.refusal,
             target.translations,
+            outputs.get(name),
             unknown=target.unknown,
             processor=target.runtime.processor,
             caveat=target.caveat,
         )
-        if not target.has_bytes:
-            return verdict
-        y = target.run(x)
-        if y.shape != wanted.shape:
-            return replace(verdict, output=y, differing=1.0)
-        steps = steps_between(y, wanted)
-        count = max(steps.size, 1)
+        if name not in distances:
+            return replace(verdict, differing=1.0) if name in outputs else verdict
+        distance, count = distances[name], max(wanted.size, 1)
         return replace(
             verdict,
-            output=y,
-            differing=int(np.count_nonzero(steps)) / count,
-            max_steps=largest_step(steps, y.dtype),
-            bias=float(steps[np.isfinite(steps)].sum()) / count,
-            sqnr_db=_sqnr(real_values(y, exact.layer.dst.quant), real),
+            differing=distance.differing / count,
+            max_steps=largest_step(np.array(distance.largest), outputs[name].dtype),
+            bias=distance.total / count,
+            sqnr_db=distance.sqnr_db,
         )
 
-    results = {name: measured(target) for name, target in targets.items()}
+    results = {name: measured(name, target) for name, target in targets.items()}
     return Comparison(results, omitted_by_default() if runtimes is None else ())
-
-
-def real_values(stored: Array, quant: QuantParams | None) -> Array:
-    return dequantize(stored, quant, dtype="float64") if quant else stored.astype(np.float64)
 
 
 def largest_step(steps: Array, dtype: np.dtype[Any]) -> float:
     """The largest of some differences between outputs of `dtype`: an int, for integers."""
     largest = float(np.abs(steps).max(initial=0))
     return largest if dtype.kind == "f" else int(largest)
-
-
-def _sqnr(got: Array, real: Array) -> float:
-    """The ratio of signal to noise in dB, over the outputs whose reference is finite."""
-    got, real = got[np.isfinite(real)], real[np.isfinite(real)]
-    unit = float(np.abs(real).max(initial=0)) or 1  # so that no square overflows
-    with np.errstate(all="ignore"):
-        power, noise = np.square(real / unit).sum(), np.square((got - real) / unit).sum()
-        return float(10 * np.log10(power / noise)) if noise else math.inf

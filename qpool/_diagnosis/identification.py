@@ -22,8 +22,9 @@ from qpool._descriptions.geometry import interior
 from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import ValidationError
 from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
-from qpool._diagnosis.comparison import largest_step, real_values
+from qpool._diagnosis.comparison import largest_step
 from qpool._diagnosis.fingerprint import Fingerprint, fingerprint_of
+from qpool._diagnosis.pieces import real_values
 from qpool._diagnosis.tables import Table, Tabular
 from qpool._files.text import abridged, percent
 from qpool._proof.differences import mismatches, steps_between

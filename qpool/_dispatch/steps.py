@@ -16,7 +16,7 @@ from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._kernels import CODES
 from qpool._steps import StepFunction
 
-_TOTALS_AT_ONCE = 8192  # so that a formula's temporaries stay in the cache
+_TOTALS_AT_ONCE = 15_000  # so that a formula's temporaries stay in the cache
 
 
 class WindowSize(NamedTuple):
@@ -54,16 +54,17 @@ def step_function(plan: Plan, size: WindowSize, channel: int) -> StepFunction | 
     low, high = plan.total_range(size.cells)
     if isinstance(plan.arithmetic, Exact):
         return StepFunction.exact(*exact_line(plan, plan.arithmetic, size), high - low)
-    outputs = np.empty(high - low + 1, plan.out_dtype)
-    for first in range(0, len(outputs), _TOTALS_AT_ONCE):
-        part = outputs[first : first + _TOTALS_AT_ONCE]
-        totals = np.arange(low + first, low + first + len(part))
-        part[:] = plan.apply_formula(Windows(totals, size.cells, size.divisor, channel, size.shape))
-    if (outputs[1:] < outputs[:-1]).any():
-        return None
     lowest = value_range(plan.out_dtype)[0]
     codes = np.arange(lowest, lowest + CODES, dtype=plan.out_dtype)
-    return StepFunction.of(outputs.searchsorted(codes).tolist(), high - low)
+    thresholds, last = np.zeros(CODES, np.int64), lowest
+    for first in range(low, high + 1, _TOTALS_AT_ONCE):
+        totals = np.arange(first, min(first + _TOTALS_AT_ONCE, high + 1))
+        outputs = plan.apply_formula(Windows(totals, size.cells, size.divisor, channel, size.shape))
+        if outputs[0] < last or (outputs[1:] < outputs[:-1]).any():
+            return None
+        thresholds += outputs.searchsorted(codes)  # a threshold is the number of totals below it
+        last = outputs[-1]
+    return StepFunction.of(thresholds.tolist(), high - low)
 
 
 def code_of_each_total(steps: StepFunction) -> Array:

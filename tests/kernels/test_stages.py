@@ -8,7 +8,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
-from qpool._dispatch import stages, vectors
+from qpool._dispatch import stages, steps, vectors
 from qpool._running.layer import UnfittedLayer
 
 pytestmark = pytest.mark.skipif(
@@ -63,3 +63,16 @@ def test_the_fitter_picks_the_fastest_stage_that_is_right(
     np.testing.assert_array_equal(layer(x), want, strict=True)
     generic = qpool.PoolingLayer(src, config, **options, implementation="generic")
     np.testing.assert_array_equal(generic(x), want, strict=True)
+
+
+@pytest.mark.parametrize("dip", [40, steps._TOTALS_AT_ONCE])
+def test_a_formula_that_falls_at_one_total_is_not_fitted(dip):
+    class Dips(qpool.runtimes.Runtime):
+        def arithmetic(self, layer):
+            return qpool.runtimes.Formula(lambda w: (w.total + 200) // 200 - 2 * (w.total == dip))
+
+    x = np.zeros((1, 100, 70), np.uint8)
+    x[0, : dip // 200], x[0, -1] = 200, dip % 200
+    x[0, -1, 1] += 1
+    y = qpool.PoolingLayer(TensorInfo(x.shape, x.dtype, "NWC"), GLOBAL, runtime=Dips())(x)
+    assert y[0, 0, :2].tolist() == [max(dip // 200 - 1, 0), dip // 200 + 1]

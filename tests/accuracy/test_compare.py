@@ -1,0 +1,75 @@
+"""`compare` works a piece at a time, which must not show in its figures."""
+
+import numpy as np
+import pytest
+from memory import with_peak_memory
+
+import qpool
+from qpool import PoolConfig, QuantParams
+from qpool._diagnosis import pieces
+
+QUANT = QuantParams(0.1, 3)
+CONFIGS = [
+    PoolConfig("avg", 2),
+    PoolConfig("avg", 3, stride=1, padding="same"),
+    PoolConfig("avg", 4, stride=3, padding=(2, 1), ceil_mode=True, count_include_pad=True),
+    PoolConfig("avg", 2, stride=5, padding=1, activation="relu6"),
+    PoolConfig("max", 3, stride=2, padding=2, dilation=2),
+    PoolConfig("avg", 3, stride=2, padding=2, pad_value=1),
+    PoolConfig("rms", 3),
+    PoolConfig("avg", "global"),
+    PoolConfig("mean", "global", keep_dims=False),
+    PoolConfig("avg", "adaptive", output_size=(7, 3)),
+    PoolConfig("avg", "adaptive", output_size=(30, None)),
+]
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=repr)
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("items", [1, 400, 3000])  # cuts channels, rows, and images
+def test_the_figures_are_those_of_the_whole_output(monkeypatch, config, layout, items):
+    monkeypatch.setattr(pieces, "_FEWEST_ITEMS", items)
+    monkeypatch.setattr(pieces, "_INPUT_BYTES_PER_ITEM", 10**9)
+    shape = [{"N": 3, "H": 23, "W": 11, "C": 4}[letter] for letter in layout]
+    x = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
+    quant = QuantParams([0.1, 0.2, 0.05, 0.3], [0, 3, -4, 1], axis=layout.index("C"))
+    real = qpool.reference.pool(qpool.dequantize(x, quant, dtype="float64"), config, layout=layout)
+    out_quant = QuantParams(quant.scale[::-1], quant.zero_point, axis=quant.axis)
+    if not config.keep_dims:
+        out_quant = QuantParams(out_quant.scale, out_quant.zero_point, axis=1)
+
+    class Coarser(qpool.runtimes.Runtime):
+        takes_adaptive = takes_pad_value = True
+
+        def arithmetic(self, layer):
+            return qpool.runtimes.Exact(layer.src.quant, QuantParams(0.4, 1))
+
+    results = qpool.compare(
+        x, config, layout=layout, quant=quant, out_quant=out_quant, runtimes=["exact", Coarser()]
+    )
+    exact, coarser = results.values()
+    assert coarser.differing > 0
+    for result in (exact, coarser):
+        steps = result.output.astype(int) - exact.output
+        assert result.differing == np.count_nonzero(steps) / steps.size
+        assert (result.max_steps, result.bias) == (np.abs(steps).max(), steps.mean())
+        noise = qpool.dequantize(result.output, out_quant, dtype="float64") - real
+        sqnr_db = 10 * np.log10(np.square(real).sum() / np.square(noise).sum())
+        assert result.sqnr_db == pytest.approx(sqnr_db, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("shape", "config"),
+    [
+        ((1, 112, 112, 64), PoolConfig("avg", 2)),
+        ((8, 56, 56, 32), PoolConfig("max", 3, stride=2, padding=1)),
+        ((1, 900, 900, 1), PoolConfig("avg", 2)),
+        ((1, 28, 28, 1024), PoolConfig("avg", "global")),
+    ],
+)
+def test_it_needs_at_most_eight_times_its_input(shape, config):
+    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    qpool.compare(x[:1, :4, :4], config, quant=QUANT)  # imports are not the call's memory
+    results, peak = with_peak_memory(lambda: qpool.compare(x, config, quant=QUANT))
+    assert sum(result.sqnr_db is not None for result in results.values()) >= 8
+    assert peak <= 8 * x.nbytes
