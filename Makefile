@@ -74,6 +74,7 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/effects.py
+	$(BIN)/python benchmarks/cliffs.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
