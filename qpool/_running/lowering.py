@@ -185,7 +185,8 @@ def _simplest_arithmetic(plan: Plan) -> Arithmetic:
         scale = out_scale = 1.0
         if zero_point == out_zero_point and _cancels(plan, plan.arithmetic.quant):
             zero_point = out_zero_point = 0
-    return Exact(_quant_or_none(scale, zero_point), _quant_or_none(out_scale, out_zero_point))
+    quant, out_quant = quants
+    return Exact(_reduced(quant, scale, zero_point), _reduced(out_quant, out_scale, out_zero_point))
 
 
 def _cancels(plan: Plan, quant: QuantParams | None) -> bool:
@@ -198,8 +199,13 @@ def _cancels(plan: Plan, quant: QuantParams | None) -> bool:
     return is_mean and (is_even or plan.max_divisor == 1)
 
 
-def _quant_or_none(scale: Any, zero_point: Any) -> QuantParams | None:
-    return None if (scale, zero_point) == (1.0, 0) else QuantParams(scale, zero_point, axis=-1)
+def _reduced(quant: QuantParams | None, scale: Any, zero_point: Any) -> QuantParams | None:
+    """What is left of `quant`: these parameters, or None if they change nothing."""
+    if (scale, zero_point) == (1.0, 0):
+        return None
+    if quant and quant.axis is None and (scale, zero_point) == (quant.scale, quant.zero_point):
+        return quant
+    return QuantParams(scale, zero_point, axis=-1)
 
 
 def _one_if_alike(values: tuple[Any, ...]) -> Any:

@@ -217,7 +217,7 @@ def wrap(values: ArrayLike, dtype: DTypeLike = np.int32) -> Any:
     >>> qpool.runtimes.rounding.wrap([127, 184], "int8").tolist()
     [127, -72]
     """
-    return np.asarray(values).astype(np.int64).astype(dtype).astype(np.int64)
+    return np.asarray(values).astype(np.int64, copy=False).astype(dtype).astype(np.int64)
 
 
 @in_standard_floats

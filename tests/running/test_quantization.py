@@ -75,6 +75,23 @@ def test_quantize_rounds_once(real, dtype, scale, data):
 
 
 @pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize(("dtype", "zero_point"), [("uint8", 0), ("int8", 127)])
+def test_the_reciprocal_never_decides_a_near_tie_wrongly(dtype, zero_point):
+    rng = np.random.default_rng(0)
+    count, limits = 20_000, np.iinfo(dtype)
+    scales = (2 ** rng.uniform(-20, 20, count)).astype(np.float32)
+    below = rng.integers(limits.min, limits.max, count) - zero_point
+    ties = (below + 0.5) * scales  # exact in float64
+    # Each row is a channel, so that no other value casts doubt on it.
+    quant = QuantParams(scales, zero_point, axis=0)
+    for ulps in range(-3, 4):
+        x = (ties.astype(np.float32).view(np.int32) + ulps).view(np.float32)
+        goes_up = (x > ties) | ((x == ties) & (below % 2 == 1))
+        got = qpool.quantize(x[:, None].repeat(32, axis=1), quant, dtype)
+        assert (got == (below + goes_up + zero_point)[:, None]).all()
+
+
+@pytest.mark.usefixtures("_each_build")
 @pytest.mark.parametrize("real", FLOATS)
 @pytest.mark.parametrize("dtype", [*INTEGERS, "uint16", "uint32"])
 @settings(max_examples=10)
