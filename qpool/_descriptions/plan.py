@@ -141,7 +141,9 @@ class Plan:
         assert isinstance(self.arithmetic, Formula)
         shape = (self.folded_shape or windows.shape) if self.reads_shape else ()
         # A function that works in place must not change the totals that another is given next.
-        own_copy = Windows(windows.total.copy(), windows.cells, windows.divisor, windows.channel, shape)
+        own_copy = Windows(
+            windows.total.copy(), windows.cells, windows.divisor, windows.channel, shape
+        )
         with np.errstate(all="ignore"):
             return self._saturated(self.arithmetic.function(own_copy), len(windows.total))
 
