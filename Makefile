@@ -14,13 +14,13 @@ test: .venv/with-test
 	$(BIN)/pytest -q -n auto
 
 test-arm: .venv/with-test
-	tools/test_arm.sh tests/kernels tests/runtimes/test_rows.py tests/conformance/test_corpus.py
+	tools/test_arm.sh tests/kernels tests/running/test_quantization.py tests/runtimes/test_rows.py tests/conformance/test_corpus.py
 
 test-arm-quick: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py -k '(within_its_arrays or nan_and) and neon or recorded and tflite'
 
 test-clang: .venv/with-test
-	tools/test_clang.sh tests/kernels tests/running/test_threads.py tests/conformance/test_corpus.py
+	tools/test_clang.sh tests/kernels tests/running/test_quantization.py tests/running/test_threads.py tests/conformance/test_corpus.py
 
 test-arm-clang: .venv/with-test
 	CLANG=1 tools/test_arm.sh tests/kernels tests/conformance/test_corpus.py

@@ -16,7 +16,7 @@ from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._kernels import CODES
 from qpool._steps import StepFunction
 
-_TOTALS_AT_ONCE = 15_000  # so that a formula's temporaries stay in the cache
+_TOTALS_AT_ONCE = 8192  # the allocator hands larger temporaries back to the system each time
 
 
 class WindowSize(NamedTuple):
