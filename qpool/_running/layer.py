@@ -178,7 +178,11 @@ class PoolingLayer(_kernels.Caller):
     @in_standard_floats
     def _call_with_checks(self, x: Any, out: Array | None) -> Array | tuple[Array, Array]:
         """The path for arrays that need a check, a copy or an error, and for indices."""
-        x = self._checked_input(as_array(x))
+        array = as_array(x)
+        if type(array) is np.ndarray and array is not x:  # as an array, it may need no copy
+            result: Array | tuple[Array, Array] = _kernels.Caller.__call__(self, array, out)
+            return result
+        x = self._checked_input(array)
         if self._depends_on_batch and len(x) not in (0, self._planned_batch):
             return self._for_batch(len(x))._call_with_checks(x, out)
         if self._pad:

@@ -66,12 +66,13 @@ def test_nan_in_swapped_memory(config, layout):
 
 @needs_loops
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_swapped_memory_is_not_copied_to_another_array(layout):
+@pytest.mark.parametrize("holder", [np.asarray, memoryview])
+def test_swapped_memory_is_not_copied_to_another_array(layout, holder):
     view = swapped(np.ones((1, 64, 64, 64), np.float32), layout)
     layer = qpool.PoolingLayer(qpool.TensorInfo(view.shape, view.dtype, layout), STEM)
     out = layer(view)
     tracemalloc.start()
-    layer(view, out)
+    layer(holder(view), out)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < view.nbytes / 100

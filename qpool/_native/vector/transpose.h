@@ -124,33 +124,44 @@ QPOOL_NOINLINE void transpose_tiles(Rows<T> planes, Rows<T> pixels, int64_t chan
     }
 }
 
-// For a source with fewer rows or columns than a square. A whole piece is still moved where it
-// stays within the rows: what it stores too much is overwritten by the rows that follow.
+// Moves whole pieces, though only `rows` of them are read and `columns` written.
+template <class T>
+QPOOL_NOINLINE void transpose_part(Rows<T> source, Rows<T> target, int rows, int columns) {
+    using Piece = Vector<T, kPieceBytes>;
+    Piece square[kSquare<T>];
+    QPOOL_UNROLL
+    for (int i = 0; i < kSquare<T>; ++i) square[i] = i < rows ? load<Piece>(source[i]) : Piece{};
+    transpose_squares<T>(square);
+    QPOOL_UNROLL
+    for (int i = 0; i < kSquare<T>; ++i) {
+        if (i < columns) store(target[i], square[i]);
+    }
+}
+
+// For a source with fewer rows or columns than a square. Whole pieces are still moved where they
+// stay within the rows: what one stores too much is overwritten by those that follow.
 template <class T>
 QPOOL_NOINLINE void transpose_ragged(Rows<T> source, Rows<T> target, int64_t height,
                                      int64_t width) {
     constexpr int n = kSquare<T>;
-    using Piece = Vector<T, kPieceBytes>;
+    const int rows = lesser<int64_t>(height, n), columns = lesser<int64_t>(width, n);
     const T *const source_end = source[height - 1] + width;
     const T *const target_end = target[width - 1] + height;
-    const int64_t rows = lesser<int64_t>(height, n), columns = lesser<int64_t>(width, n);
     const bool may_overrun = rows == n || target.pitch == height;
+    T buffer[n * n] = {};
+    const Rows<T> buffered{buffer, n};
     for (int64_t next_row = 0; next_row < height; next_row += n) {
         for (int64_t next_column = 0; next_column < width; next_column += n) {
             const int64_t row = lesser(next_row, height - rows);
             const int64_t column = lesser(next_column, width - columns);
-            Piece square[n] = {};
-            for (int i = 0; i < rows; ++i) {
-                const T *from = source[row + i] + column;
-                if (source_end - from >= n) square[i] = load<Piece>(from);
-                else std::memcpy(&square[i], from, columns * sizeof(T));
-            }
-            transpose_squares<T>(square);
-            for (int i = 0; i < columns; ++i) {
-                T *to = target[column + i] + row;
-                if (may_overrun && target_end - to >= n) store(to, square[i]);
-                else std::memcpy(to, &square[i], rows * sizeof(T));
-            }
+            const Rows<T> from = source.from(row, column), to = target.from(column, row);
+            const bool can_read = source_end - from[rows - 1] >= n;
+            const bool can_write = may_overrun && target_end - to[columns - 1] >= n;
+            for (int i = 0; !can_read && i < rows; ++i)
+                std::memcpy(buffered[i], from[i], columns * sizeof(T));
+            transpose_part(can_read ? from : buffered, can_write ? to : buffered, rows, columns);
+            for (int i = 0; !can_write && i < columns; ++i)
+                std::memcpy(to[i], buffered[i], rows * sizeof(T));
         }
     }
 }
@@ -164,7 +175,13 @@ void transpose(Rows<T> planes, Rows<T> pixels, int64_t channels, int64_t count) 
     } else if (count * sizeof(T) < kBytes) {
         transpose_tiles<kPieceBytes, ToPlanes>(planes, pixels, channels, count);
     } else {
-        transpose_tiles<kBytes, ToPlanes>(planes, pixels, channels, count);
+        // A block's planes stay in the cache from one strip to the next.
+        constexpr int64_t kBlock = 256 / sizeof(T);
+        for (int64_t first = 0, block; first < channels; first += block) {
+            block = channels - first < 2 * kBlock ? channels - first : kBlock;
+            transpose_tiles<kBytes, ToPlanes>(planes.from(first, 0), pixels.from(0, first), block,
+                                              count);
+        }
     }
 }
 
