@@ -160,6 +160,8 @@ def units_of(ext: Extension) -> list[Unit]:
     ]
     if ext.name == SHARED_MODULE:  # no loop over data is in it
         flags.append("-O1")
+    if ext.name == "qpool._memoryviews" and not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
+        flags += ["-O2", "-ftree-vectorize"]
     own = [Unit(source, flags) for source in ext.sources]
     return own + [unit for build in builds for unit in vector_units(build)]
 

@@ -33,8 +33,8 @@ cdef struct Channels:
     const double *highs
 
 
-cdef inline void scale_totals(double *values, double divisor, const Output *output,
-                              const Channels *channels) noexcept nogil:
+cdef void scale_totals(double *values, double divisor, const Output *output,
+                       const Channels *channels) noexcept nogil:
     """Turns totals, their zero point removed, into multiples of the output scale."""
     cdef int c
     if output.takes_root:
@@ -54,8 +54,8 @@ cdef inline void settle_ties(double *values, const int64_t *totals, int64_t divi
                             channels.out_scales[c], 2 if output.takes_root else 1)
 
 
-cdef inline void finish_integers(double *values, int64_t *totals, int64_t terms, int64_t divisor,
-                                 const Output *output, const Channels *channels) noexcept nogil:
+cdef void finish_integers(double *values, int64_t *totals, int64_t terms, int64_t divisor,
+                          const Output *output, const Channels *channels) noexcept nogil:
     """`totals` each hold `terms` zero points."""
     cdef int c
     for c in range(channels.count):
@@ -71,8 +71,8 @@ cdef inline void finish_integers(double *values, int64_t *totals, int64_t terms,
         settle_ties(values, totals, divisor, output, channels)
 
 
-cdef inline void finish_ordered(double *values, const float *sums, float divisor,
-                                const Ordered *ordered, int count) noexcept nogil:
+cdef void finish_ordered(double *values, const float *sums, float divisor,
+                         const Ordered *ordered, int count) noexcept nogil:
     cdef int c
     cdef float value, one = 1, half = 0.5
     for c in range(count):
@@ -95,8 +95,8 @@ cdef inline void write(native_t *target, const double *values, int count) noexce
         target[c] = <native_t> values[c]
 
 
-cdef inline bint store(void *y, int64_t at, double *values, const Output *output,
-                       const Channels *channels) noexcept nogil:
+cdef bint store(void *y, int64_t at, double *values, const Output *output,
+                const Channels *channels) noexcept nogil:
     """Rounds, clamps and writes. False if an integer output would have to hold NaN."""
     cdef int c
     cdef double value, low, high

@@ -80,34 +80,33 @@ cdef inline native_t largest(native_t a, native_t b, native_t c, native_t d) noe
             return best
 
 
-cdef void take_maxima(const native_t[::1] x, Taps taps, native_t *maxima) noexcept nogil:
+cdef void take_maxima(const native_t[::1] x, const Taps *taps, native_t *maxima) noexcept nogil:
     cdef Pass now
-    cdef int64_t a, b, c, d, i, repeat
+    cdef int64_t a, b, c, d, i, length = taps.length, repeat_step = taps.repeat_step
     cdef native_t *out
-    start_passes(&now, &taps)
+    start_passes(&now, taps)
     while now.left:
         # Later passes take three taps beside the maxima so far. To take one twice does no harm.
         if now.left < taps.count or taps.accumulates:
-            take_taps(&now, &taps, min(now.left, 3))
+            take_taps(&now, taps, min(now.left, 3))
         else:
-            take_taps(&now, &taps, now.left if now.left <= 4 else (now.left - 2) % 3 + 2)
+            take_taps(&now, taps, now.left if now.left <= 4 else (now.left - 2) % 3 + 2)
         a, b, c, d, out = now.at[0], now.at[1], now.at[2], now.at[3], maxima
-        for repeat in range(taps.repeats):
+        for _ in range(taps.repeats):
             if now.accumulates:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = largest(out[i], x[a + i], x[b + i], x[c + i])
             elif now.count <= 2:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = largest(x[a + i], x[b + i], x[a + i], x[b + i])
             elif now.count == 3:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = largest(x[a + i], x[b + i], x[c + i], x[c + i])
             else:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = largest(x[a + i], x[b + i], x[c + i], x[d + i])
-            a, b = a + taps.repeat_step, b + taps.repeat_step
-            c, d = c + taps.repeat_step, d + taps.repeat_step
-            out += taps.length
+            a, b, c, d = a + repeat_step, b + repeat_step, c + repeat_step, d + repeat_step
+            out += length
 
 
 cdef inline total_t term(term_t item, const total_t *kind) noexcept nogil:
@@ -118,76 +117,75 @@ cdef inline total_t term(term_t item, const total_t *kind) noexcept nogil:
         return <total_t> item
 
 
-cdef void take_sums(const term_t[::1] x, Taps taps, total_t *sums) noexcept nogil:
+cdef void take_sums(const term_t[::1] x, const Taps *taps, total_t *sums) noexcept nogil:
     cdef Pass now
-    cdef int64_t a, b, c, d, i, repeat
+    cdef int64_t a, b, c, d, i, length = taps.length, repeat_step = taps.repeat_step
     cdef total_t *out
-    start_passes(&now, &taps)
+    start_passes(&now, taps)
     while now.left:
         # The first pass takes the odd taps, so that later ones can take four each.
         if now.left < taps.count or taps.accumulates:
-            take_taps(&now, &taps, 4 if now.left >= 4 else 1)
+            take_taps(&now, taps, 4 if now.left >= 4 else 1)
         else:
-            take_taps(&now, &taps, (now.left - 1) % 4 + 1)
+            take_taps(&now, taps, (now.left - 1) % 4 + 1)
         a, b, c, d, out = now.at[0], now.at[1], now.at[2], now.at[3], sums
-        for repeat in range(taps.repeats):
+        for _ in range(taps.repeats):
             if now.accumulates and now.count == 1:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] += term(x[a + i], out)
             elif now.accumulates:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] += ((term(x[a + i], out) + term(x[b + i], out))
                                + (term(x[c + i], out) + term(x[d + i], out)))
             elif now.count == 1:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = term(x[a + i], out)
             elif now.count == 2:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = term(x[a + i], out) + term(x[b + i], out)
             elif now.count == 3:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = term(x[a + i], out) + term(x[b + i], out) + term(x[c + i], out)
             else:
-                for i in range(taps.length):
+                for i in range(length):
                     out[i] = ((term(x[a + i], out) + term(x[b + i], out))
                               + (term(x[c + i], out) + term(x[d + i], out)))
-            a, b = a + taps.repeat_step, b + taps.repeat_step
-            c, d = c + taps.repeat_step, d + taps.repeat_step
-            out += taps.length
+            a, b, c, d = a + repeat_step, b + repeat_step, c + repeat_step, d + repeat_step
+            out += length
 
 
 cdef void maxima_of(View x, const Taps *taps, void *maxima) noexcept nogil:
     if x.type_number == cnp.NPY_UINT8:
-        take_maxima(x.uint8, taps[0], <uint8_t *> maxima)
+        take_maxima(x.uint8, taps, <uint8_t *> maxima)
     elif x.type_number == cnp.NPY_INT8:
-        take_maxima(x.int8, taps[0], <int8_t *> maxima)
+        take_maxima(x.int8, taps, <int8_t *> maxima)
     elif x.type_number == cnp.NPY_INT16:
-        take_maxima(x.int16, taps[0], <int16_t *> maxima)
+        take_maxima(x.int16, taps, <int16_t *> maxima)
     elif x.type_number == cnp.NPY_INT32:
-        take_maxima(x.int32, taps[0], <int32_t *> maxima)
+        take_maxima(x.int32, taps, <int32_t *> maxima)
     elif x.type_number == cnp.NPY_FLOAT32:
-        take_maxima(x.float32, taps[0], <float *> maxima)
+        take_maxima(x.float32, taps, <float *> maxima)
     else:
-        take_maxima(x.float64, taps[0], <double *> maxima)
+        take_maxima(x.float64, taps, <double *> maxima)
 
 
 cdef void sums_of(View x, const Taps *taps, void *sums, int sum_type) noexcept nogil:
     """Bytes are summed in uint16. Those sums, and float32, keep their type or go to float64."""
     if x.type_number == cnp.NPY_UINT8:
-        take_sums(x.uint8, taps[0], <uint16_t *> sums)
+        take_sums(x.uint8, taps, <uint16_t *> sums)
     elif x.type_number == cnp.NPY_INT8:
-        take_sums(x.int8, taps[0], <uint16_t *> sums)
+        take_sums(x.int8, taps, <uint16_t *> sums)
     elif sum_type == cnp.NPY_UINT16:
-        take_sums(x.uint16, taps[0], <uint16_t *> sums)
+        take_sums(x.uint16, taps, <uint16_t *> sums)
     elif sum_type == cnp.NPY_FLOAT32:
-        take_sums(x.float32, taps[0], <float *> sums)
+        take_sums(x.float32, taps, <float *> sums)
     elif x.type_number == cnp.NPY_UINT16:
-        take_sums(x.uint16, taps[0], <double *> sums)
+        take_sums(x.uint16, taps, <double *> sums)
     elif x.type_number == cnp.NPY_INT16:
-        take_sums(x.int16, taps[0], <double *> sums)
+        take_sums(x.int16, taps, <double *> sums)
     elif x.type_number == cnp.NPY_INT32:
-        take_sums(x.int32, taps[0], <double *> sums)
+        take_sums(x.int32, taps, <double *> sums)
     elif x.type_number == cnp.NPY_FLOAT32:
-        take_sums(x.float32, taps[0], <double *> sums)
+        take_sums(x.float32, taps, <double *> sums)
     else:
-        take_sums(x.float64, taps[0], <double *> sums)
+        take_sums(x.float64, taps, <double *> sums)
