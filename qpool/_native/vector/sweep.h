@@ -63,8 +63,9 @@ QPOOL_NOINLINE void sweep_streams(const typename Op::Item *in, int64_t pixels, i
             acc = Op::combine(acc, Op::start(Op::fetch(first + i * step)));
         return acc;
     };
-    const int64_t passes = uint64_t(pixels - 1) / kStreams, odd = pixels - 1 - passes * kStreams;
-    static_assert(kStreams <= 8, "three bits count the odd pixels");
+    // The first pass takes one pixel and up to seven odd ones, so that all the others are full.
+    const int64_t passes = pixels > 8 ? uint64_t(pixels - 8 + kStreams - 1) / kStreams : 0;
+    const int64_t odd = pixels - 1 - passes * kStreams;
     Acc *kept = accs;
     for_each_vector<Op::kLanes>(width, [&](int64_t channel) QPOOL_LAMBDA {
         const auto *tap = in + channel;
