@@ -141,8 +141,8 @@ def draw_adaptive_window(rng, rank, longest, axes=None):
     return list(sizes), {"kernel": "adaptive", "output_size": tuple(counts)}
 
 
-def draw_window(rng, rank, kernel=None, stride=None, axes=None):
-    """Spatial sizes and PoolConfig's window options."""
+def draw_window(rng, rank, kernel=None, stride=None, axes=None, widest=0):
+    """Spatial sizes and PoolConfig's window options. The last axis gains up to `widest` cells."""
     longest = {1: 40, 2: 9, 3: 4}[rank]
     if kernel == "adaptive":
         return draw_adaptive_window(rng, rank, longest, axes)
@@ -162,7 +162,10 @@ def draw_window(rng, rank, kernel=None, stride=None, axes=None):
         "dilation": 1 if stride else pick(rng, [1, 1, 1, tuple(rng.integers(1, 4, rank).tolist())]),
         "ceil_mode": rng.random() < 0.3,
     }
-    return [max(k + int(rng.integers(-2, longest)), 1) for k in kernels], options
+    sizes = [max(k + int(rng.integers(-2, longest)), 1) for k in kernels]
+    if widest:
+        sizes[-1] += int(rng.integers(widest))
+    return sizes, options
 
 
 def draw_case(
@@ -235,6 +238,17 @@ LAYERS_FOR_LOOP = {
     "rowwise5x5": [
         {"kernel": 5, "stride": 1, "ranks": [2], "channels": [128, 131], "dtypes": ["float32"]},
         {"kernel": 5, "stride": 1, "ranks": [2], "channels": [512, 519], "ops": ["max"]},
+    ],
+    "flat": [
+        {
+            "kernel": kernel,
+            "stride": 1,
+            "ranks": [2],
+            "channels": [1, 1, 2, 3, 5],
+            "ops": ["max"],
+            "widest": 140,
+        }
+        for kernel in (2, 3, 7, (2, 5))
     ],
     "global": [
         {"kernel": "global", "channels": WIDE},

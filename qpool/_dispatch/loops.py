@@ -20,6 +20,10 @@ _PAGE_BYTES = 4096
 _ROWWISE_FEWEST_PIXEL_BYTES = 512
 NARROWEST_VECTOR_BYTES = 16
 
+# "flat" reads each tap along either axis, and keeps a row in scratch memory.
+_FLAT_MOST_TAPS = 128
+_FLAT_MOST_COLUMNS = 1 << 16
+
 _SEPARABLE_FEWEST_CELLS = 16
 _SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
 _SEPARABLE_MOST_TILES = 1 << 16  # of scratch memory, each of up to four vectors
@@ -118,6 +122,19 @@ def _sliding5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 def _rowwise5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
     return _pixel_bytes(plan) >= _ROWWISE_FEWEST_PIXEL_BYTES and _sliding5x5_takes(plan, loop)
+
+
+def _flat_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    if not _is_dense_2d(plan, stride=1) or _pixel_bytes(plan) >= NARROWEST_VECTOR_BYTES:
+        return False
+    columns = plan.axes[-1]
+    shorter_row, longer_row = sorted((columns.size, columns.count))
+    return (
+        columns.before >= 0
+        and all(axis.kernel <= _FLAT_MOST_TAPS for axis in plan.axes)
+        and shorter_row * plan.pixel_channels >= loop.lanes
+        and longer_row <= _FLAT_MOST_COLUMNS
+    )
 
 
 def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -238,12 +255,14 @@ BINNED = Loop(
     _binned_takes,
     totals_in_doubles=True,
 )
+FLAT = Loop("flat", "a 2-D max with stride 1 on narrow pixels", _flat_takes, reuses_taps=True)
 LOOPS = (
     Loop("global", "global pooling with the channels last", _global_takes),
     _sliding("sliding3x3", "3x3 windows with stride 1", _sliding3x3_takes),
     _sliding("sliding3x3s2", "3x3 windows with stride 2", _sliding3x3s2_takes),
     _sliding("rowwise5x5", "5x5 windows with stride 1, on wide pixels", _rowwise5x5_takes),
     _sliding("sliding5x5", "5x5 windows with stride 1", _sliding5x5_takes),
+    FLAT,
     Loop(
         "fixed",
         f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled",

@@ -17,7 +17,15 @@ from qpool import _kernels
 from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.geometry import interior
 from qpool._descriptions.plan import Plan
-from qpool._dispatch.loops import BINNED, NARROWEST_VECTOR_BYTES, PACKED, Loop, in_order, is_global
+from qpool._dispatch.loops import (
+    BINNED,
+    FLAT,
+    NARROWEST_VECTOR_BYTES,
+    PACKED,
+    Loop,
+    in_order,
+    is_global,
+)
 from qpool._dispatch.vectors import Fallback, vector_kernel
 
 # A group's input and output should share the first-level cache, if one vector of channels can.
@@ -25,6 +33,7 @@ _GROUP_BYTES = 24 << 10
 _MOST_SCRATCH_BYTES = 32 << 20  # for each thread
 _MOVED_BYTES_PER_NANOSECOND = 40
 _LONG_ROW_BYTES, _LONG_ROW_BYTES_WITHOUT_BORDERS = 1024, 64
+_LONG_FLAT_ROW_CELLS = 128
 _TALL_WINDOW_BYTES = 512  # from here on "binned" is faster, where it applies
 _FEWEST_BYTES_READ_FOR_A_PIXEL = 256  # by a direct loop, whose windows overlap
 
@@ -67,6 +76,8 @@ def transposed_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
     """A kernel for planes or for narrow pixels, or None where moving them would not pay."""
     if plan.numbering or (plan.channels_last and not _repays_spare_channels(plan)):
         return None
+    if _is_faster_flat(build, plan):
+        return None
     if _treats_channels_alike(plan) and _is_faster_in_planes(build, plan):
         return None
     group = _group(build, plan)
@@ -105,6 +116,13 @@ def _round_alike(plan: Plan, loop: Loop | None, other: Loop | None) -> bool:
     # A loop that spills to doubles chooses its order by the number of channels.
     is_same = loop is other and not loop.totals_in_doubles
     return is_same or (loop.adds_in_order and other.adds_in_order)
+
+
+def _is_faster_flat(build: str, plan: Plan) -> bool:
+    """Whether the loop "flat" takes the plan, and the channels are few or the rows long."""
+    is_narrow = plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
+    is_long = plan.axes[-1].size >= _LONG_FLAT_ROW_CELLS
+    return (is_narrow or is_long) and vector_kernel(build, FLAT, plan) is not None
 
 
 def _is_faster_in_planes(build: str, plan: Plan) -> bool:
