@@ -70,7 +70,7 @@ def test_nan_in_swapped_memory(config, layout):
 def test_swapped_memory_is_not_copied_to_another_array(layout, holder):
     view = swapped(np.ones((1, 64, 64, 64), np.float32), layout)
     layer = qpool.PoolingLayer(qpool.TensorInfo(view.shape, view.dtype, layout), STEM)
-    out = layer(view)
+    out = layer(holder(view))  # the first call plans, and imports numpy.ma
     tracemalloc.start()
     layer(holder(view), out)
     _, peak = tracemalloc.get_traced_memory()
