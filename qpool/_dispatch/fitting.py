@@ -36,7 +36,7 @@ from qpool._steps import StepFunction, nearest_floats
 
 # These bound the time and memory that planning takes.
 MAX_WINDOW_SIZES = 1 << 13
-_MAX_FORMULA_TOTALS = 1 << 23
+_MAX_FORMULA_TOTALS = 1 << 24
 _MAX_BANDS = 256  # a channel's band is stored in a byte
 _LARGEST_UINT16 = 2**16 - 1
 # Adding this even number keeps any code within 1024..2048, where float32 has only 13 bits of
@@ -62,9 +62,9 @@ def can_fit(plan: Plan) -> bool:
     if sizes > MAX_WINDOW_SIZES:
         return False
     if isinstance(arithmetic, Formula):
-        low, high = plan.total_range(plan.max_cells)
-        bands = len(plan.bands)
-        return bands <= _MAX_BANDS and (high - low) * bands * sizes <= _MAX_FORMULA_TOTALS
+        ranges = (plan.total_range(size.cells) for size in set(window_sizes_of(plan)))
+        totals, bands = sum(high - low for low, high in ranges), len(plan.bands)
+        return bands <= _MAX_BANDS and totals * bands <= _MAX_FORMULA_TOTALS
     return isinstance(arithmetic, Exact) and all(
         quant is None or quant.axis is None for quant in (arithmetic.quant, arithmetic.out_quant)
     )
