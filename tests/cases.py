@@ -292,7 +292,7 @@ LAYERS_FOR_LOOP = {
     "buffered": [
         {},
         {"channels": WIDE},
-        {"kernel": 2, "ranks": [1, 2], "channels": [1, 3, 513, 1100]},
+        {"kernel": 2, "ranks": [1, 2], "channels": [1, 3, 1025, 1100]},
         {"kernel": 2, "ranks": [1], "channels": [1, 2, 3]},
         {"kernel": (12, 13), "stride": 2, "ranks": [2], "channels": NARROW},
     ],

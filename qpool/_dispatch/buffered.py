@@ -32,18 +32,29 @@ def buffered_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
     if loop is None or not _takes(plan, loop):
         return None
     if isinstance(plan.arithmetic, Exact):
-        return _kernel(loop, plan)
+        fallback = Fallback(plan) if plan.dtype.kind == "f" else None
+        return _kernel(loop, plan, plan.out_dtype.name, fallback)
     if max(map(abs, plan.total_range(plan.max_cells))) >= 2**31 - 1:
         return None  # a formula's totals and outputs pass through 32 bits
-    if _is_worth_checking(plan) and (fitted := _kernel(loop, plan)):
+    if _is_worth_checking(plan) and (fitted := _kernel(loop, plan, plan.out_dtype.name)):
         return fitted
     # NumPy applies the formula to totals from the loop.
     ones = tuple(np.ones_like(divisors) for divisors in plan.divisors)
     of_totals = replace(
         plan, arithmetic=Exact(), out_dtype=np.dtype(np.int32), divisors=ones, bounds=None
     )
-    totals = _kernel(loop, of_totals)
+    totals = _kernel(loop, of_totals, "int32")
     return totals and FormulaKernel(plan, totals, of_totals.out_dtype)
+
+
+def buffered_bfloat16_kernel(
+    build: str, plan: Plan, fallback: _kernels.Kernel
+) -> _kernels.Kernel | None:
+    """A kernel that runs a float32 plan from bfloat16 to bfloat16, if a pixel fills a vector."""
+    loop = _kernels.find_loop(build, "buffered", plan.reduction, "bfloat16")
+    if loop is None or plan.pixel_channels < loop.lanes or not _takes(plan, loop):
+        return None
+    return _kernel(loop, plan, "bfloat16", fallback)
 
 
 def _takes(plan: Plan, loop: _kernels.CompiledLoop) -> bool:
@@ -78,17 +89,19 @@ def _is_worth_checking(plan: Plan) -> bool:
     return len(plan.bands) == 1 and totals <= most
 
 
-def _kernel(loop: _kernels.CompiledLoop, plan: Plan) -> _kernels.Kernel | None:
+def _kernel(
+    loop: _kernels.CompiledLoop, plan: Plan, out_dtype: str, fallback: _kernels.Kernel | None = None
+) -> _kernels.Kernel | None:
     stages = wide_stages(plan, window_sizes_of(plan))
     if stages is None:
         return None
     binding = VectorBinding(
         loop=loop,
-        out_dtype=plan.out_dtype.name,
+        out_dtype=out_dtype,
         stages=stages,
         blank_row=np.empty(0, plan.dtype),
         clamp=None,
-        fallback=Fallback(plan) if plan.dtype.kind == "f" else None,
+        fallback=fallback,
         takes_squares=plan.reduction == "squares",
     )
     return _kernels.VectorKernel(geometry_of(plan, _SLOWNESS), binding)

@@ -14,7 +14,7 @@ from qpool._descriptions.arguments import as_name
 from qpool._descriptions.arithmetic import CellFormula
 from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.plan import Plan
-from qpool._dispatch.buffered import buffered_kernel, has_buffered
+from qpool._dispatch.buffered import buffered_bfloat16_kernel, buffered_kernel, has_buffered
 from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.isa import enabled_isas
@@ -50,6 +50,13 @@ def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
 def unfitted_kernel(plan: Plan) -> _kernels.Kernel:
     """The kernel that is quickest to prepare, and slowest to run."""
     return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else walk_kernel(plan)
+
+
+def bfloat16_kernel(plan: Plan, fallback: _kernels.Kernel) -> _kernels.Kernel | None:
+    """A kernel for a float32 plan whose arrays hold bfloat16. No row serves that dtype."""
+    builds = (build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas())
+    kernels = (buffered_bfloat16_kernel(build, plan, fallback) for build in builds)
+    return next(filter(None, kernels), None)
 
 
 def _prepare_generic(plan: Plan) -> _kernels.Kernel:

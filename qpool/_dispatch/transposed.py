@@ -17,6 +17,7 @@ from qpool import _kernels
 from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.geometry import interior
 from qpool._descriptions.plan import Plan
+from qpool._dispatch.buffered import buffered_kernel
 from qpool._dispatch.loops import (
     BINNED,
     FLAT,
@@ -26,7 +27,7 @@ from qpool._dispatch.loops import (
     in_order,
     is_global,
 )
-from qpool._dispatch.vectors import Fallback, vector_kernel
+from qpool._dispatch.vectors import Fallback, vector_kernel, vector_reduction
 
 # A group's input and output should share the first-level cache, if one vector of channels can.
 _GROUP_BYTES = 24 << 10
@@ -52,7 +53,7 @@ class Inner(NamedTuple):
     kernel: _kernels.Kernel
     group: int
     pools_planes: bool
-    loop: Loop | None = None  # None if it is the layer's own
+    loop: Loop | None = None  # None if it is the layer's own, or "buffered"
 
 
 class TransposedBinding(NamedTuple):
@@ -126,7 +127,7 @@ def _is_faster_flat(build: str, plan: Plan) -> bool:
 
 
 def _is_faster_in_planes(build: str, plan: Plan) -> bool:
-    if is_global(plan):
+    if is_global(plan) and vector_reduction(plan):
         return True
     is_narrow = plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
     if is_narrow:
@@ -183,7 +184,9 @@ def _with_channels_last(build: str, plan: Plan, group: int) -> Inner | None:
     for each, loop in in_order(builds[builds.index(build) :]):
         if kernel := vector_kernel(each, loop, plan):
             return Inner(kernel, group, pools_planes=False, loop=loop)
-    return None
+    kernel = buffered_kernel(build, plan)
+    is_compiled = isinstance(kernel, _kernels.VectorKernel)  # NumPy may have to finish it
+    return Inner(kernel, group, pools_planes=False) if kernel and is_compiled else None
 
 
 def _loop_of(build: str) -> _kernels.CompiledLoop:

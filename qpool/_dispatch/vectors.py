@@ -76,9 +76,7 @@ def is_compiled(build: str, loop: Loop) -> bool:
 
 def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
-    if plan not in _REDUCTION_OF_PLAN:
-        _REDUCTION_OF_PLAN[plan] = _vector_reduction(plan)
-    reduction = _REDUCTION_OF_PLAN[plan]
+    reduction = vector_reduction(plan)
     if reduction is None:
         return None
     compiled = _kernels.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
@@ -101,22 +99,28 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
     return _kernels.VectorKernel(geometry, binding)
 
 
-def _vector_reduction(plan: Plan) -> str | None:
+def vector_reduction(plan: Plan) -> str | None:
     """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
+    if plan not in _REDUCTION_OF_PLAN:
+        _REDUCTION_OF_PLAN[plan] = _find_reduction(plan)
+    return _REDUCTION_OF_PLAN[plan]
+
+
+def _find_reduction(plan: Plan) -> str | None:
     if isinstance(plan.arithmetic, CellFormula) or not suits_vectors(plan):
         return None
-    if plan.bounds and any(len(bound) > 1 for bound in plan.bounds):
+    if plan.dtype == np.float64 or any(len(bound) > 1 for bound in plan.bounds or ()):
         return None
     if plan.reduction == "max" and plan.keeps_values:
         return "indexed" if plan.numbering else "max"
     if plan.reduction == "squares" or plan.numbering:
         return None
+    if isinstance(plan.arithmetic, OrderedSum):
+        return "ordered" if plan.out_dtype == plan.dtype else None
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.
         averages = all(divisor >= cells for sizes in plan.window_sizes for cells, divisor in sizes)
         return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
-    if isinstance(plan.arithmetic, OrderedSum):
-        return "ordered" if plan.out_dtype == plan.dtype else None
     if not can_fit(plan):
         return None
     return "converted" if plan.reduction == "max" else "sum"

@@ -61,7 +61,7 @@ class WideStage:
     bias: float = 0
     denominator: float = 1
     takes_root: bool = False
-    root_fits_float: bool = False
+    only_scales: bool = False
     clamps_first: bool = False
     settles_ties: bool = False
     outputs: Array | None = None
@@ -117,18 +117,18 @@ def _channels(plan: Plan) -> Channels:
 
 
 def _exact_stage(plan: Plan, channels: Channels, size: WindowSize) -> WideStage | None:
+    if np.abs([channels.zero_points, channels.out_zero_points]).max() > 2**31:
+        return None  # only a runtime that checks nothing has such, and a double could round them
     takes_root, divisor = plan.reduction == "squares", max(size.divisor, 1)
-    if takes_root and (channels.zero_points != channels.zero_points[0]).any():
-        return None  # the loop takes one zero point from all the cells that it squares
+    if takes_root and not _has_one_zero_point_in_range(plan, channels):
+        return None
     denominator = math.sqrt(divisor) if takes_root else float(divisor)
     are_narrow_floats = {plan.dtype.name, plan.out_dtype.name} <= {"float16", "float32"}
-    root_fits_float = takes_root and are_narrow_floats and plan.bounds is None
+    only_scales = are_narrow_floats and plan.bounds is None
     if plan.out_dtype == "float64":  # it has no bits to spare for a reciprocal, so the loop divides
         slopes = channels.scales / channels.out_scales
     else:
-        slopes = channels.scales / (
-            (divisor if root_fits_float else denominator) * channels.out_scales
-        )
+        slopes = channels.scales / ((divisor if only_scales else denominator) * channels.out_scales)
     stage = WideStage(
         channels,
         centres=_aligned(channels.zero_points * float(0 if takes_root else size.cells)),
@@ -137,9 +137,17 @@ def _exact_stage(plan: Plan, channels: Channels, size: WindowSize) -> WideStage 
         divisor=divisor,
         denominator=denominator,
         takes_root=takes_root,
-        root_fits_float=root_fits_float,
+        only_scales=only_scales,
     )
     return stage if plan.out_dtype.kind == "f" else _rounding(plan, stage, size.cells)
+
+
+def _has_one_zero_point_in_range(plan: Plan, channels: Channels) -> bool:
+    """Whether the loop can take the zero point from its cells, and square them exactly."""
+    if plan.dtype.kind == "f":
+        return True
+    low, high = value_range(plan.dtype)
+    return bool(low <= channels.zero_points.min() == channels.zero_points.max() <= high)
 
 
 def _rounding(plan: Plan, stage: WideStage, cells: int) -> WideStage:

@@ -24,7 +24,7 @@ cdef extern from "wide_stages.h" namespace "qpool" nogil:
         double denominator, bias, low, high
         int64_t divisor
         int32_t zero_point
-        bint takes_root, root_fits_float, clamps_first, settles_ties
+        bint takes_root, only_scales, clamps_first, settles_ties
         const int32_t *outputs
 
 cdef extern from "stages.h" namespace "qpool" nogil:

@@ -118,7 +118,7 @@ cdef void read_wide_stage(WideStage *stage, described, str out_dtype) except *:
     tables.period, tables.planes = channels.period, channels.planes
     stage.denominator, stage.bias = described.denominator, described.bias
     stage.divisor, stage.zero_point = described.divisor, channels.zero_points[0]
-    stage.takes_root, stage.root_fits_float = described.takes_root, described.root_fits_float
+    stage.takes_root, stage.only_scales = described.takes_root, described.only_scales
     stage.clamps_first, stage.settles_ties = described.clamps_first, described.settles_ties
     stage.low, stage.high = channels.bounds
     if described.outputs is not None:

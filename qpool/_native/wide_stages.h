@@ -39,7 +39,7 @@ struct WideStage {
     int64_t divisor;
     int32_t zero_point;  // what the cells lose before they are squared
     bool takes_root;
-    bool root_fits_float;    // output = sqrt(float(total * slope)), with nothing to clamp
+    bool only_scales;        // output = float(total * slope), or the root of that
     bool clamps_first;       // the tables' lows and highs clamp the value, in place of low and high
     bool settles_ties;       // value + bias may land on a half although the exact result is no tie
     const int32_t *outputs;  // if there are any, output = outputs[total - centre]

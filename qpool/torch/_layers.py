@@ -17,10 +17,12 @@ from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
 from qpool._running.layer import PoolingLayer
+from qpool.torch._bfloat16 import BitsLayer, bits_layer
 from qpool.torch._tensors import (
     STORED_AS,
     check_channel_axis,
     has_channels_last,
+    is_dense_with_channels_last,
     quant_of,
     quantization_key,
 )
@@ -55,7 +57,9 @@ def tensor_layer(
     if options["out_quant"] is not None:
         raise InputValueError(f"out_quant is for a quantized tensor, and this is {tensor.dtype}")
     if tensor.dtype is torch.bfloat16:
-        return _Bfloat16Layer(order, config, options)
+        in_float32 = _PlainLayer(order, "float32", config, options)
+        bits = bits_layer(in_float32.layer, options) if order.channels_last else None
+        return _Bfloat16Layer(tensor, order, bits) if bits else _WidenedLayer(in_float32)
     return _PlainLayer(order, STORED_AS[tensor.dtype], config, options)
 
 
@@ -105,21 +109,42 @@ class _PlainLayer:
         self, order: _Order, dtype: str, config: PoolConfig, options: dict[str, Any]
     ) -> None:
         self._order = order
-        self._layer = PoolingLayer(TensorInfo(order.shape, dtype, order.layout), config, **options)
+        self.layer = PoolingLayer(TensorInfo(order.shape, dtype, order.layout), config, **options)
 
     def run(self, tensor: torch.Tensor) -> Any:
         order = self._order
-        y = self._layer(order.array(tensor.numpy(force=True)))
+        y = self.layer(order.array(tensor.numpy(force=True)))
         if type(y) is tuple:
             return tuple(torch.from_numpy(order.restored(each)) for each in y)
         return torch.from_numpy(order.restored(y))
 
 
 class _Bfloat16Layer:
-    """Pools in float32, as for float16, and rounds once at the end."""
+    """Reads bfloat16 where it lies, adds in float32, and rounds to bfloat16 at the end."""
 
-    def __init__(self, order: _Order, config: PoolConfig, options: dict[str, Any]) -> None:
-        self._layer = _PlainLayer(order, "float32", config, options)
+    def __init__(self, tensor: torch.Tensor, order: _Order, bits: BitsLayer) -> None:
+        self._bits, self._is_dense = bits, is_dense_with_channels_last(tensor)
+        sizes: Any = bits.dst.shape
+        y = order.restored(np.empty(sizes, np.int8))
+        self._new_output = partial(
+            torch.empty_strided, y.shape, y.strides, dtype=torch.bfloat16, device="cpu"
+        )
+        self._input_at = ArrayMaker(order.shape, bits.dst.dtype).at
+        self._output_at = ArrayMaker(sizes, bits.dst.dtype).at
+
+    def run(self, tensor: torch.Tensor) -> Any:
+        if tensor.is_neg() or not self._is_dense:
+            tensor = tensor.resolve_neg().movedim(1, -1).contiguous()
+        y = self._new_output()
+        self._bits(self._input_at(tensor.data_ptr()), self._output_at(y.data_ptr()))
+        return y
+
+
+class _WidenedLayer:
+    """The same through a float32 copy, for the layers that no loop takes in bfloat16."""
+
+    def __init__(self, in_float32: _PlainLayer) -> None:
+        self._layer = in_float32
 
     @in_standard_floats
     def run(self, tensor: torch.Tensor) -> Any:

@@ -137,3 +137,15 @@ def test_a_built_in_formula_says_rightly_whether_it_falls(monkeypatch, runtime, 
     totals = np.linspace(-32768 * cells, 32767 * cells, 600_000).astype(np.int64)
     outputs = formulas[-1].function(qpool.runtimes.Windows(totals, cells, cells, 0))
     assert formulas[-1].never_falls == (np.diff(outputs) >= 0).all() == (not can_wrap)
+
+
+@pytest.mark.parametrize("config", [PoolConfig("avg", 3, padding=1), PoolConfig("max", 2)])
+@pytest.mark.parametrize("out_quant", [None, QuantParams(0.031)])
+def test_int16_planes_keep_a_runtimes_bytes(config, out_quant):
+    x = np.random.default_rng(0).integers(-32768, 32768, (2, 37, 12, 11), np.int16)
+    src = TensorInfo(x.shape, x.dtype, "NCHW", QuantParams(0.05))
+    options = {"runtime": "onnxruntime-qdq", "out_quant": out_quant}
+    layer = qpool.PoolingLayer(src, config, **options)
+    assert layer.implementation != "generic" or not ROWS
+    generic = qpool.PoolingLayer(src, config, **options, implementation="generic")
+    np.testing.assert_array_equal(layer(x), generic(x), strict=True)

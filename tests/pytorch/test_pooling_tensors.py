@@ -1,5 +1,6 @@
 """`qpool.torch.pool` against PyTorch's own modules."""
 
+import math
 import subprocess
 import sys
 import tracemalloc
@@ -153,6 +154,27 @@ def test_bfloat16_is_rounded_once(cells):
     steps = torch.randint(128, 256, (500, cells))
     expected = [round(Fraction(sum(row), cells)) / 128 for row in steps.tolist()]
     assert pool((steps / 128).bfloat16(), nn.AvgPool1d(cells)).flatten().tolist() == expected
+
+
+@pytest.mark.parametrize("special", [0, 3e38, 1e-30, -math.inf, math.nan])
+@pytest.mark.parametrize(
+    "module",
+    [
+        nn.AvgPool2d(2),
+        nn.AvgPool2d(3, 1, 1),
+        nn.MaxPool2d(3, 2, 1),
+        nn.AdaptiveAvgPool2d((3, 5)),
+        nn.LPPool2d(2, 2),
+    ],
+    ids=repr,
+)
+def test_bfloat16_with_the_channels_last_is_float32_rounded(module, special):
+    # Sums of these are exact, and many of their means are ties.
+    x = channels_last(torch.randint(-255, 256, (2, 37, 8, 9)) / 128).bfloat16()
+    x[1, 36, 2:4, 2:4] = special
+    for each in (x, x[:, :, 1:, ::2]):
+        expected = pool(each.double(), module).float().bfloat16()
+        torch.testing.assert_close(pool(each, module), expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_mean_of_huge_bfloat16_values_is_finite():

@@ -8,8 +8,7 @@ namespace qpool {
 namespace {
 
 // The totals at a time, which stay in the first cache, and room for what vectors write past them.
-constexpr int64_t kBufferItems = 512, kBufferRoom = kBufferItems + 2 * kBytes;
-constexpr int64_t kMostTapsPerBatch = 128;
+constexpr int64_t kBufferItems = 1024, kBufferRoom = kBufferItems + 2 * kBytes;
 
 // One instance of Totals.
 struct Reducer {
@@ -142,7 +141,6 @@ QPOOL_NOINLINE void run_with(const Reducer &reducer, const Layer &layer, Call &c
 template <class Item, Total Kind>
 Loop buffered_loop() {
     using Chosen = Totals<Item, Kind>;
-    static_assert(Chosen::kTapsPerBatch <= kMostTapsPerBatch);
     const auto run = [](const Layer &layer, Call &call) {
         run_with({Chosen::reduce, Kind, sizeof(Item), Chosen::kLanes, Chosen::kTapsPerBatch}, layer,
                  call);

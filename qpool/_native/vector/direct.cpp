@@ -12,11 +12,16 @@ Loop find_direct(const LoopKey &key) {
                                                  : pool_runs<Direct<Op>>);
     });
     if (found.run || is(key.loop, "fixed")) return found;
-    return for_converted_or_ordered(key, [](auto tag) {
+    const auto in_narrow_tiles = [](auto tag) {
         using Op = typename decltype(tag)::Type;
         // Their arithmetic takes longer than their reads, so wider tiles would gain little.
         return loop_of<Op>(pool_runs<Direct<Op, 4>>);
-    });
+    };
+    if constexpr (!kIsPartialBuild) {
+        if (is(key.reduction, "ordered") && is(key.dtype, "int16"))
+            return in_narrow_tiles(Tag<SumInOrder<int16_t>>{});
+    }
+    return for_converted_or_ordered(key, in_narrow_tiles);
 }
 
 }  // namespace qpool::QPOOL_BUILD

@@ -77,18 +77,17 @@ QPOOL_INLINE void write_outputs(const ChannelTables tables, const Buffer buffer,
     const int64_t step = period > kOutputLanes ? kOutputLanes : kOutputLanes % int(period);
     const int64_t rest = buffer.count % kOutputLanes, whole = buffer.count - rest;
     int64_t entry = buffer.base + buffer.channel;
-    if (step == 0) {
-        const Line line(tables, entry);  // it stays in registers
-        for (int64_t i = 0; i < whole; i += kOutputLanes) put_outputs(out + i, convert(i, line));
-    } else {
-        for (int64_t i = 0; i < whole; i += kOutputLanes) {
-            put_outputs(out + i, convert(i, Line(tables, entry)));
-            entry += step;
-            if (entry >= end) entry -= period;
-        }
+    // Vectors the least common multiple apart have the same entries, which stay in registers.
+    const int64_t stride = period * kOutputLanes >> __builtin_ctzll(period | kOutputLanes);
+    for (int64_t first = 0; first < lesser(stride, whole); first += kOutputLanes) {
+        const Line line(tables, entry);
+        for (int64_t i = first; i < whole; i += stride) put_outputs(out + i, convert(i, line));
+        entry += step;
+        if (entry >= end) entry -= period;
     }
     if (rest == 0) return;
     Out last[kOutputLanes];
+    entry = buffer.base + (period > 1 ? (buffer.channel + whole) % period : 0);
     put_outputs(last, convert(whole, Line(tables, entry)));
     std::memcpy(out + whole, last, rest * sizeof(Out));
 }
@@ -165,11 +164,14 @@ template <class Out>
 QPOOL_NOINLINE void write_floats(const WideStage &stage, const Buffer &buffer, Out *out) {
     const double *const values = buffer.values;
     if constexpr (sizeof(Out) < 8) {
-        if (stage.root_fits_float) {
-            return write_outputs(stage.tables, buffer, out,
-                                 [&](int64_t i, const Line &line) QPOOL_LAMBDA {
-                                     return square_root(to_float(line.at(values + i)));
-                                 });
+        if (stage.only_scales) {
+            const bool takes_root = stage.takes_root;
+            const auto times = [](F64 a, F64 b) QPOOL_LAMBDA { return a * b; };
+            const auto convert = [&](int64_t i, const Line &line) QPOOL_LAMBDA {
+                const F32 scaled = to_float(both(times, load_doubles(values + i), line.slopes));
+                return takes_root ? square_root(scaled) : scaled;
+            };
+            return write_outputs(stage.tables, buffer, out, convert);
         }
     }
     const F64 denominator = splat(stage.denominator), low = splat(stage.low),
@@ -186,7 +188,7 @@ QPOOL_NOINLINE void write_floats(const WideStage &stage, const Buffer &buffer, O
 
 // Finishes the buffer as the outputs from y[at] on. `spare` has as much room as its totals.
 inline void finish(const WideStage &stage, Buffer buffer, double *spare, void *y, int64_t at) {
-    if (stage.takes_root && !stage.root_fits_float) {
+    if (stage.takes_root && !stage.only_scales) {
         const auto root = [](F64 totals) QPOOL_LAMBDA { return square_root(totals); };
         for (int64_t i = 0; i < buffer.count; i += kOutputLanes)
             put_outputs(spare + i, both(root, load_doubles(buffer.totals + i)));

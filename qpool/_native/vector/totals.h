@@ -2,6 +2,8 @@
 // the input's dtype and the reduction, and not on the output.
 #pragma once
 
+#include <utility>
+
 #include "tiles.h"
 
 namespace qpool {
@@ -13,6 +15,9 @@ constexpr int kDoubleLanes = kBytes / sizeof(double);
 struct Bfloat16 {
     int16_t bits;
 };
+
+// Up to 128 bytes add up in 16 bits, their squares in float32's 24, and floats within their bound.
+constexpr int64_t kMostTapsPerBatch = 128;
 
 enum class Total { kMax, kSum, kSquares };
 
@@ -26,6 +31,12 @@ constexpr auto lane_for() {
     else if constexpr (Kind == Total::kSum)
         return std::conditional_t<sizeof(Item) == 1, int16_t, int32_t>{};
     else return std::conditional_t<sizeof(Item) == 1, float, double>{};
+}
+
+// The lanes of `even` and `odd` in turn, from `First` on.
+template <int First, size_t... Lane>
+QPOOL_INLINE F32 alternated(F32 even, F32 odd, std::index_sequence<Lane...>) {
+    return F32{(Lane % 2 ? odd : even)[First + Lane / 2]...};
 }
 
 // Some of a window's taps, for outputs that lie `items` side by side in each of `pixels`.
@@ -44,14 +55,15 @@ class Totals {
     using Lanes = Vector<Lane>;
     // Integers reach doubles by way of 32-bit lanes, which fill two vectors of them.
     static constexpr bool kIsPaired = std::is_integral_v<Item> && std::is_same_v<Lane, double>;
-    static constexpr int kParts = kIsPaired ? 2 : 1;
+    // A vector of bfloat16 gives its even and its odd items as floats without a shuffle.
+    static constexpr bool kIsSplit = std::is_same_v<Item, Bfloat16>;
+    static constexpr int kParts = kIsPaired || kIsSplit ? 2 : 1;
 
 public:
     static constexpr int kLanes = kParts * kBytes / sizeof(Lane);
-    // 128 bytes add up in 16 bits, their squares in float32's 24, and floats within their bound.
     // Six doubles round five times, which leaves four roundings of theirs for all that follows.
     static constexpr int64_t kTapsPerBatch =
-        std::is_same_v<Item, double> && Kind != Total::kMax ? 6 : 128;
+        std::is_same_v<Item, double> && Kind != Total::kMax ? 6 : kMostTapsPerBatch;
 
     // Writes pixels * items totals, and for narrow pixels up to a vector of lanes past them.
     static void reduce(const Batch &shared, double *totals) {
@@ -59,7 +71,7 @@ public:
         const Item *in = static_cast<const Item *>(batch.first);
         for (int64_t left = batch.pixels; left; --left, in += batch.step, totals += batch.items) {
             if (batch.items >= kLanes) {
-                for_each_span<kLanes, 4 / kParts>(batch.items, [&](auto span) QPOOL_LAMBDA {
+                for_each_span<kLanes, kIsPaired ? 2 : 4>(batch.items, [&](auto span) QPOOL_LAMBDA {
                     reduce_span(batch, in, span, totals);
                 });
             } else if (static_cast<const Item *>(batch.input_end) - in >=
@@ -83,8 +95,9 @@ private:
             return {widen_to_shorts(source)};
         } else if constexpr (std::is_same_v<Item, Half> || std::is_same_v<Lane, int32_t>) {
             return {widen(source)};
-        } else if constexpr (std::is_same_v<Item, Bfloat16>) {
-            return {F32(U32(widen(&source->bits)) << 16)};
+        } else if constexpr (kIsSplit) {
+            const U32 pairs = load<U32>(source);
+            return {F32(pairs << 16), F32(pairs & 0xffff0000)};
         } else {
             I32 whole = Storage<Item, int32_t>::fetch(source);
             if (Kind == Total::kSquares) whole -= zero_point;
@@ -113,6 +126,11 @@ private:
     static QPOOL_INLINE void put(double *totals, const Acc &acc) {
         if constexpr (kIsPaired) {
             put(totals, Doubles{acc.parts[0], acc.parts[1]});
+        } else if constexpr (kIsSplit) {
+            const auto lanes = std::make_index_sequence<kLanes / 2>();
+            put(totals, to_doubles(alternated<0>(acc.parts[0], acc.parts[1], lanes)));
+            put(totals + kLanes / 2,
+                to_doubles(alternated<kLanes / 4>(acc.parts[0], acc.parts[1], lanes)));
         } else if constexpr (std::is_same_v<Lane, double>) {
             store(totals, acc.parts[0]);
         } else if constexpr (std::is_same_v<Lane, int16_t>) {
