@@ -33,8 +33,8 @@ QPOOL_INLINE void for_each_vector(int64_t width, Visit visit) {
 }
 
 template <class Op>
-QPOOL_NOINLINE void sweep_tiles(const typename Op::Item *in, int64_t pixels, int64_t width,
-                                typename Op::Acc *accs) {
+QPOOL_INLINE void sweep_tiles(const typename Op::Item *in, int64_t pixels, int64_t width,
+                              typename Op::Acc *accs) {
     constexpr int kVectors = kSweptTile<Op>;
     for (const auto *const end = in + width; in < end; in += kVectors * Op::kLanes) {
         typename Op::Acc tile[kVectors];
