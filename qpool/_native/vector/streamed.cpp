@@ -23,6 +23,21 @@ struct Streamed {
         });
     }
 
+    // A band of rows goes column by column, so that a pass continues each row where the last one
+    // left it, and the prefetcher can follow.
+    static QPOOL_INLINE void add_taps(Stream<Op> &stream, const Run &run, const Strides &strides,
+                                      const Item *in) {
+        for (int64_t plane = 0; plane < run.planes; ++plane, in += strides.plane) {
+            for (int64_t top = 0; top < run.rows; top += Stream<Op>::kTapsPerPass) {
+                const int64_t bottom = lesser(top + Stream<Op>::kTapsPerPass, run.rows);
+                for (int64_t column = 0; column < run.columns; ++column) {
+                    for (int64_t row = top; row < bottom; ++row)
+                        stream.add(in + row * strides.row + column * strides.column);
+                }
+            }
+        }
+    }
+
     static void pool_blocks(const Layer &layer, Call &call, int64_t begin, int64_t end) {
         const int64_t channels = layer.channels;
         const Scratch<typename Op::Acc> accs(call, channels / Op::kLanes + 1);
@@ -38,8 +53,7 @@ struct Streamed {
                     continue;
                 }
                 Stream<Op> stream(accs, channels, run.taps());
-                for_each_tap(run, strides,
-                             [&](int64_t offset) QPOOL_LAMBDA { stream.add(in + offset); });
+                add_taps(stream, run, strides, in);
                 stream.finish([&](auto acc, int64_t channel) QPOOL_LAMBDA {
                     Op::put(out + channel, op.finish(acc, channel));
                 });
