@@ -69,6 +69,8 @@ BUILDS = {
     ],
     "aarch64": [Build("neon", "neon", 16, [])],
 }
+# No vector loop is written for these, so they lose nothing by getting the memoryview kernels alone.
+OTHER_PROCESSORS = re.compile(r"armv\d+l|i\d86|loongarch64|mips.*|ppc.*|riscv\d+|s390x")
 
 
 class Unit(NamedTuple):
@@ -99,6 +101,8 @@ def target_processor() -> str:
 
 def wanted_builds() -> list[Build]:
     if os.environ.get("QPOOL_VECTOR_LOOPS") == "0":
+        return []
+    if OTHER_PROCESSORS.fullmatch(target_processor()):
         return []
     if target_processor() not in BUILDS:  # an error, because pip hides warnings
         raise PlatformError(

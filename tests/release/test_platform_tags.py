@@ -42,9 +42,18 @@ def test_a_universal_python_builds_for_one_processor(builds_for, archflags, proc
 
 @pytest.mark.parametrize(
     ("tag", "archflags"),
-    [("linux-riscv64", ""), ("win32", ""), ("macosx-11.0-universal2", "-arch arm64 -arch x86_64")],
+    [
+        ("macosx-10.9-intel", ""),
+        ("win32", ""),
+        ("macosx-11.0-universal2", "-arch arm64 -arch x86_64"),
+    ],
 )
 def test_the_loops_are_left_out_only_on_request(builds_for, tag, archflags):
     with pytest.raises(PlatformError, match="QPOOL_VECTOR_LOOPS=0"):
         builds_for(tag, ARCHFLAGS=archflags)
     assert builds_for(tag, ARCHFLAGS=archflags, QPOOL_VECTOR_LOOPS="0") == []
+
+
+@pytest.mark.parametrize("tag", ["linux-riscv64", "linux-ppc64le", "linux-armv7l"])
+def test_a_processor_that_has_no_loops_builds_without_them(builds_for, tag):
+    assert builds_for(tag, ARCHFLAGS="") == []
