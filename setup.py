@@ -35,6 +35,7 @@ SHARED_MODULE = "qpool._cython"
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
 KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 VECTOR_FLAGS = ["-O2", "-ftree-vectorize", "-ftrapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
+VECTOR_FLAGS += ["-fno-exceptions"]  # nothing in them throws, and they compile faster
 VECTOR_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 faults its own headers
 if CHECKS_BOUNDS:  # instrumented code takes far too long to optimize further
     KERNEL_FLAGS.append("-O1")

@@ -211,7 +211,7 @@ def draw_case(
 
 
 VECTOR_DTYPES = [*INTEGERS, "uint8", "int8", "float16", "float32"]
-FOUR_BYTES = ["int32", "float32"]
+FLOAT32 = ["float32"]
 NARROW = [count for count in CHANNELS if count <= 31]
 WIDE = [count for count in CHANNELS if count >= 7]
 BYTE_SUMS = {"ops": ["avg", "avg", "sum"], "dtypes": ["uint8", "int8"]}
@@ -259,10 +259,9 @@ LAYERS_FOR_LOOP = {
     "fixed": [{**limits, "channels": WIDE} for limits in UNROLLED],
     "packed": [{**limits, "channels": NARROW} for limits in [{}, {}, {}, *UNROLLED]],
     "streamed": [
-        {"kernel": 33, "stride": 33, "ranks": [1], "channels": [512, 521], "dtypes": FOUR_BYTES},
-        {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [512, 521], "dtypes": FOUR_BYTES},
-        {"kernel": "global", "ranks": [2], "channels": [1033, 2048], "dtypes": FOUR_BYTES},
-        {"kernel": 33, "stride": 40, "ranks": [1], "channels": [4096, 4109]},
+        {"kernel": 33, "stride": 33, "ranks": [1], "channels": [512, 521], "dtypes": FLOAT32},
+        {"kernel": (5, 7), "stride": 7, "ranks": [2], "channels": [512, 521], "dtypes": FLOAT32},
+        {"kernel": "global", "ranks": [2], "channels": [1033, 2048], "dtypes": FLOAT32},
     ],
     "running": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[9:18], **BYTE_SUMS}
@@ -328,8 +327,8 @@ ADAPTIVE_LAYERS_FOR_LOOP = {
     ],
     "packed": [uneven(SHORT + MIDDLE[:1], channels=NARROW), {**ANY_ADAPTIVE, "channels": NARROW}],
     "streamed": [
-        uneven([(138, 4)], ranks=[1], channels=[512, 521], dtypes=FOUR_BYTES),
-        uneven([(22, 4), (7, 1)], ranks=[2], channels=[512, 521], dtypes=FOUR_BYTES),
+        uneven([(138, 4)], ranks=[1], channels=[512, 521], dtypes=FLOAT32),
+        uneven([(22, 4), (7, 1)], ranks=[2], channels=[512, 521], dtypes=FLOAT32),
     ],
     "large": [
         uneven([(1030, 4), (1302, 5)], ranks=[1], channels=CHANNELS[:17]),

@@ -32,7 +32,7 @@ _STREAMED_FEWEST_CELLS = 32
 # A pass adds up several taps first, so this many floats round no more often than a full
 # accumulator's do one by one.
 _STREAMED_MOST_CELLS = 500
-_STREAMED_FEWEST_CHANNELS = {1: 4096, 2: 4096, 4: 512}  # by the size of an item
+_STREAMED_FEWEST_CHANNELS = 512
 
 # A row of outputs is the least task of "binned", and it keeps a total for each input column.
 _BINNED_MOST_COLUMNS = 1 << 16
@@ -193,9 +193,8 @@ def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     if is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
         return False  # only in the loop "large" can threads share one window
     return (
-        plan.pixel_channels >= _STREAMED_FEWEST_CHANNELS[plan.dtype.itemsize]
+        plan.pixel_channels >= _STREAMED_FEWEST_CHANNELS
         and _STREAMED_FEWEST_CELLS <= plan.max_cells <= _STREAMED_MOST_CELLS
-        and (plan.dtype.kind == "f" or _fits_lanes(plan, loop))
     )
 
 
@@ -293,7 +292,7 @@ LOOPS = (
     ),
     Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
     BINNED,
-    Loop("streamed", "windows of many cells, on wide pixels", _streamed_takes),
+    Loop("streamed", "float32 windows of many cells, on wide pixels", _streamed_takes),
     Loop("large", "large windows, global ones above all", _large_takes, totals_in_doubles=True),
     Loop("window", "any window whose sum fits the lanes", _window_takes, adds_in_order=True),
 )

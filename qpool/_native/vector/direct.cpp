@@ -15,7 +15,7 @@ Loop find_direct(const LoopKey &key) {
     const auto in_narrow_tiles = [](auto tag) {
         using Op = typename decltype(tag)::Type;
         // Their arithmetic takes longer than their reads, so wider tiles would gain little.
-        return loop_of<Op>(pool_runs<Direct<Op, 4>>);
+        return loop_of<Op>(pool_runs<Direct<Op, tile_vectors<Op>(4)>>);
     };
     if constexpr (!kIsPartialBuild) {
         if (is(key.reduction, "ordered") && is(key.dtype, "int16"))

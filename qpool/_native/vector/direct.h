@@ -69,7 +69,7 @@ inline QPOOL_NOINLINE void hand_out_runs(const Layer &layer, const Call &call, i
                                          PoolRun *(*unrolled_for)(int64_t taps), PoolRun *any) {
     const TapOffsets taps(layer);
     PoolRun *const unrolled = unrolled_for(taps.whole);
-    for_each_run<true>(stacked(layer, call.images), begin, end, [&](const Run &run) QPOOL_LAMBDA {
+    walk_runs<true>(stacked(layer, call.images), begin, end, [&](const Run &run) QPOOL_LAMBDA {
         (run.taps() == taps.whole ? unrolled : any)(pool, run, taps, call);
     });
 }
@@ -93,12 +93,13 @@ void pool_runs(const Layer &layer, Call &call) {
                 });
 }
 
-// The same, unrolled for each of kUnrolledTaps.
+// The same, unrolled for each of kUnrolledTaps, or for 2x2 windows alone if the dtype is rare.
 template <class Pool>
 void pool_runs_unrolled(const Layer &layer, Call &call) {
+    constexpr auto &taps = kUnrolledTaps;
     static_assert(kUnrolledCount == 4);
-    pool_runs<Pool, kUnrolledTaps[0], kUnrolledTaps[1], kUnrolledTaps[2], kUnrolledTaps[3]>(layer,
-                                                                                            call);
+    if constexpr (kIsRare<Pool>) pool_runs<Pool, 4>(layer, call);
+    else pool_runs<Pool, taps[0], taps[1], taps[2], taps[3]>(layer, call);
 }
 
 // Pixels of at least one vector: the lanes are channels. A tile has at most Widest vectors.

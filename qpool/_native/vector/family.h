@@ -9,14 +9,6 @@ namespace {
 
 static_assert(kBytes <= kWidestVectorBytes);
 
-// A partial build serves only pixels too narrow for a wider one, with the families that setup.py
-// lists for it.
-#ifdef QPOOL_PARTIAL
-constexpr bool kIsPartialBuild = true;
-#else
-constexpr bool kIsPartialBuild = false;
-#endif
-
 inline bool is(const char *name, const char *other) { return std::strcmp(name, other) == 0; }
 
 template <class Op>

@@ -10,7 +10,7 @@ namespace {
 template <class Op>
 struct Separable {
     using Item = typename Op::Item;
-    static constexpr int kWidest = sizeof(typename Op::Acc) > kBytes ? 2 : 4;
+    static constexpr int kWidest = tile_vectors<Op>(sizeof(typename Op::Acc) > kBytes ? 2 : 4);
 
     // Calls emit(i, acc) for the `count <= kernel` windows from output `first`. suffix(i) is
     // scratch.

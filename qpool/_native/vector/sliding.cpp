@@ -17,7 +17,7 @@ struct Sliding {
     // The more of a pixel that one walk covers, the closer it comes to reading memory in order.
     // It takes as many vectors as half of the registers can hold, from one to four.
     static constexpr int kRoom = kRegisters / 2 / kHeld;
-    static constexpr int kWidest = kRoom >= 4 ? 4 : kRoom >= 2 ? 2 : 1;
+    static constexpr int kWidest = tile_vectors<Op>(kRoom >= 4 ? 4 : kRoom >= 2 ? 2 : 1);
 
     struct RowPair {
         const Item *in[kRows];
@@ -148,7 +148,9 @@ Loop find_sliding(const LoopKey &key) {
     return for_max_or_sum(key, [&](auto tag) {
         using Op = typename decltype(tag)::Type;
         if (is(key.loop, "sliding3x3")) return loop_of<Op>(Sliding<Op, 3>::run);
-        if (is(key.loop, "sliding5x5")) return loop_of<Op>(Sliding<Op, 5>::run);
+        if constexpr (!kIsPartialBuild && !kIsRare<Op>) {  // "separable" takes the others
+            if (is(key.loop, "sliding5x5")) return loop_of<Op>(Sliding<Op, 5>::run);
+        }
         return Loop{};
     });
 }

@@ -72,11 +72,11 @@ struct Streamed {
 namespace QPOOL_BUILD {
 
 Loop find_streamed(const LoopKey &key) {
-    if (!is(key.loop, "streamed")) return {};
-    return for_max_or_sum(key, [](auto tag) {
-        using Op = typename decltype(tag)::Type;
-        return loop_of<Op>(Streamed<Op>::run);
-    });
+    // A pixel of narrower items would need thousands of channels to gain from it.
+    if (!is(key.loop, "streamed") || !is(key.dtype, "float32")) return {};
+    if (is(key.reduction, "max")) return loop_of<Max<float>>(Streamed<Max<float>>::run);
+    if (is(key.reduction, "sum")) return loop_of<Sum<float>>(Streamed<Sum<float>>::run);
+    return {};
 }
 
 }  // namespace QPOOL_BUILD

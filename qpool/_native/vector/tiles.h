@@ -57,9 +57,21 @@ struct Tile {
     }
 };
 
+// Few layers have int16 or int32 items, so they get less of the code that only adds speed.
+template <class Op>
+constexpr bool kIsRare = std::is_integral_v<typename Op::Item> && sizeof(typename Op::Item) > 1;
+
+// How many vectors a tile has, in a loop that wants so many. Each doubling doubles the loop's code.
+template <class Op>
+constexpr int tile_vectors(int wanted) {
+    const int most = kIsPartialBuild || kIsRare<Op> ? 2 : wanted;
+    return wanted < most ? wanted : most;
+}
+
 // Many accumulators hide the latency of adding floats, and read memory in longer pieces.
 template <class Op>
-constexpr int kWidestTile = sizeof(typename Op::Acc) > kBytes ? 4 : kRegisters / 2;
+constexpr int kWidestTile =
+    tile_vectors<Op>(sizeof(typename Op::Acc) > kBytes ? 4 : kRegisters / 2);
 
 // Covers `channels >= Lanes` with spans of at most Widest vectors.
 template <int Lanes, int Widest, bool Repeats = true, class Visit>
@@ -155,8 +167,8 @@ inline int64_t block_output(const Layer &layer, int64_t block) {
 
 // Calls visit(run) for the runs in the blocks [begin, end). A run has one line, which is a row of
 // outputs, unless the caller takes several.
-template <bool TakesLines = false, class Visit>
-QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
+template <bool TakesLines, class Visit>
+QPOOL_INLINE void walk_runs(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
     const Axis &depth = layer.depth, &rows = layer.rows, &columns = layer.columns;
     const int64_t blocks = blocks_per_row(layer), pixels = input_pixels(layer);
     const bool joins_rows =
@@ -199,6 +211,18 @@ QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, V
         plane = 0;
         ++image;
     }
+}
+
+inline QPOOL_NOINLINE void call_for_each_run(const Layer &layer, int64_t begin, int64_t end,
+                                             void (*visit)(void *, const Run &), void *context) {
+    walk_runs<false>(layer, begin, end, [&](const Run &run) { visit(context, run); });
+}
+
+// Calls visit(run) for runs of one line, with one copy of the walk for all reductions.
+template <class Visit>
+QPOOL_INLINE void for_each_run(const Layer &layer, int64_t begin, int64_t end, Visit visit) {
+    const auto call = [](void *context, const Run &run) { (*static_cast<Visit *>(context))(run); };
+    call_for_each_run(layer, begin, end, call, &visit);
 }
 
 // Calls visit(offset) for each tap, in row-major order.

@@ -15,6 +15,14 @@ namespace {
 
 constexpr int kBytes = QPOOL_BYTES;
 
+// A partial build serves only pixels too narrow for a wider one, with the families that setup.py
+// lists for it.
+#ifdef QPOOL_PARTIAL
+constexpr bool kIsPartialBuild = true;
+#else
+constexpr bool kIsPartialBuild = false;
+#endif
+
 template <class T, int Bytes>
 struct VectorOf {
     typedef T Type __attribute__((vector_size(Bytes)));
