@@ -52,7 +52,8 @@ class Build(NamedTuple):
     only_families: tuple[str, ...] = ()  # a partial build has no others, and fewer dtypes
 
 
-AVX2 = ["-mavx2", "-mf16c", "-mfma"]
+# A short loop that straddles two cache lines can take half as long again.
+AVX2 = ["-mavx2", "-mf16c", "-mfma", "-falign-loops=32"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # For each processor, widest first: the table of implementations tries them in this order.
 BUILDS = {
