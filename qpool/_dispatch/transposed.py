@@ -114,8 +114,8 @@ def _round_alike(plan: Plan, loop: Loop | None, other: Loop | None) -> bool:
         return True
     if loop is None or other is None:
         return False
-    # A loop that spills to doubles chooses its order by the number of channels.
-    is_same = loop is other and not loop.totals_in_doubles
+    # The loops for global and large windows choose their order by the number of channels.
+    is_same = loop is other and not (is_global(plan) or loop.totals_in_doubles)
     return is_same or (loop.adds_in_order and other.adds_in_order)
 
 
