@@ -49,7 +49,9 @@ class RequantizeStep:
     def run(self, y: Array) -> Array:
         """The result for a tensor in the runtime's layout. For an unknown step, the nearest."""
         if not self.depends_on_position:
-            return np.asarray(self._table[self._rows(y)])
+            # With the table turned so that a value is its own index, no wide copy of `y` is made.
+            lowest, _ = value_range(self.dtype)
+            return np.asarray(np.roll(self._table, lowest)[y])
         results = self._stated_results(y.ravel())
         return self._saturated(results[0]).reshape(y.shape)
 

@@ -18,6 +18,7 @@ from qpool._descriptions.spec import LayerSpec
 from qpool._descriptions.status import Status
 from qpool._descriptions.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.measuring import distances_of
+from qpool._diagnosis.sharing import CopiedOnFirstRead, Shared, content_key
 from qpool._diagnosis.tables import Table, Tabular
 from qpool._files.text import percent, processor_lines
 
@@ -38,7 +39,7 @@ class Accuracy:
     translations : tuple of str
         What `convert` changed.
     output : ndarray or None
-        Its output.
+        Its output. Each result has an array of its own, which is made when it is first read.
     differing : float or None
         The share of outputs that are not `exact`'s. It is 1 if the shape differs.
     max_steps : float or None
@@ -73,6 +74,13 @@ class Accuracy:
     unknown: str | None = None
     processor: str = field(default="any", repr=False)
     caveat: str | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "output": self.output}  # a pickle or a copy has a plain array
+
+
+_OUTPUT = CopiedOnFirstRead("output")
+Accuracy.output = _OUTPUT  # type: ignore[assignment]
 
 
 class Comparison(Tabular, Mapping[str, Accuracy]):
@@ -112,10 +120,14 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
     def groups(self) -> list[list[str]]:
         """The names of the runtimes that ran, grouped by identical bytes."""
         groups: dict[object, list[str]] = {}
-        for name, result in self.items():
-            if result.output is not None:
-                groups.setdefault((result.output.shape, result.output.tobytes()), []).append(name)
+        for name, output in self._outputs.items():
+            groups.setdefault(content_key(output), []).append(name)
         return list(groups.values())
+
+    @property
+    def _outputs(self) -> dict[str, Array]:
+        outputs = {name: _OUTPUT.peek(result) for name, result in self.items()}
+        return {name: output for name, output in outputs.items() if output is not None}
 
     def _table(self) -> Table:
         rows = [[", ".join(names), *_cells(self[names[0]])] for names in self.groups]
@@ -133,7 +145,7 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
             if result.translations:
                 translated.setdefault(", ".join(result.translations), []).append(name)
         notes += [f"translated for {', '.join(names)}: {how}" for how, names in translated.items()]
-        if any(r.output is not None and r.output.dtype.kind == "f" for r in self.values()):
+        if any(output.dtype.kind == "f" for output in self._outputs.values()):
             notes.append("The real runtimes' floats agree with these to rounding error.")
         if self._omitted:
             notes.append(
@@ -147,7 +159,7 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
 
 def _cells(result: Accuracy) -> list[str]:
     if result.differing is None or result.max_steps is None:
-        return [f"shape {np.shape(result.output)}", "", "", ""]  # type: ignore[arg-type]
+        return [f"shape {np.shape(_OUTPUT.peek(result))}", "", "", ""]  # type: ignore[arg-type]
     sqnr = f"{result.sqnr_db:.2f} dB"
     return [percent(result.differing), f"{result.max_steps:g}", f"{result.bias:+.3f}", sqnr]
 
@@ -209,7 +221,12 @@ def compare(
     targets = on_runtimes(spec, "default" if runtimes is None else runtimes, convert)
     exact = RuntimeLayer(spec, "exact")
     wanted = exact.run(x)
-    outputs = {name: target.run(x) for name, target in targets.items() if target.has_bytes}
+    distinct = {content_key(wanted): wanted}
+
+    def first_alike(y: Array) -> Array:
+        return distinct.setdefault(content_key(y), y)
+
+    outputs = {name: first_alike(each.run(x)) for name, each in targets.items() if each.has_bytes}
     comparable = {name: y for name, y in outputs.items() if y.shape == wanted.shape}
     distances = distances_of(comparable, wanted, x, replace(exact.layer, config=config))
 
@@ -218,16 +235,19 @@ def compare(
             target.status,
             target.refusal,
             target.translations,
-            outputs.get(name),
             unknown=target.unknown,
             processor=target.runtime.processor,
             caveat=target.caveat,
         )
+        if name not in outputs:
+            return verdict
+        output: Any = Shared(outputs[name])
         if name not in distances:
-            return replace(verdict, differing=1.0) if name in outputs else verdict
+            return replace(verdict, output=output, differing=1.0)
         distance, count = distances[name], max(wanted.size, 1)
         return replace(
             verdict,
+            output=output,
             differing=distance.differing / count,
             max_steps=largest_step(np.array(distance.largest), outputs[name].dtype),
             bias=distance.total / count,

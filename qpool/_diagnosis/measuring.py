@@ -43,8 +43,7 @@ def distances_of(
     """Measure outputs for `x` against `wanted`, which `exact` gives for the layer."""
     # Most runtimes share their output with another, and only the first is measured.
     first_alike = {
-        name: next(other for other in outputs if other == name or np.array_equal(outputs[other], y))
-        for name, y in outputs.items()
+        name: next(other for other in outputs if outputs[other] is y) for name, y in outputs.items()
     }
     distances = {name: Distance() for name in first_alike.values()}
     layout = layer.dst.layout

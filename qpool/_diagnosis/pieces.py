@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,29 +12,33 @@ import numpy as np
 
 from qpool import reference
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.geometry import Axis
+from qpool._descriptions.config import PoolConfig
+from qpool._descriptions.geometry import Axis, covers_input
 from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
+from qpool._descriptions.tensor import (
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    spatial_axes,
+    zero_points_of,
+)
 from qpool._running.quantization import dequantize
 
-# A piece's doubles take half the input's memory, unless that would make it too small to pay.
-_INPUT_BYTES_PER_ITEM = 16
+# A piece's doubles take an eighth of the input's memory, unless that would make it too small to pay.
+_INPUT_BYTES_PER_ITEM = 64
 _FEWEST_ITEMS = 1 << 14
 
 
 class Piece(NamedTuple):
-    """A part of a tensor. Its rows are those of the first spatial axis."""
+    """A part of a tensor."""
 
     images: slice
-    rows: slice
+    spatial: tuple[slice, ...]
     channels: slice
 
     def of(self, array: Array, layout: str) -> Array:
-        index = [slice(None)] * len(layout)
-        index[0], index[layout.index("C")] = self.images, self.channels
-        if layout != "NC":
-            index[_row_axis(layout)] = self.rows
-        return array[tuple(index)]
+        spatial, others = iter(self.spatial), {"N": self.images, "C": self.channels}
+        return array[tuple(others.get(letter) or next(spatial) for letter in layout)]
 
     def real_values(self, array: Array, tensor: TensorInfo) -> Array:
         quant = tensor.quant
@@ -52,27 +56,88 @@ def reference_in_pieces(x: Array, layer: Layer) -> Iterator[tuple[Piece, Array]]
     """Pieces that make up the output of a layer of `exact`, each with its reference values."""
     if not layer.has_outputs:
         return
-    src, config, (first_axis, *other_axes) = layer.src, layer.config, layer.axes
     most_items = max(x.nbytes // _INPUT_BYTES_PER_ITEM, _FEWEST_ITEMS)
-    row_cells = math.prod(max(axis.size, axis.count) for axis in other_axes)
-    most_rows = most_items // (row_cells * layer.channels)
-    image_rows = max(first_axis.size, first_axis.count)
-    for images in _slices(layer.batch, most_rows // image_rows):
-        if config.pad_value is not None:  # the reference pads whole planes
-            for channels in _slices(layer.channels, most_items // (row_cells * image_rows)):
-                piece = Piece(images, slice(None), channels)
-                yield piece, reference.pool(piece.real_values(x, src), config, layout=src.layout)
+    axes = layer.axes
+    if layer.config.pad_value is not None:  # then the padding is made of cells like any other
+        axes = tuple(replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in axes)
+    is_one_large_window = all(map(covers_input, axes)) and _items(axes) > most_items
+    for piece in _pieces(layer.batch, axes, layer.channels, most_items):
+        if is_one_large_window:
+            yield piece, _pool_plane(x, layer, piece, axes, most_items)
             continue
-        for outputs in _slices(first_axis.count, first_axis.count * most_rows // image_rows):
-            rows, cropped = _cropped(first_axis, outputs)
-            axes = dict(zip(itertools.count(_row_axis(src.layout)), [cropped, *other_axes]))
-            for channels in _slices(layer.channels, most_items // (row_cells * cropped.size)):
-                real = Piece(images, rows, channels).real_values(x, src)
-                yield Piece(images, outputs, channels), reference.pool_along(real, axes, config)
+        cells, cropped = zip(*map(_cropped, axes, piece.spatial), strict=True)
+        real = _real_cells(x, layer, piece._replace(spatial=cells))
+        by_position = dict(zip(spatial_axes(layer.src.layout), cropped, strict=True))
+        yield piece, reference.pool_along(real, by_position, layer.config)
 
 
-def _row_axis(layout: str) -> int:
-    return 1 if layout.endswith("C") else 2
+def _pieces(batch: int, axes: Sequence[Axis], channels: int, most_items: int) -> Iterator[Piece]:
+    """Cuts an output until a piece reads few enough items, or its windows allow no less."""
+    images_at_once = most_items // max(_items(axes) * channels, 1)
+    parts = list(axes)
+    while _items(parts) * channels > most_items:
+        # Where windows overlap, a cut that saves little would have most cells read again.
+        halves = {number: _first_half(part) for number, part in enumerate(parts)}
+        worth_cutting = [n for n in halves if _items([halves[n]]) <= 0.75 * _items([parts[n]])]
+        if not worth_cutting:
+            break
+        longest = max(worth_cutting, key=lambda number: parts[number].count)
+        parts[longest] = halves[longest]
+    spatial = [_slices(axis.count, part.count) for axis, part in zip(axes, parts, strict=True)]
+    groups = _slices(channels, most_items // _items(parts))
+    for images, group, *places in itertools.product(
+        _slices(batch, images_at_once), groups, *spatial
+    ):
+        yield Piece(images, tuple(places), group)
+
+
+def _items(axes: Sequence[Axis]) -> int:
+    """How many items one channel has, before pooling or after it."""
+    return math.prod(max(axis.size, axis.count) for axis in axes)
+
+
+def _first_half(axis: Axis) -> Axis:
+    """The first half of the outputs, with about as many cells as any such half reads."""
+    count = (axis.count + 1) // 2
+    if axis.table:
+        return _cropped(axis, slice(0, count))[1]
+    return replace(axis, count=count, size=min((count - 1) * axis.stride + axis.span, axis.size))
+
+
+def _real_cells(x: Array, layer: Layer, piece: Piece) -> Array:
+    """A piece of the input as real values. With a `pad_value`, it is of the padded input."""
+    if layer.config.pad_value is None:
+        return piece.real_values(x, layer.src)
+    inside, widths = [], [(0, 0)] * x.ndim
+    positions = spatial_axes(layer.src.layout)
+    for position, axis, cells in zip(positions, layer.axes, piece.spatial, strict=True):
+        low, high = cells.start - axis.before, cells.stop - axis.before
+        inside.append(slice(max(low, 0), max(high, 0)))
+        widths[position] = (min(high, 0) - min(low, 0), max(high - max(low, axis.size), 0))
+    real = piece._replace(spatial=tuple(inside)).real_values(x, layer.src)
+    return np.pad(real, widths, constant_values=layer.config.pad_value)
+
+
+def _pool_plane(
+    x: Array, layer: Layer, piece: Piece, axes: Sequence[Axis], most_items: int
+) -> Array:
+    """The output for one channel of one image, whose only window is too large for a piece."""
+    layout, op = layer.src.layout, layer.op
+    without_division = PoolConfig({"avg": "sum", "rms": "l2"}.get(op, op), "global")
+    cell_by_cell = [Axis(axis.name, axis.size, 1, count=axis.size) for axis in axes]
+    partials = [
+        reference.pool(
+            _real_cells(x, layer, piece._replace(spatial=part.spatial)),
+            without_division,
+            layout=layout,
+        ).item()
+        for part in _pieces(1, cell_by_cell, 1, most_items)
+    ]
+    whole = reference.pool(np.reshape(partials, (1, -1, 1)), without_division, layout="NWC")
+    whole /= {"avg": _items(axes), "rms": math.sqrt(_items(axes))}.get(op, 1)
+    if layer.config.activation:
+        whole = np.clip(whole, *layer.activation_bounds)
+    return whole.reshape((1,) * len(layer.dst.layout))
 
 
 def _slices(length: int, longest: int) -> list[slice]:
