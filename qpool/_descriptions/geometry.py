@@ -168,6 +168,11 @@ class Axis:
         counted: Ints = np.maximum(taps, 0)
         return counted
 
+    def _counted(self, count: int) -> Axis:
+        """`replace(self, count=count)`, in half the time."""
+        window = (self.kernel, self.stride, self.dilation)
+        return Axis(self.name, self.size, *window, self.before, self.after, count, self.table)
+
     def padded_as(self, padding: object) -> Axis:
         """Work out the padding of "same" and "same_lower", for `ceil(size / stride)` outputs.
 
@@ -208,9 +213,9 @@ class Axis:
         if config.kernel == "adaptive":  # its outputs are already counted
             return self
         axis = self.padded_as(config.padding)
-        axis = replace(axis, count=axis.count_windows(config.ceil_mode))
+        axis = axis._counted(axis.count_windows(config.ceil_mode))
         if config.ceil_mode and axis.last_start >= axis.size:
-            return replace(axis, count=axis.count - 1)
+            return axis._counted(axis.count - 1)
         return axis
 
     def with_windows(self, starts: ArrayLike, ends: ArrayLike) -> Axis:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -139,10 +140,10 @@ class Layer:
         """The number of taps in a window, those in the padding included."""
         return math.prod(self.kernel)
 
-    @property
+    @cached_property
     def largest_window(self) -> int:
         """The most input cells that any window holds."""
-        return math.prod(int(axis.cells.max(initial=0)) for axis in self.axes)
+        return math.prod([max(axis.cells.tolist(), default=0) for axis in self.axes])
 
     @property
     def plane_cells(self) -> int:
@@ -223,10 +224,15 @@ class Layer:
         layout : str, optional
             Another order of the axes than the output's own.
         """
-        layout = layout or output_layout(self.src, self.config)
-        counts = (axis.count for axis in self.axes)
+        if not layout:
+            return self._own_output_shape
+        counts = iter([axis.count for axis in self.axes])
         outer = {"N": self.batch, "C": self.channels}
-        return tuple(outer[letter] if letter in outer else next(counts) for letter in layout)
+        return tuple([outer[letter] if letter in outer else next(counts) for letter in layout])
+
+    @cached_property
+    def _own_output_shape(self) -> tuple[int, ...]:
+        return self.output_shape(output_layout(self.src, self.config))
 
 
 def output_layout(src: TensorInfo, config: PoolConfig) -> str:

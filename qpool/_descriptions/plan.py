@@ -96,9 +96,7 @@ class Plan:
     @cached_property
     def max_cells(self) -> int:
         """The most input cells that any window holds."""
-        return math.prod(
-            max((cells for cells, _ in sizes), default=0) for sizes in self.window_sizes
-        )
+        return math.prod([sizes[-1][0] if sizes else 0 for sizes in self.window_sizes])
 
     @cached_property
     def max_divisor(self) -> int:
@@ -107,7 +105,7 @@ class Plan:
 
     @cached_property
     def window_sizes(self) -> tuple[list[tuple[int, int]], ...]:
-        """Per axis, the different (cells, divisor) pairs among its windows."""
+        """Per axis, the different (cells, divisor) pairs among its windows, in order."""
         return tuple(
             sorted(set(zip(axis.cells.tolist(), divisors.tolist(), strict=True)))
             for axis, divisors in zip(self.axes, self.divisors, strict=True)
@@ -138,14 +136,20 @@ class Plan:
 
     def apply_formula(self, windows: Windows) -> Array:
         """The outputs of a plan with a `Formula`, before the activation."""
-        assert isinstance(self.arithmetic, Formula)
-        shape = (self.folded_shape or windows.shape) if self.reads_shape else ()
         # A function that works in place must not change the totals that another is given next.
-        own_copy = Windows(
-            windows.total.copy(), windows.cells, windows.divisor, windows.channel, shape
+        return self.apply_formula_in_place(
+            windows.total.copy(), windows.cells, windows.divisor, windows.channel, windows.shape
         )
+
+    def apply_formula_in_place(
+        self, totals: Ints, cells: int, divisor: int, channel: int, shape: tuple[int, ...]
+    ) -> Array:
+        """The same for the fields of `Windows`. The formula may overwrite `totals`."""
+        assert isinstance(self.arithmetic, Formula)
+        shape = (self.folded_shape or shape) if self.arithmetic.reads_shape else ()
+        windows = Windows(totals, cells, divisor, channel, shape)
         with np.errstate(all="ignore"):
-            return self._saturated(self.arithmetic.function(own_copy), len(windows.total))
+            return self._saturated(self.arithmetic.function(windows), len(totals))
 
     def apply_cell_formula(self, cells: Cells) -> Array:
         """The outputs of a plan with a `CellFormula`, before the activation."""
@@ -155,13 +159,19 @@ class Plan:
             return self._saturated(self.arithmetic.function(own_copy), len(cells.values))
 
     def _saturated(self, results: Any, windows: int) -> Array:
-        if np.shape(results) != (windows,):
+        results = np.asarray(results)
+        if results.shape != (windows,):
             raise InputValueError(
-                f"the runtime's formula returned shape {np.shape(results)} for {windows} windows"
+                f"the runtime's formula returned shape {results.shape} for {windows} windows"
             )
-        if getattr(results, "dtype", None) == np.int64:
-            least, most = value_range(self.out_dtype)
+        least, most = value_range(self.out_dtype)
+        # Most formulas stay in range, and looking is quicker than clamping. A NaN is found too.
+        if windows == 0 or (
+            least <= results.item(results.argmin()) and results.item(results.argmax()) <= most
+        ):
+            return np.array(results, self.out_dtype)
+        if results.dtype == np.int64:
             return np.asarray(np.minimum(np.maximum(results, least), most), self.out_dtype)
         # In float64, which holds int32's limits exactly. fmax takes NaN to the lower one.
-        low, high = np.array(value_range(self.out_dtype), np.float64)
+        low, high = np.float64(least), np.float64(most)
         return np.asarray(np.minimum(np.fmax(results, low), high), self.out_dtype)

@@ -136,7 +136,7 @@ class TensorInfo:
         if not is_sequence(shape):
             raise InputTypeError(f"shape must be a tuple of integers, not {shape!r}")
         vars(self).update(
-            shape=tuple(None if n is None else as_int(n, "each dimension") for n in shape),
+            shape=tuple([None if n is None else as_int(n, "each dimension") for n in shape]),
             dtype=as_dtype(dtype),
             layout=as_name(layout, _LAYOUTS, "layout"),
             quant=None if quant is None else as_instance(quant, QuantParams, "quant"),

@@ -24,7 +24,7 @@ from qpool._descriptions.tensor import (
 )
 from qpool._running.quantization import dequantize
 
-# A piece's doubles take an eighth of the input's memory, unless that would make it too small to pay.
+# A piece's doubles take an eighth of the input's memory, unless that is too little to pay.
 _INPUT_BYTES_PER_ITEM = 64
 _FEWEST_ITEMS = 1 << 14
 

@@ -62,8 +62,11 @@ def can_fit(plan: Plan) -> bool:
     if sizes > MAX_WINDOW_SIZES:
         return False
     if isinstance(arithmetic, Formula):
-        ranges = (plan.total_range(size.cells) for size in set(window_sizes_of(plan)))
-        totals, bands = sum(high - low for low, high in ranges), len(plan.bands)
+        bands, (low, high) = len(plan.bands), plan.total_range(plan.max_cells)
+        totals = sizes * (high - low)  # at most, which nearly always settles it
+        if totals * bands > _MAX_FORMULA_TOTALS:
+            ranges = (plan.total_range(size.cells) for size in set(window_sizes_of(plan)))
+            totals = sum(high - low for low, high in ranges)
         return bands <= _MAX_BANDS and totals * bands <= _MAX_FORMULA_TOTALS
     return isinstance(arithmetic, Exact) and all(
         quant is None or quant.axis is None for quant in (arithmetic.quant, arithmetic.out_quant)
@@ -91,17 +94,19 @@ def stages_for(
 
 def window_sizes_of(plan: Plan) -> list[WindowSize]:
     """Every combination of the axes' sizes, in the order of a kernel's stages."""
-    shapes = itertools.product(*([cells for cells, _ in sizes] for sizes in plan.window_sizes))
-    divisors = itertools.product(*([each for _, each in sizes] for sizes in plan.window_sizes))
+    combined: list[tuple[int, int, tuple[int, ...]]] = [(1, 1, ())]
+    for sizes in plan.window_sizes:
+        combined = [
+            (cells * more_cells, divisor * factor, (*shape, more_cells))
+            for cells, divisor, shape in combined
+            for more_cells, factor in sizes
+        ]
     reads_shape, is_ordered = plan.reads_shape, isinstance(plan.arithmetic, OrderedSum)
     return [
         WindowSize(
-            math.prod(shape),
-            math.prod(along_axes),
-            shape if reads_shape else (),
-            is_ordered and plan.is_whole(shape),
+            cells, divisor, shape if reads_shape else (), is_ordered and plan.is_whole(shape)
         )
-        for shape, along_axes in zip(shapes, divisors, strict=True)
+        for cells, divisor, shape in combined
     ]
 
 

@@ -86,8 +86,11 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
     stage_step = math.prod(len(sizes) for sizes in plan.window_sizes[number + 1 :])
     stage_of = {size: index * stage_step for index, size in enumerate(plan.window_sizes[number])}
     stages = [stage_of[size] for size in zip(axis.cells.tolist(), divisors.tolist(), strict=True)]
-    skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
     inside = interior(axis)
+    if len(inside) == axis.count:  # no tap is outside the input
+        skips, taps = np.zeros(len(stages), np.int64), axis.cells
+    else:
+        skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
     if not axis.is_regular:
         # Every output has a slot, whose skip leads from where the stride puts it to its first cell.
         skips = axis.starts - np.arange(axis.count) * axis.stride

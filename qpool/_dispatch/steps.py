@@ -5,18 +5,19 @@ Here, as in the vector loops, int8 is moved to 0..255: totals start at 0, and so
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, Windows
+from qpool._descriptions.arithmetic import Exact
 from qpool._descriptions.plan import Plan
 from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
 from qpool._kernels import CODES
 from qpool._steps import StepFunction
 
-_TOTALS_AT_ONCE = 8192  # the allocator hands larger temporaries back to the system each time
+_TOTALS_AT_ONCE = 16_000  # the allocator hands larger temporaries back to the system each time
 
 
 class WindowSize(NamedTuple):
@@ -54,17 +55,22 @@ def step_function(plan: Plan, size: WindowSize, channel: int) -> StepFunction | 
     low, high = plan.total_range(size.cells)
     if isinstance(plan.arithmetic, Exact):
         return StepFunction.exact(*exact_line(plan, plan.arithmetic, size), high - low)
-    lowest = value_range(plan.out_dtype)[0]
-    codes = np.arange(lowest, lowest + CODES, dtype=plan.out_dtype)
-    thresholds, last = np.zeros(CODES, np.int64), lowest
+    codes = _every_value(plan.out_dtype)
+    thresholds, last = np.zeros(CODES, np.int64), codes[0]
     for first in range(low, high + 1, _TOTALS_AT_ONCE):
         totals = np.arange(first, min(first + _TOTALS_AT_ONCE, high + 1))
-        outputs = plan.apply_formula(Windows(totals, size.cells, size.divisor, channel, size.shape))
-        if outputs[0] < last or (outputs[1:] < outputs[:-1]).any():
+        outputs = plan.apply_formula_in_place(totals, size.cells, size.divisor, channel, size.shape)
+        if outputs[0] < last or np.count_nonzero(outputs[1:] < outputs[:-1]):
             return None
         thresholds += outputs.searchsorted(codes)  # a threshold is the number of totals below it
         last = outputs[-1]
     return StepFunction.of(thresholds.tolist(), high - low)
+
+
+@cache
+def _every_value(dtype: np.dtype[Any]) -> Array:
+    lowest = value_range(dtype)[0]
+    return np.arange(lowest, lowest + CODES, dtype=dtype)
 
 
 def code_of_each_total(steps: StepFunction) -> Array:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from qpool import _kernels
 from qpool._descriptions.arguments import as_name
@@ -100,7 +100,11 @@ TABLE = (
 
 
 def enabled_rows() -> tuple[Implementation, ...]:
-    isas = enabled_isas()
+    return _rows_for(enabled_isas())
+
+
+@cache
+def _rows_for(isas: tuple[str, ...]) -> tuple[Implementation, ...]:
     return tuple(row for row in TABLE if row.isa in isas)
 
 

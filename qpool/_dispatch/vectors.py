@@ -101,9 +101,10 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
 
 def vector_reduction(plan: Plan) -> str | None:
     """The name of the reduction in `reductions.h` that computes the plan, if there is one."""
-    if plan not in _REDUCTION_OF_PLAN:
-        _REDUCTION_OF_PLAN[plan] = _find_reduction(plan)
-    return _REDUCTION_OF_PLAN[plan]
+    try:
+        return _REDUCTION_OF_PLAN[plan]
+    except KeyError:
+        return _REDUCTION_OF_PLAN.setdefault(plan, _find_reduction(plan))
 
 
 def _find_reduction(plan: Plan) -> str | None:

@@ -67,7 +67,8 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         folded_shape=folded_shape,
     )
     _check_arithmetic(plan, runtime)
-    return replace(plan, arithmetic=_simplest_arithmetic(plan))
+    simplest = _simplest_arithmetic(plan)
+    return plan if simplest is arithmetic else replace(plan, arithmetic=simplest)
 
 
 def _regular_if_any(axis: Axis, divisors: Ints, arithmetic: Arithmetic) -> tuple[Axis, Ints]:

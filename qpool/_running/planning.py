@@ -115,7 +115,7 @@ def _status(problems: Iterable[Problem], accepted: bool) -> Status:
 
 def _faults_in_every_trial(trials: list[list[Problem]]) -> list[Problem]:
     """The faults that show at every size tried, and so do not depend on an unknown size."""
-    if not trials:
+    if not trials or not all(trials):
         return []
     shared = set.intersection(*({fault.code for fault in trial} for trial in trials))
     return [fault for fault in trials[0] if fault.code in shared]
@@ -156,11 +156,15 @@ def _resolve_quantization(
         faults += checks.quant_faults(
             TensorInfo(dst.shape, dst.dtype, layout, quant), "output", channels
         )
-    return TensorInfo(dst.shape, dst.dtype, dst.layout, quant), faults
+    if quant is not dst.quant:
+        dst = TensorInfo(dst.shape, dst.dtype, dst.layout, quant)
+    return dst, faults
 
 
 def _unknown_outputs(src: TensorInfo, config: PoolConfig) -> set[str]:
     """The layout's letters for the axes whose size is neither known nor set by `output_size`."""
+    if None not in src.shape:
+        return set()
     unknown = {letter for letter, size in zip(src.layout, src.shape, strict=True) if size is None}
     letters = [src.layout[axis] for axis in spatial_axes(src.layout)]
     sizes = config.output_size
@@ -219,7 +223,8 @@ def _run_trial(
     if pad:
         unpadded = replace(config, padding=0, pad_value=None, count_include_pad=False)
         layer = _unplaced(pad.dst, unpadded, dst, indices)
-    layer = replace(layer, axes=tuple(_place(runtime, layer, axis) for axis in layer.axes))
+    axes = tuple([_place(runtime, layer, axis) for axis in layer.axes])
+    layer = Layer(layer.src, layer.config, dst, indices, axes, layer.batch, layer.channels)
     faults = list(capability_faults(runtime, layer))
     if pad and indices:
         message = "a maximum may lie in the padding, which has no index"
@@ -261,7 +266,7 @@ def _pad_step(layer: Layer) -> PadStep | None:
 def _place(runtime: Runtime, layer: Layer, axis: Axis) -> Axis:
     """The axis with its padding resolved and its outputs counted. A stride of 0 has none."""
     if layer.is_global:
-        return replace(axis, count=1)
+        return Axis(axis.name, axis.size, axis.kernel, count=1)
     return runtime.shape(layer, axis) if axis.stride else axis
 
 

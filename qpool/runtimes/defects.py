@@ -197,7 +197,7 @@ def empty_windows(layer: Layer, outcome: str) -> Problems:
     if not layer.has_outputs:
         return
     for axis in layer.axes:
-        if not axis.cells.all():
+        if np.count_nonzero(axis.cells) < len(axis.cells):
             yield checks.empty_window(axis, outcome)
 
 
@@ -285,7 +285,7 @@ def raw_zero_padding(runtime: Runtime, layer: Layer) -> Problems:
     """
     if layer.op != "avg" or layer.zero_point == 0:
         return
-    if any(np.not_equal(runtime.divisors(layer, axis), axis.cells).any() for axis in layer.axes):
+    if any(np.count_nonzero(runtime.divisors(layer, axis) != axis.cells) for axis in layer.axes):
         yield warning(
             "padding-raw-zero",
             f"{runtime.name} counts padding as a stored 0, and real zero is stored as "

@@ -94,6 +94,10 @@ def fma(factor: ArrayLike, other_factor: ArrayLike, addend: ArrayLike) -> Any:
     term = np.asarray(f32(addend), np.float64)
     total = np.asarray(product + term)
     rounded = f32(total)
+    with np.errstate(invalid="ignore"):
+        is_inexact = (total - product != term) | (total - term != product)
+    if not np.count_nonzero(is_inexact):
+        return rounded
     may_be_tie = ((total.view(np.int64) & _BITS_BELOW_A_TIE) == 0) & (rounded != total)
     if not may_be_tie.any():
         return rounded

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,9 @@ class StoredPool(KernelPath):
     def arithmetic(self) -> Arithmetic:
         if self.layer.op != "avg":
             return Exact()
-        return Formula(self._average, never_falls=not self._can_wrap())
+        if self._can_wrap():
+            return Formula(self._wrapping_average)
+        return Formula(self._average, never_falls=True)
 
     def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
         return zero_point + _steps(bound, scale)
@@ -50,9 +53,9 @@ class StoredPool(KernelPath):
             yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
 
     def _can_wrap(self) -> bool:
-        cells, limits = self.layer.largest_window, np.iinfo(self.layer.dtype)
-        highest = limits.max * cells + cells // 2
-        lowest = limits.min * cells - cells // 2 if limits.min < 0 else 0
+        cells, (least, most) = self.layer.largest_window, _range_of(self.layer.dtype)
+        highest = most * cells + cells // 2
+        lowest = least * cells - cells // 2 if least < 0 else 0
         return not fits(lowest, highest, dtype=self._accumulator())
 
     def _accumulator(self) -> str:
@@ -60,6 +63,14 @@ class StoredPool(KernelPath):
 
     def _average(self, windows: Windows) -> Any:
         """The nearest integer, with ties away from a stored 0, whatever the zero point."""
+        divisor = max(windows.divisor, 1)
+        # A negative total's tie goes down, which takes 1 less where the divisor is even.
+        has_negative_ties = self.layer.dtype.kind == "i" and divisor % 2 == 0
+        total = windows.total - (windows.total < 0) if has_negative_ties else windows.total
+        return (total + divisor // 2) // divisor
+
+    def _wrapping_average(self, windows: Windows) -> Any:
+        """The same in the library's own steps, each of which may wrap."""
         divisor, accumulator = max(windows.divisor, 1), self._accumulator()
         total = wrap(windows.total, accumulator)
         nudged = wrap(total + np.sign(total) * (divisor // 2), accumulator)
@@ -168,8 +179,14 @@ def activation_is_fusable(runtime: Runtime, layer: Layer) -> Problems:
 
 def fits(*values: float, dtype: str = "int32") -> bool:
     """Whether an accumulator holds each of the values."""
+    least, most = _range_of(dtype)
+    return all(least <= value <= most for value in values)
+
+
+@cache
+def _range_of(dtype: str | np.dtype[Any]) -> tuple[int, int]:
     limits = np.iinfo(dtype)
-    return all(limits.min <= value <= limits.max for value in values)
+    return limits.min, limits.max
 
 
 def _steps(bound: float, scale: float) -> float:
