@@ -5,7 +5,7 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick record-arm test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench clean
+.PHONY: demo test test-arm test-arm-quick record-arm test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench bench-arm clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -75,6 +75,9 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/cliffs.py
+
+bench-arm: .venv/with-native
+	benchmarks/arm/run.sh $(LAYERS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -29,3 +29,19 @@ if ! grep -qsxF "${packages[*]}" "$root/complete"; then
     [ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
     echo "${packages[*]}" >"$root/complete"
 fi
+
+# cross_build: builds qpool for aarch64 in $built. With CLANG=1, clang compiles.
+cross_build() {
+    local compiler=aarch64-linux-gnu-g++ folder=$work headers=("$root"/usr/include/python3.*)
+    install_for "$compiler" g++-aarch64-linux-gnu
+    if [ "${CLANG:-}" = 1 ]; then
+        install_for clang++ clang
+        compiler="clang++ --target=aarch64-linux-gnu"
+        folder=$work/clang
+    fi
+    built=$folder/lib
+    _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so \
+        CC=$compiler CXX=$compiler LDSHARED="$compiler -shared" LDCXXSHARED="$compiler -shared" \
+        CPPFLAGS="-I${headers[0]} -idirafter $root/usr/include" \
+        .venv/bin/python setup.py -q build --build-lib "$built" --build-temp "$folder/temp"
+}
