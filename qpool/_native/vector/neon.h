@@ -29,6 +29,18 @@ QPOOL_INLINE U16 multiply_high(U16 a, U16 b) {
     return U16(vuzp2q_u16(uint16x8_t(low), uint16x8_t(high)));
 }
 
+// Hides where a vector came from. GCC would turn a multiplication by a constant into two
+// instructions, and spend an addition on the address of bytes that serve as two types.
+QPOOL_INLINE U8 in_vector_register(U8 bytes) {
+    asm("" : "+w"(bytes));
+    return bytes;
+}
+
+// Adds to each 16-bit lane the two signed bytes in its place.
+QPOOL_INLINE U16 add_signed_pairs(U16 sums, U8 bytes) {
+    return U16(vpadalq_s8(int16x8_t(sums), int8x16_t(bytes)));
+}
+
 QPOOL_INLINE I32 widen(const uint8_t *p) {
     return I32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(p))))));
 }

@@ -52,41 +52,76 @@ QPOOL_INLINE void sweep_tiles(const typename Op::Item *in, int64_t pixels, int64
     }
 }
 
+// The pixels that a pass takes from each stream.
+template <class Op>
+constexpr int kDepth = 1;
+
+// Combines N taps, which fetch(i) reads, and then adds them to `acc`.
+template <int N, class Op, class Fetch>
+QPOOL_INLINE typename Op::Acc with_taps(const Op *, typename Op::Acc acc, Fetch fetch) {
+    auto taps = Op::start(fetch(0));
+    QPOOL_UNROLL
+    for (int i = 1; i < N; ++i) taps = Op::combine(taps, Op::start(fetch(i)));
+    return Op::combine(acc, taps);
+}
+
+#ifdef __aarch64__
+// A vector of bytes takes so few instructions here that those of the pass itself count.
+template <class T>
+constexpr int kDepth<SumBytes<T>> = 2;
+
+// NEON adds signed bytes as they are, so all N are moved to 0..255 at once.
+template <int N, class Fetch>
+QPOOL_INLINE auto with_taps(const SumBytes<int8_t> *, SumBytes<int8_t>::Acc acc, Fetch fetch) {
+    constexpr uint16_t kMoved = 128 * N;
+    U16 both = acc.pairs + uint16_t(kMoved * 257), odd = {};
+    QPOOL_UNROLL
+    for (int i = 0; i < N; ++i) {
+        const U8 bytes = in_vector_register(fetch(i));
+        both = add_signed_pairs(both, bytes);
+        odd += U16(Vector<int16_t>(bytes) >> 8);
+    }
+    // Each odd byte is in `both` once, and belongs in `pairs` 256 times.
+    const U16 times = U16(in_vector_register(U8(splat<uint16_t>(255))));
+    return SumBytes<int8_t>::Acc{both + odd * times, acc.odd + odd + kMoved};
+}
+#endif
+
 template <class Op>
 QPOOL_NOINLINE void sweep_streams(const typename Op::Item *in, int64_t pixels, int64_t width,
                                   typename Op::Acc *accs) {
     using Acc = typename Op::Acc;
-    const auto taps = [](auto count, const auto *first, int64_t step) QPOOL_LAMBDA {
-        Acc acc = Op::start(Op::fetch(first));
-        QPOOL_UNROLL
-        for (int i = 1; i < count.value; ++i)
-            acc = Op::combine(acc, Op::start(Op::fetch(first + i * step)));
-        return acc;
-    };
-    // The first pass takes one pixel and up to seven odd ones, so that all the others are full.
-    const int64_t passes = pixels > 8 ? uint64_t(pixels - 8 + kStreams - 1) / kStreams : 0;
-    const int64_t odd = pixels - 1 - passes * kStreams;
+    constexpr const Op *kOp = nullptr;  // chooses among the overloads of with_taps
+    constexpr int kTaps = kStreams * kDepth<Op>;
+    // The first pass takes up to so many pixels, so that all the others are full.
+    constexpr int kFirst = kTaps > 8 ? 16 : 8;
+    const int64_t passes = pixels > kFirst ? uint64_t(pixels - kFirst + kTaps - 1) / kTaps : 0;
+    const int64_t odd = pixels - 1 - passes * kTaps;
     Acc *kept = accs;
     for_each_vector<Op::kLanes>(width, [&](int64_t channel) QPOOL_LAMBDA {
         const auto *tap = in + channel;
         Acc acc = Op::start(Op::fetch(tap));
         const auto take = [&](auto count) QPOOL_LAMBDA {
             if (!(odd & count)) return;
-            acc = Op::combine(acc, taps(count, tap + width, width));
+            acc = with_taps<count.value>(
+                kOp, acc, [&](int i) QPOOL_LAMBDA { return Op::fetch(tap + (1 + i) * width); });
             tap += count * width;
         };
         take(std::integral_constant<int, 1>{});
         take(std::integral_constant<int, 2>{});
         take(std::integral_constant<int, 4>{});
+        if constexpr (kFirst > 8) take(std::integral_constant<int, 8>{});
         *kept++ = acc;
     });
     in += (1 + odd) * width;
-    const int64_t stream = passes * width;
-    for (const auto *const end = in + stream; in < end; in += width) {
+    const int64_t stream = passes * kDepth<Op> * width;
+    for (const auto *const end = in + stream; in < end; in += kDepth<Op> * width) {
         kept = accs;
         for_each_vector<Op::kLanes>(width, [&](int64_t channel) QPOOL_LAMBDA {
-            *kept = Op::combine(
-                *kept, taps(std::integral_constant<int, kStreams>{}, in + channel, stream));
+            const auto *tap = in + channel;
+            *kept = with_taps<kTaps>(kOp, *kept, [&](int i) QPOOL_LAMBDA {
+                return Op::fetch(tap + (i % kStreams * stream + i / kStreams * width));
+            });
             ++kept;
         });
     }
