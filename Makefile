@@ -41,11 +41,12 @@ sanitize: .venv/with-test test-threads
 release-check:
 	PYTHON=$(PYTHON) tools/release_check.sh
 
+# cython-lint looks for pycodestyle on the PATH.
 lint: .venv/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
-	$(BIN)/cython-lint $(CYTHON_SOURCES)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $(CYTHON_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/mypy tests/running/typed_calls.py
 	$(BIN)/lint-imports --no-cache

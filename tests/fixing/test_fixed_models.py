@@ -8,12 +8,12 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from commands import qpool_error, qpool_json, qpool_run
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 import qpool
 from qpool import QuantParams
-from tests.commands import qpool_error, qpool_json, qpool_run
 
 onnxruntime.disable_telemetry_events()
 X = np.random.default_rng(0).normal(size=(64, 3, 7, 7)).astype(np.float32)

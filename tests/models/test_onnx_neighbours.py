@@ -4,11 +4,11 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
+from commands import qpool_json, qpool_run
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import qpool
 from qpool import QuantParams
-from tests.commands import qpool_json, qpool_run
 
 onnxruntime.disable_telemetry_events()
 
