@@ -212,7 +212,7 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
         fields = read_fields(layer) if layer else {}
         if node_layer:
             fields = fields_of(node_layer.spec)
-        flagged = {name: value for name in FIELDS if (value := options.pop(name, None)) is not None}
+        flagged = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
         if _is_tried_in_floats(fields, flagged):
             fields = {name: fields[name] for name in fields if name not in _QUANTIZATION}
         for prefix in ("", "out_"):
