@@ -12,18 +12,6 @@ from peers.litert import litert
 from racing import ours
 from suite import P0, Layer
 
-CHOSEN = (
-    "avg-global-4x4x256",
-    "avg-global-7x7x1280",
-    "avg-global-14x14x72",
-    "avg-global-33x33x160",
-    "avg-global-36x64x16",
-    "max-2x2-14x14x512",
-    "max-2x2-64x64x28",
-    "max-2x2-112x112x16",
-    "max-3x3s2-16x16x8",
-    "max-3x3s2-109x109x96",
-)
 # So little work that its count is what any call costs.
 SMALLEST = Layer("a call alone", "max", (1, 2, 2, 16), (2, 2), (2, 2), P0, ("int8",))
 COUNTED_LIBRARIES = re.compile(r"/qpool/_kernels|/ai_edge_litert/")
@@ -59,7 +47,7 @@ def main() -> None:
     layers = {layer.name: layer for layer in published.LAYERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranges", action="store_true", help="print the addresses to log")
-    parser.add_argument("names", nargs="*", default=CHOSEN, help="layers of published.py")
+    parser.add_argument("names", nargs="*", default=layers, help="default: all of published.py")
     arguments = parser.parse_args()
     if arguments.ranges:
         return print(counted_ranges())
