@@ -35,21 +35,24 @@ struct Separable {
         }
     }
 
+    // Odd, or on a plane of 64 columns, say, all of a column's tiles would fall on one cache set.
+    static int64_t tiles_per_line(const Axis &columns) { return columns.size | 1; }
+
     static void pool_rows(const Layer &layer, const Item *in, Item *out, int64_t first_row,
                           void *scratch) {
         const Axis rows = layer.rows, columns = layer.columns;
         const int64_t channels = layer.channels,
                       height = lesser(rows.kernel, rows.count - first_row);
+        const int64_t pitch = tiles_per_line(columns);
         const Op reader(*layer.stages);
         for_each_span<Op::kLanes, kWidest>(channels, [&](auto span) {
             using Acc = Tile<Op, span.kVectors>;
             Acc *const lines = static_cast<Acc *>(scratch), *const suffixes =
-                                                                lines + height * columns.size;
+                                                                lines + height * pitch;
             const Acc blank = Acc::blank(reader);
             for (int64_t column = 0; column < columns.size; ++column) {
-                const auto line = [&](int64_t i) QPOOL_LAMBDA -> Acc & {
-                    return lines[i * columns.size + column];
-                };
+                const auto line = [&](int64_t i)
+                                      QPOOL_LAMBDA -> Acc & { return lines[i * pitch + column]; };
                 pool_block(
                     rows, first_row, height, blank,
                     [&](int64_t row) QPOOL_LAMBDA {
@@ -63,9 +66,8 @@ struct Separable {
                 for (int64_t first = 0; first < columns.count; first += columns.kernel) {
                     pool_block(
                         columns, first, lesser(columns.kernel, columns.count - first), blank,
-                        [&](int64_t column) QPOOL_LAMBDA -> const Acc & {
-                            return lines[row * columns.size + column];
-                        },
+                        [&](int64_t column)
+                            QPOOL_LAMBDA -> const Acc & { return lines[row * pitch + column]; },
                         [&](int64_t i) QPOOL_LAMBDA -> Acc & { return suffixes[i]; },
                         [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
                             acc.finish(Op(stages[slot_at(columns, first + i).stage]),
@@ -81,8 +83,9 @@ struct Separable {
         const int64_t blocks = (rows.count - 1) / rows.kernel + 1;
         in_parallel(call, call.images * blocks, call.images * layer.nanoseconds,
                     [&](int64_t begin, int64_t end) {
-                        const int64_t tiles = lesser(rows.kernel, rows.count) * columns.size +
-                                              lesser(columns.kernel, columns.count);
+                        const int64_t tiles =
+                            lesser(rows.kernel, rows.count) * tiles_per_line(columns) +
+                            lesser(columns.kernel, columns.count);
                         const Scratch<Tile<Op, kWidest>> scratch(call, tiles);
                         for (int64_t unit = begin; scratch && unit < end; ++unit) {
                             const int64_t image = unit / blocks;
