@@ -6,6 +6,13 @@
 #include "../layer.h"
 
 namespace qpool {
+
+struct KeptBlock {
+    int64_t bytes;  // that follow it
+};
+// Shared by every loop of every build.
+inline KeptBlock *spare_blocks[4];
+
 namespace {
 
 // Scratch as large as an output must not be freed beside it: malloc would then hand both back to
@@ -13,20 +20,20 @@ namespace {
 class KeptScratch {
 public:
     KeptScratch(Call &call, int64_t bytes) {
-        for (Block *&spare : spares_) {
+        for (KeptBlock *&spare : spare_blocks) {
             block_ = __atomic_exchange_n(&spare, nullptr, __ATOMIC_ACQUIRE);
             if (block_) break;
         }
         if (block_ && block_->bytes >= bytes) return;
         std::free(block_);
-        block_ = static_cast<Block *>(std::malloc(sizeof(Block) + kAlignment + bytes));
+        block_ = static_cast<KeptBlock *>(std::malloc(sizeof(KeptBlock) + kAlignment + bytes));
         if (block_) block_->bytes = bytes;
         else report(call, kOutOfMemory);
     }
     KeptScratch(const KeptScratch &) = delete;
 
     ~KeptScratch() {
-        for (Block *&spare : spares_) {
+        for (KeptBlock *&spare : spare_blocks) {
             if (!block_ || block_->bytes > kMostKeptBytes) break;
             block_ = __atomic_exchange_n(&spare, block_, __ATOMIC_ACQ_REL);
         }
@@ -41,13 +48,9 @@ public:
     }
 
 private:
-    struct Block {
-        int64_t bytes;  // that follow it
-    };
     static constexpr size_t kAlignment = 64;
     static constexpr int64_t kMostKeptBytes = 8 << 20;
-    static inline Block *spares_[4];
-    Block *block_;
+    KeptBlock *block_;
 };
 
 }  // namespace

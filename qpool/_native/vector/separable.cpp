@@ -1,5 +1,6 @@
 // The loops "separable" and "separable64", for large 2-D windows that overlap.
 #include "family.h"
+#include "kept_scratch.h"
 #include "tiles.h"
 
 namespace qpool {
@@ -35,39 +36,59 @@ struct Separable {
         }
     }
 
-    // Odd, or on a plane of 64 columns, say, all of a column's tiles would fall on one cache set.
+    // Odd, or on a plane of 64 columns, say, the lines would all fall on the same cache sets.
     static int64_t tiles_per_line(const Axis &columns) { return columns.size | 1; }
 
+    // Pools one block of rows. Down the plane it does what pool_block does, but a whole line of
+    // tiles at a time, so that the input is read in order.
     static void pool_rows(const Layer &layer, const Item *in, Item *out, int64_t first_row,
                           void *scratch) {
         const Axis rows = layer.rows, columns = layer.columns;
-        const int64_t channels = layer.channels,
-                      height = lesser(rows.kernel, rows.count - first_row);
-        const int64_t pitch = tiles_per_line(columns);
+        const int64_t channels = layer.channels, pitch = tiles_per_line(columns);
+        const int64_t height = lesser(rows.kernel, rows.count - first_row);
+        const int64_t start = first_row - rows.before, boundary = start + rows.kernel;
+        const int64_t top = greater<int64_t>(start, 0), bottom = lesser(boundary, rows.size);
         const Op reader(*layer.stages);
         for_each_span<Op::kLanes, kWidest>(channels, [&](auto span) {
             using Acc = Tile<Op, span.kVectors>;
-            Acc *const lines = static_cast<Acc *>(scratch), *const suffixes =
-                                                                lines + height * pitch;
+            Acc *const prefix = static_cast<Acc *>(scratch), *const joined = prefix + pitch;
+            Acc *const lines = joined + pitch, *const suffixes = lines + height * pitch;
+            const auto read = [&](int64_t row, int64_t column) QPOOL_LAMBDA {
+                return Acc::at(reader, in + (row * columns.size + column) * channels, span);
+            };
+            // The line for the input from this row down to the boundary.
+            const auto suffix_from = [&](int64_t row) QPOOL_LAMBDA {
+                return lines + lesser(row - start, height - 1) * pitch;
+            };
             const Acc blank = Acc::blank(reader);
-            for (int64_t column = 0; column < columns.size; ++column) {
-                const auto line = [&](int64_t i)
-                                      QPOOL_LAMBDA -> Acc & { return lines[i * pitch + column]; };
-                pool_block(
-                    rows, first_row, height, blank,
-                    [&](int64_t row) QPOOL_LAMBDA {
-                        return Acc::at(reader, in + (row * columns.size + column) * channels, span);
-                    },
-                    line, [&](int64_t i, const Acc &acc) QPOOL_LAMBDA { line(i).set(acc); });
+            for (int64_t column = 0; column < columns.size; ++column) prefix[column].set(blank);
+            const Acc *below = prefix;
+            for (int64_t row = bottom - 1; row >= top; --row) {
+                Acc *const suffix = suffix_from(row);
+                for (int64_t column = 0; column < columns.size; ++column)
+                    suffix[column].set(read(row, column).with(below[column]));
+                below = suffix;
             }
+            // Each column's result for the block's next row of windows. It extends the prefix.
+            const auto next_line = [&](int64_t row) QPOOL_LAMBDA -> const Acc * {
+                const int64_t highest = greater(start + row, top), lowest = boundary + row - 1;
+                const Acc *const suffix = highest < bottom ? suffix_from(highest) : nullptr;
+                if (suffix && (row == 0 || boundary >= rows.size)) return suffix;
+                const bool grows = row > 0 && lowest >= 0 && lowest < rows.size;
+                for (int64_t column = 0; column < columns.size; ++column) {
+                    if (grows) prefix[column].set(prefix[column].with(read(lowest, column)));
+                    if (suffix) joined[column].set(suffix[column].with(prefix[column]));
+                }
+                return suffix ? joined : prefix;
+            };
             for (int64_t row = 0; row < height; ++row) {
+                const Acc *const line = next_line(row);
                 const Stage *stages = layer.stages + slot_at(rows, first_row + row).stage;
                 Item *const out_row = out + (first_row + row) * columns.count * channels;
                 for (int64_t first = 0; first < columns.count; first += columns.kernel) {
                     pool_block(
                         columns, first, lesser(columns.kernel, columns.count - first), blank,
-                        [&](int64_t column)
-                            QPOOL_LAMBDA -> const Acc & { return lines[row * pitch + column]; },
+                        [&](int64_t column) QPOOL_LAMBDA -> const Acc & { return line[column]; },
                         [&](int64_t i) QPOOL_LAMBDA -> Acc & { return suffixes[i]; },
                         [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
                             acc.finish(Op(stages[slot_at(columns, first + i).stage]),
@@ -81,20 +102,19 @@ struct Separable {
     static void run(const Layer &layer, Call &call) {
         const Axis &rows = layer.rows, &columns = layer.columns;
         const int64_t blocks = (rows.count - 1) / rows.kernel + 1;
+        const int64_t tiles = (lesser(rows.kernel, rows.count) + 2) * tiles_per_line(columns) +
+                              lesser(columns.kernel, columns.count);
         in_parallel(call, call.images * blocks, call.images * layer.nanoseconds,
                     [&](int64_t begin, int64_t end) {
-                        const int64_t tiles =
-                            lesser(rows.kernel, rows.count) * tiles_per_line(columns) +
-                            lesser(columns.kernel, columns.count);
-                        const Scratch<Tile<Op, kWidest>> scratch(call, tiles);
-                        for (int64_t unit = begin; scratch && unit < end; ++unit) {
+                        const KeptScratch scratch(call, tiles * sizeof(Tile<Op, kWidest>));
+                        for (int64_t unit = begin; scratch.data() && unit < end; ++unit) {
                             const int64_t image = unit / blocks;
                             pool_rows(layer,
                                       static_cast<const Item *>(call.x) +
                                           image * input_pixels(layer) * layer.channels,
                                       static_cast<Item *>(call.y) +
                                           image * output_pixels(layer) * layer.channels,
-                                      unit % blocks * rows.kernel, scratch);
+                                      unit % blocks * rows.kernel, scratch.data());
                         }
                     });
     }
