@@ -39,6 +39,9 @@ class RequantizeStep:
         results = self._saturated(stated or _every_sound_rounding(layer, every_value))
         self._table = results[0]
         self._least, self._greatest = results.min(axis=0), results.max(axis=0)
+        # A user's step need not keep order, so a range takes the extremes on each side of it.
+        self._least_from = np.minimum.accumulate(self._least[::-1])[::-1].copy()
+        self._greatest_up_to = np.maximum.accumulate(self._greatest)
         self.is_exact = np.array_equal(self._least, self._greatest)
 
     @property
@@ -58,13 +61,11 @@ class RequantizeStep:
     def bounds(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The least and the greatest result for any value from `low` to `high`."""
         low, high = self._rows(low), self._rows(high)
-        # A user's step need not keep order, so a range takes the extremes on each side of it.
-        least_from = np.minimum.accumulate(self._least[::-1])[::-1]
-        greatest_up_to = np.maximum.accumulate(self._greatest)
-        return (
-            np.where(low == high, self._least[low], least_from[low]).astype(np.int64),
-            np.where(low == high, self._greatest[high], greatest_up_to[high]).astype(np.int64),
-        )
+        least, greatest = self._least.take(low), self._greatest.take(high)
+        if (is_range := low != high).any():
+            least = np.where(is_range, self._least_from.take(low), least)
+            greatest = np.where(is_range, self._greatest_up_to.take(high), greatest)
+        return least, greatest
 
     def _stated_results(self, values: Array) -> list[Any]:
         with np.errstate(all="ignore"):

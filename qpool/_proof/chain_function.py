@@ -75,7 +75,8 @@ class ChainFunction:
         # A pool that takes uint8 for int8 hands on the same bytes, with their own sign again.
         low, high = (each.astype(np.int64).astype(self._requantize.dtype) for each in (low, high))
         low, high = self._requantize.bounds(low, high)
-        return np.clip(low, *self.limits), np.clip(high, *self.limits)
+        low, high = low.astype(np.int64), high.astype(np.int64)
+        return low.clip(*self.limits, out=low), high.clip(*self.limits, out=high)
 
 
 OutputFunction = WindowFunction | ChainFunction
