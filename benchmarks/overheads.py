@@ -64,7 +64,8 @@ def growth() -> None:
     peaks = []
     for batch in (4, 40):
         src, config = qpool.TensorInfo((batch, 112, 112, 64), "int16"), PoolConfig("avg", 2)
-        layer, x = qpool.PoolingLayer(src, config, runtime="tflite"), np.zeros(src.shape, np.int16)
+        layer = qpool.PoolingLayer(src, config, runtime="tflite", implementation="generic")
+        x = np.zeros(src.shape, np.int16)
         out = layer(x)
         tracemalloc.start()
         layer(x, out)
