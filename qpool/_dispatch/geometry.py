@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from qpool._descriptions.arithmetic import CellFormula
 from qpool._descriptions.geometry import Axis, Ints, interior, taps_below
 from qpool._descriptions.plan import Plan
 
@@ -59,6 +61,22 @@ _UNIT_AXIS = KernelAxis(
     tail=1,
     slots=np.array([[0, 1, 1, 0]], np.int64),
 )
+
+
+def with_unit_axes_first(plan: Plan) -> Plan:
+    """The same pool of the same memory, with the axes of one cell in front.
+
+    The loops are fastest along the last axis, and a 1-D pool is often stored with a width of 1.
+    """
+    is_unit = [(a.size, a.kernel, a.count, a.before) == (1, 1, 1, 0) for a in plan.axes]
+    tells_axes_apart = (
+        plan.numbering or plan.reads_shape or isinstance(plan.arithmetic, CellFormula)
+    )
+    if not is_unit[-1] or tells_axes_apart:
+        return plan
+    order = sorted(range(len(plan.axes)), key=lambda number: not is_unit[number])
+    axes, divisors = zip(*((plan.axes[n], plan.divisors[n]) for n in order), strict=True)
+    return replace(plan, axes=axes, divisors=divisors)
 
 
 def geometry_of(plan: Plan, slowness: float = 1, reuses_taps: bool = False) -> Geometry:

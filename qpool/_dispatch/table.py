@@ -16,7 +16,7 @@ from qpool._descriptions.errors import InputValueError
 from qpool._descriptions.plan import Plan
 from qpool._dispatch.buffered import buffered_bfloat16_kernel, buffered_kernel, has_buffered
 from qpool._dispatch.cells import CellKernel
-from qpool._dispatch.geometry import geometry_of
+from qpool._dispatch.geometry import geometry_of, with_unit_axes_first
 from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS, in_order
 from qpool._dispatch.memoryviews import memoryview_kernel
@@ -134,6 +134,7 @@ def find_row(name: str) -> Implementation:
 
 def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Kernel]:
     """The name and the kernel of the forced row, or else of the first that supports the plan."""
+    plan = plan if forced else with_unit_axes_first(plan)
     for row in [forced] if forced else enabled_rows():
         if kernel := row.prepare(plan):
             return row.name, kernel
@@ -150,4 +151,5 @@ def select_swapped(
     builds = [build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas()]
     loops = {loop.name: loop for loop in (*LOOPS, *NARROW_PIXEL_LOOPS)}
     loop = loops.get(name.partition("_")[0])
+    plan = plan if is_forced else with_unit_axes_first(plan)
     return swapped_kernel(builds[0], plan, kernel, loop, is_forced) if builds else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qpool._descriptions.arguments import Array, as_name
-from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Exact, Formula
+from qpool._descriptions.arithmetic import Arithmetic, CellFormula, Exact, Formula, Windows
 from qpool._descriptions.errors import InputTypeError, InputValueError
 from qpool._descriptions.geometry import Axis, Ints, covers_input, distinct_outputs, per_output
 from qpool._descriptions.layer import Layer
@@ -22,6 +22,7 @@ from qpool._descriptions.tensor import (
     value_range,
     zero_points_of,
 )
+from qpool._dispatch.fitting import window_sizes_of
 from qpool.runtimes import KernelPath, Runtime
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -31,6 +32,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "l2": "squares",
     "rms": "squares",
 }
+_MOST_FORMULAS_TRIED = 1024  # sizes of window, times bands of channels
 
 
 def plan_for(layer: Layer, runtime: Runtime) -> Plan:
@@ -178,7 +180,7 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
 def _simplest_arithmetic(plan: Plan) -> Arithmetic:
     """Drop the parameters that cancel, which opens faster kernels to the plan."""
     if not isinstance(plan.arithmetic, Exact):
-        return plan.arithmetic
+        return Exact() if _keeps_every_maximum(plan) else plan.arithmetic
     quants = (plan.arithmetic.quant, plan.arithmetic.out_quant)
     scale, out_scale = (_one_if_alike(scales_of(quant)) for quant in quants)
     zero_point, out_zero_point = (_one_if_alike(zero_points_of(quant)) for quant in quants)
@@ -188,6 +190,25 @@ def _simplest_arithmetic(plan: Plan) -> Arithmetic:
             zero_point = out_zero_point = 0
     quant, out_quant = quants
     return Exact(_reduced(quant, scale, zero_point), _reduced(out_quant, out_scale, out_zero_point))
+
+
+def _keeps_every_maximum(plan: Plan) -> bool:
+    """Whether an 8-bit max has a formula that changes no value, as a trip through floats may."""
+    is_of_bytes = plan.dtype == plan.out_dtype and plan.dtype.itemsize == 1
+    if not (isinstance(plan.arithmetic, Formula) and plan.reduction == "max" and is_of_bytes):
+        return False
+    if math.prod(map(len, plan.window_sizes)) * len(plan.bands) > _MOST_FORMULAS_TRIED:
+        return False
+    low, high = plan.total_range(cells=1)
+    values = np.arange(low, high + 1)
+    return all(
+        np.array_equal(
+            plan.apply_formula(Windows(values, size.cells, size.divisor, channel, size.shape)),
+            values,
+        )
+        for size in set(window_sizes_of(plan))
+        for channel in plan.bands
+    )
 
 
 def _cancels(plan: Plan, quant: QuantParams | None) -> bool:
