@@ -64,7 +64,7 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/speed.py --second
 	$(BIN)/python benchmarks/speed.py --published --avx2
 	$(BIN)/python benchmarks/speed.py --avx2
-	$(BIN)/python benchmarks/speed.py --implementation generic --runs 1
+	$(BIN)/python benchmarks/speed.py --implementation generic
 	$(BIN)/python benchmarks/speed.py --threads 2 --least 3
 	$(BIN)/python benchmarks/against_torch.py
 	$(BIN)/python benchmarks/against_torch.py --second
