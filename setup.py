@@ -26,7 +26,8 @@ from setuptools.modified import newer_group
 NATIVE = Path("qpool/_native")
 ON_WINDOWS = sys.platform == "win32"
 WITHOUT_LOOPS = (
-    "Set QPOOL_VECTOR_LOOPS=0 to build without the vector loops. qpool is then many times slower."
+    "Set QPOOL_VECTOR_LOOPS=0 to build without the vector loops. "
+    "Common layers then run a third as fast, and others far slower."
 )
 CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 # Cython's own support code, such as the memoryview class, which each module would otherwise repeat.

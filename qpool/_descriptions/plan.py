@@ -78,6 +78,11 @@ class Plan:
         """Whether a `Formula` tells apart windows with the same number of cells."""
         return isinstance(self.arithmetic, Formula) and self.arithmetic.reads_shape
 
+    @property
+    def averages(self) -> bool:
+        """Whether every window is divided by at least its cells, as in a mean."""
+        return all(divisor >= cells for sizes in self.window_sizes for cells, divisor in sizes)
+
     def is_whole(self, shape: Sequence[int]) -> bool:
         """Whether a window with so many cells along each axis lies wholly inside the input."""
         along_axes = zip(shape, self.axes, strict=True)

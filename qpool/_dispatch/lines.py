@@ -15,7 +15,7 @@ from qpool._dispatch.stages import Stage
 from qpool._memoryviews import MOST_LINE_TAPS, NARROW_PIXEL_BYTES
 
 _UINT16, _FLOAT32, _FLOAT64 = np.dtype("uint16"), np.dtype("float32"), np.dtype("float64")
-_SLOWNESS, _SLOWNESS_PER_WINDOW = 3, 12  # as in walks.py
+_SLOWNESS, _SLOWNESS_PER_WINDOW = 3, 12  # walks.py says what they mean
 _LINE_BYTES = 1 << 13  # a line, and what it is made from, then stay in the first cache
 _MOST_LINE_ITEMS = 1 << 18
 _BLOCK_SPANS = 4  # a block is this many windows wide, since its neighbours redo what overlaps
@@ -101,8 +101,7 @@ def _has_plain_arithmetic(plan: Plan) -> bool:
         return can_fit(plan)
     if not plan.keeps_values or plan.max_cells > _MOST_WIDE_CELLS:
         return False
-    averages = all(divisor >= cells for sizes in plan.window_sizes for cells, divisor in sizes)
-    return plan.dtype == _FLOAT32 or (plan.dtype.kind == "i" and averages)
+    return plan.dtype == _FLOAT32 or (plan.dtype.kind == "i" and plan.averages)
 
 
 def _working_dtypes(

@@ -54,9 +54,12 @@ def unfitted_kernel(plan: Plan) -> _kernels.Kernel:
 
 def bfloat16_kernel(plan: Plan, fallback: _kernels.Kernel) -> _kernels.Kernel | None:
     """A kernel for a float32 plan whose arrays hold bfloat16. No row serves that dtype."""
-    builds = (build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas())
-    kernels = (buffered_bfloat16_kernel(build, plan, fallback) for build in builds)
+    kernels = (buffered_bfloat16_kernel(build, plan, fallback) for build in _enabled_builds())
     return next(filter(None, kernels), None)
+
+
+def _enabled_builds() -> list[str]:
+    return [build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas()]
 
 
 def _prepare_generic(plan: Plan) -> _kernels.Kernel:
@@ -134,9 +137,10 @@ def find_row(name: str) -> Implementation:
 
 def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Kernel]:
     """The name and the kernel of the forced row, or else of the first that supports the plan."""
-    plan = plan if forced else with_unit_axes_first(plan)
+    turned = with_unit_axes_first(plan)
     for row in [forced] if forced else enabled_rows():
-        if kernel := row.prepare(plan):
+        # A forced row may take the layer only as it is written.
+        if kernel := row.prepare(turned) or (row.prepare(plan) if forced else None):
             return row.name, kernel
     raise InputValueError(
         f"implementation {row.name!r} does not support this layer: it takes {row.takes}. "
@@ -148,8 +152,8 @@ def select_swapped(
     plan: Plan, name: str, kernel: _kernels.Kernel, is_forced: bool
 ) -> _kernels.Kernel | None:
     """What stands in for a selected kernel when the input's memory is in the other layout."""
-    builds = [build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas()]
+    builds = _enabled_builds()
     loops = {loop.name: loop for loop in (*LOOPS, *NARROW_PIXEL_LOOPS)}
     loop = loops.get(name.partition("_")[0])
-    plan = plan if is_forced else with_unit_axes_first(plan)
+    plan = with_unit_axes_first(plan)
     return swapped_kernel(builds[0], plan, kernel, loop, is_forced) if builds else None

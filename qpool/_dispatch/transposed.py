@@ -119,18 +119,20 @@ def _round_alike(plan: Plan, loop: Loop | None, other: Loop | None) -> bool:
     return is_same or (loop.adds_in_order and other.adds_in_order)
 
 
+def _has_few_channels(plan: Plan) -> bool:
+    return plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
+
+
 def _is_faster_flat(build: str, plan: Plan) -> bool:
     """Whether the loop "flat" takes the plan, and the channels are few or the rows long."""
-    is_narrow = plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
     is_long = plan.axes[-1].size >= _LONG_FLAT_ROW_CELLS
-    return (is_narrow or is_long) and vector_kernel(build, FLAT, plan) is not None
+    return (_has_few_channels(plan) or is_long) and vector_kernel(build, FLAT, plan) is not None
 
 
 def _is_faster_in_planes(build: str, plan: Plan) -> bool:
     if is_global(plan) and vector_reduction(plan):
         return True
-    is_narrow = plan.channels * plan.dtype.itemsize < NARROWEST_VECTOR_BYTES
-    if is_narrow:
+    if _has_few_channels(plan):
         return not _repays_spare_channels(plan)
     if plan.max_cells * plan.dtype.itemsize >= _TALL_WINDOW_BYTES:
         return vector_kernel(build, BINNED, plan) is not None
@@ -148,7 +150,7 @@ def _has_long_rows(plan: Plan) -> bool:
 
 def _repays_spare_channels(plan: Plan) -> bool:
     """Whether too few channels for any vector gain from being filled up to one."""
-    if plan.channels * plan.dtype.itemsize >= NARROWEST_VECTOR_BYTES:
+    if not _has_few_channels(plan):
         return False
     inputs, outputs = _pixels(plan)
     reads = outputs * plan.max_cells * plan.channels * plan.dtype.itemsize

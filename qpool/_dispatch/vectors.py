@@ -120,8 +120,7 @@ def _find_reduction(plan: Plan) -> str | None:
         return "ordered" if plan.out_dtype == plan.dtype else None
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.
-        averages = all(divisor >= cells for sizes in plan.window_sizes for cells, divisor in sizes)
-        return "sum" if plan.keeps_values and (averages or plan.dtype.kind == "f") else None
+        return "sum" if plan.keeps_values and (plan.averages or plan.dtype.kind == "f") else None
     if not can_fit(plan):
         return None
     return "converted" if plan.reduction == "max" else "sum"

@@ -12,15 +12,18 @@ import numpy as np
 from qpool._converting.windows import OutputWindow
 from qpool._descriptions.arguments import Array
 from qpool._descriptions.arithmetic import OrderedSum
+from qpool._descriptions.float32_errors import (
+    EXACT_INTEGERS,
+    MARGIN,
+    ROUNDOFF,
+    SAFE_CELLS,
+    SAFE_MAGNITUDE,
+)
 
 _ONE = np.float32(1)
-_ROUNDOFF = 2.0**-24  # the relative error of one float32 operation
 _UNDERFLOW_ERROR = 2.0**-148  # the absolute error of a term that is subnormal
-_EXACT_INTEGERS = 2**24  # float32 holds every integer up to this
 _INT32_TOP = 2**31 - 128  # the largest float32 that an int32 holds
-# The error bound holds while nothing overflows, and its higher-order terms fit in the margin.
-_SAFE_MAGNITUDE, _SAFE_SCALE, _SAFE_CELLS = 1e38, 1e-38, 2**20
-_MARGIN = 1.1
+_SAFE_SCALE = 1e-38  # the error bound holds for no smaller one
 
 
 class OrderedWindow:
@@ -62,15 +65,13 @@ class OrderedWindow:
         cells, zero_point = self._cells, self._ordered.zero_point
         scale, weight = float(np.float32(self._ordered.scale)), float(self._weight)
         largest = max(self._high - zero_point, zero_point - self._low)
-        is_safe = cells * largest * scale < _SAFE_MAGNITUDE and cells <= _SAFE_CELLS
+        is_safe = cells * largest * scale < SAFE_MAGNITUDE and cells <= SAFE_CELLS
         if not is_safe or self._ordered.out_scale < _SAFE_SCALE:
             return np.full(totals.shape, -np.inf), np.full(totals.shape, np.inf)
         # Three roundings make a term, and the k-th addition rounds a sum of k terms.
         roundings = 3 * cells + cells * (cells + 1) / 2
-        error = (
-            _MARGIN * roundings * _ROUNDOFF * largest * scale * weight + cells * _UNDERFLOW_ERROR
-        )
-        if weight == 1 and _odd_significand(scale) * largest * cells <= _EXACT_INTEGERS:
+        error = MARGIN * roundings * ROUNDOFF * largest * scale * weight + cells * _UNDERFLOW_ERROR
+        if weight == 1 and _odd_significand(scale) * largest * cells <= EXACT_INTEGERS:
             error = 0  # every partial sum is a float32
         sums = (totals - cells * zero_point) * scale * weight
         low, high = (sums - error).astype(np.float32), (sums + error).astype(np.float32)

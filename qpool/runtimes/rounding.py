@@ -13,6 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._descriptions.arithmetic import Windows
+from qpool._descriptions.float32_errors import (
+    EXACT_INTEGERS,
+    MARGIN,
+    ROUNDOFF,
+    SAFE_CELLS,
+    SAFE_MAGNITUDE,
+)
 from qpool._descriptions.floats import in_standard_floats
 from qpool._descriptions.geometry import ceil_div, trunc_div
 from qpool._descriptions.layer import Layer
@@ -35,11 +42,7 @@ __all__ = [
     "wrap",
 ]
 
-_ROUNDOFF = 2.0**-24  # the relative error of one float32 operation
 _UNDERFLOW_ERROR = 2.0**-126  # the most that a tiny term loses, even if it is flushed to zero
-_EXACT_INTEGERS = 2**24  # float32 holds every integer up to this
-# The error bound holds while nothing overflows, and its higher-order terms fit in the margin.
-_SAFE_MAGNITUDE, _SAFE_CELLS, _MARGIN = 1e38, 2**20, 1.1
 _BITS_BELOW_A_TIE = 2**28 - 1  # are 0 in a float64 that lies halfway between two float32s
 
 
@@ -296,7 +299,7 @@ def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0)
     lowest, highest = value_range(layer.dtype)
     below, above = layer.zero_point - lowest, highest - layer.zero_point
     largest_sum = cells * max(below, above)
-    if largest_sum * scale >= _SAFE_MAGNITUDE or cells > _SAFE_CELLS:
+    if largest_sum * scale >= SAFE_MAGNITUDE or cells > SAFE_CELLS:
         unbounded = np.full(windows.total.shape, np.inf, np.float32)
         return -unbounded, unbounded
     centred = windows.total - cells * layer.zero_point
@@ -306,9 +309,9 @@ def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0)
     sizes = np.minimum(sizes, largest_sum)
     # A term is rounded when converted and when scaled, and by at most `cells - 1` additions.
     roundings = cells + 1 + extra_roundings
-    error = _MARGIN * roundings * _ROUNDOFF * sizes * scale + cells * _UNDERFLOW_ERROR
+    error = MARGIN * roundings * ROUNDOFF * sizes * scale + cells * _UNDERFLOW_ERROR
     numerator, _ = scale.as_integer_ratio()
     odd_part = numerator // (numerator & -numerator)
-    if not extra_roundings and odd_part * largest_sum <= _EXACT_INTEGERS:
+    if not extra_roundings and odd_part * largest_sum <= EXACT_INTEGERS:
         return f32(real), f32(real)  # every partial sum is a float32
     return f32(real - error), f32(real + error)

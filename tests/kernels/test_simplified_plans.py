@@ -5,6 +5,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
+from qpool._running.layer import UnfittedLayer
 from qpool.runtimes import Formula, Runtime
 
 
@@ -22,9 +23,10 @@ def test_a_width_of_one_runs_as_a_height_of_one(op, channels, layout, kernel, st
     turned = PoolingLayer(TensorInfo(x.swapaxes(height, width).shape, x.dtype, layout), wide)
 
     assert layer.implementation == turned.implementation
-    want = PoolingLayer(layer.src, tall, implementation="generic")(x.copy())
-    np.testing.assert_array_equal(layer(x), want, strict=True)
-    np.testing.assert_array_equal(layer(x.copy()), want, strict=True)
+    want = UnfittedLayer(layer.src, tall)(x.copy())  # it takes the axes as they are written
+    for each in (layer, PoolingLayer(layer.src, tall, implementation=layer.implementation)):
+        np.testing.assert_array_equal(each(x), want, strict=True)
+        np.testing.assert_array_equal(each(x.copy()), want, strict=True)
 
 
 def test_a_formula_for_a_max_is_kept_if_it_changes_one_value_of_one_window():
