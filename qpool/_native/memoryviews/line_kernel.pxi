@@ -55,7 +55,8 @@ cdef class LineKernel(Kernel):
         Kernel.__init__(self, geometry)
         self.binding, self.fallback = binding, binding.fallback
         self.dtype, self.line_dtype = geometry.dtype, binding.line_dtype
-        self.total_type, self.out_type = binding.total_dtype.num, binding.out_dtype.num
+        self.total_type = type_number_of(binding.total_dtype)
+        self.out_type = type_number_of(binding.out_dtype)
         self.line_itemsize = binding.line_dtype.itemsize
         self.out_itemsize = binding.out_dtype.itemsize
         self.is_max, self.fold_columns = binding.is_max, binding.fold_columns

@@ -25,10 +25,15 @@ cdef class View:
     cdef const double[::1] float64
 
 
+cdef int type_number_of(cnp.dtype dtype):
+    """On Windows both `int` and `long` have 32 bits, and NPY_INT32 names only one of them."""
+    return cnp.NPY_INT32 if dtype.kind == b"i" and dtype.itemsize == 4 else dtype.type_num
+
+
 cdef View view_of(cnp.ndarray array, cnp.dtype dtype):
     """The memory of a C-contiguous array, read as items of `dtype`."""
     cdef View view = View.__new__(View)
-    view.type_number = dtype.type_num
+    view.type_number = type_number_of(dtype)
     cdef int stored = cnp.NPY_UINT16 if view.type_number == cnp.NPY_FLOAT16 else view.type_number
     cdef cnp.npy_intp size = cnp.PyArray_SIZE(array)
     items = cnp.PyArray_SimpleNewFromData(1, &size, stored, cnp.PyArray_DATA(array))

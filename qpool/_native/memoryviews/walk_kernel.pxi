@@ -34,7 +34,7 @@ cdef class WalkKernel(Kernel):
         self.per_channel = binding.per_channel
         self.zero_points, self.parameters = binding.zero_points, binding.parameters
         self.output.finish = {"totals": AS_IS, "exact": EXACT, "ordered": ORDERED}[binding.finish]
-        self.output.type_number = binding.out_dtype.num
+        self.output.type_number = type_number_of(binding.out_dtype)
         self.output.is_integer = binding.out_dtype.kind != "f"
         self.output.may_be_nan = geometry.dtype.kind == "f"
         self.output.takes_root = self.reduction == SQUARES
