@@ -78,7 +78,7 @@ def audit(
     chosen = _chosen_targets("default" if targets is None else targets, home.name)
     if inputs is not None:  # a mistake in them is told before the proofs are done
         network = open_network(model, survey.format, home.name)
-        samples = Samples(inputs, network.inputs, progress)
+        samples = Samples(inputs, network.inputs, survey.nodes, progress)
     known: dict[object, LayerAudit] = {}  # a network repeats its layers
     layers = []
     for node in survey.nodes:

@@ -16,6 +16,14 @@ from qpool._cli.terminal import finish, json_option, say, show_json
 from qpool.runtimes import Runtime
 
 
+def _only_target(
+    _context: click.Context, _option: click.Parameter, targets: tuple[Runtime, ...]
+) -> Runtime:
+    if len(targets) > 1:
+        raise click.BadParameter("a scale is proved for one target, so write a copy for each.")
+    return targets[0]
+
+
 @click.command(cls=Command)
 @click.argument("model", type=FILE)
 @click.option(
@@ -24,6 +32,8 @@ from qpool.runtimes import Runtime
     type=RUNTIME,
     metavar="NAME",
     required=True,
+    multiple=True,
+    callback=_only_target,
     help="The runtime that the model is meant for.",
 )
 @click.option(
@@ -55,7 +65,8 @@ def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_jso
     else:
         _show(fixed)
         outcome = f"{'passes' if is_fine else 'still fails'} the audit on {target.name}"
-        say(f"Wrote {output}, which {outcome}." if is_written else "Nothing was written.", "bold")
+        nothing = f"Nothing was written: the model fails the audit on {target.name}."
+        say(f"Wrote {output}, which {outcome}." if is_written else nothing, "bold")
     finish(is_fine)
 
 

@@ -64,6 +64,8 @@ class Identification(Tabular):
         an average, a sum or a max from integers to integers.
     processors : dict of str to str
         The processor that each of the runtimes named here stands for.
+    converted_matches : tuple of str
+        If nothing matches the layer as it is written, the runtimes that match with `convert`.
 
     Examples
     --------
@@ -84,6 +86,7 @@ class Identification(Tabular):
     unknown: tuple[str, ...] = ()
     fingerprint: Fingerprint | None = None
     processors: dict[str, str] = field(default_factory=dict)
+    converted_matches: tuple[str, ...] = ()
 
     def _table(self) -> Table:
         if self.matches:
@@ -91,6 +94,9 @@ class Identification(Tabular):
             lines += self._by_processor(self.matches)
         else:
             lines = ["None of the runtimes tried gives this output."]
+            if self.converted_matches:
+                names = ", ".join(self.converted_matches)
+                lines.append(f"With the layer converted (--convert), it is that of: {names}")
             if self.nearest:
                 lines.append(f"Nearest: {', '.join(self.nearest)}")
                 lines += self._by_processor(self.nearest)
@@ -224,6 +230,9 @@ def _identified(
     if is_misread:
         patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
         found = replace(found, matches=[], pattern="; ".join(patterns))
+    elif not (found.matches or convert):
+        converted = _nearest(on_runtimes(spec, runtimes, True), x, y)
+        found = replace(found, converted_matches=tuple(converted.matches))
     unknown = tuple(name for name in targets if targets[name].unknown)
     processors = {name: targets[name].runtime.processor for name in (*found.nearest, *unknown)}
     return replace(found, unknown=unknown, processors=processors)

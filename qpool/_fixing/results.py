@@ -82,6 +82,8 @@ class FixedModel:
         """
         from qpool.models._onnx.whole import external_files
 
+        if Path(path).suffix.lower() == ".tflite":
+            raise InputValueError(f"the copy is an ONNX model, so it cannot be saved as {path}")
         if external := external_files(self.model):
             raise InputValueError(
                 f"the copy would lack the data in {min(external)!r}: give fix_model the model by "

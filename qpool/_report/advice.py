@@ -68,11 +68,11 @@ def advice(audit: AuditReport) -> list[Advice]:
     alike: dict[object, list[_Case]] = {}
     for case in sorted(cases, key=_urgency):
         alike.setdefault(_remedy(case), []).append(case)
-    return [_advice_for(audit, group, is_fix=remedy == _FIX) for remedy, group in alike.items()]
+    return [_advice_for(audit, group, is_fix=_has_fix(group[0])) for group in alike.values()]
 
 
 def most_urgent(pieces: list[Advice], count: int | None) -> list[Advice]:
-    """`count` pieces, and a proved fix. Many of one grade do not crowd out the next grade."""
+    """`count` pieces, and the first proved fix. Many of one grade do not crowd out the next."""
     if count == 0:
         return []
 
@@ -81,7 +81,8 @@ def most_urgent(pieces: list[Advice], count: int | None) -> list[Advice]:
         return label in MINOR, any(earlier.label == label for earlier in pieces[:position])
 
     chosen = sorted(range(len(pieces)), key=rank)[:count]
-    return [piece for position, piece in enumerate(pieces) if position in chosen or piece.is_fix]
+    chosen += [position for position, piece in enumerate(pieces) if piece.is_fix][:1]
+    return [piece for position, piece in enumerate(pieces) if position in chosen]
 
 
 def _urgency(case: _Case) -> tuple[int, bool, float]:
@@ -89,10 +90,14 @@ def _urgency(case: _Case) -> tuple[int, bool, float]:
     return _URGENT_FIRST.index(case.label), case.problem.severity != "error", -drift
 
 
+def _has_fix(case: _Case) -> bool:
+    return bool(case.finding and case.finding.fix)
+
+
 def _remedy(case: _Case) -> object:
     """Equal for cases that call for the same change, whatever numbers they quote."""
-    if case.finding and case.finding.fix:
-        return _FIX
+    if _has_fix(case):
+        return _FIX, case.label
     words = case.problem.message if case.label == UNREAD else case.problem.hint
     return case.label == HOME, case.problem.code, _NUMBER.sub("", words)
 

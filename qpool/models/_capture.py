@@ -71,7 +71,7 @@ def capture(
     dequantize, found = as_bool(dequantize, "dequantize"), survey(model)
     home_name = RUNNABLE[found.format][0] if home is None else runtimes.get(home).name
     network = open_network(model, found.format, home_name)
-    samples, cutter = Samples(inputs, network.inputs, progress), Cutter(network)
+    samples, cutter = Samples(inputs, network.inputs, found.nodes, progress), Cutter(network)
     nodes = found.nodes_by_name
     sources: dict[str, Key] = {}
     for name, node in nodes.items():

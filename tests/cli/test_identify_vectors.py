@@ -37,6 +37,15 @@ def test_the_conversion_comes_from_the_file():
     )
 
 
+def test_a_device_that_needs_a_converter_is_pointed_out():
+    write_vectors(LAYER)
+    qpool_run("run v.npz -r openvino --convert -o y.npy")
+    as_written = "identify v.npz y.npy -r openvino -r tflite"
+    found = qpool_json(as_written, 1)
+    assert (found["matches"], found["converted_matches"]) == ([], ["openvino"])
+    assert qpool_json(f"{as_written} --convert")["matches"] == ["openvino"]
+
+
 def test_a_flag_overrides_the_file_and_a_whole_layer_replaces_it():
     write_vectors(f"{LAYER} -r exact")
     assert not qpool_json("identify v.npz y.bin -r exact --op max", 1)["matches"]

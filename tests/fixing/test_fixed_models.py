@@ -211,6 +211,16 @@ def test_an_integer_output_is_told_of():
     assert f"dequantize it with scale {np.float32(change.out_scale)!s}" in change.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [("-t mnn -t acl -o fixed.onnx", "one target"), ("-t acl -o fixed.tflite", "an ONNX model")],
+)
+def test_a_copy_is_for_one_target_and_in_the_same_format(flags, words):
+    onnx.save(quantized(), "model.onnx")
+    assert words in qpool_error(f"fix model.onnx {flags}")
+    assert not list(Path().glob("fixed.*"))
+
+
 def test_neither_the_input_nor_its_external_data_can_be_the_output():
     onnx.save(
         quantized(), "model.onnx", save_as_external_data=True, location="data", size_threshold=99

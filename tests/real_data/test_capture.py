@@ -107,7 +107,7 @@ def test_several_inputs_go_by_name():
     ("inputs", "words"),
     [
         (SAMPLES.astype("f8"), "holds float64"),
-        (SAMPLES[..., :7], "has shape (5, 8, 8, 7)"),
+        (SAMPLES[..., :7], "has shape (5, 8, 8, 7): check its sizes and its axes' order"),
         (SAMPLES[0], "its first axis must count samples"),
         ([SAMPLES[0], SAMPLES[1, :4]], "item 1 has shape (4, 8, 8)"),
         ({"image": SAMPLES}, "holds 'image'"),
@@ -120,6 +120,19 @@ def test_wrong_data_is_told_what_the_model_takes(inputs, words):
     expected = re.escape(words) + r".*The model takes 'x' as float32 of shape \(any, 8, 8, 8\)"
     with pytest.raises(qpool.InputError, match=expected):
         qpool.audit(MODEL, "torch", inputs=inputs)
+
+
+def test_a_sample_with_nan_is_refused():
+    samples = SAMPLES.copy()
+    samples[3, 1, 2, 2] = np.nan
+    with pytest.raises(qpool.InputError, match="sample 3 of the array holds NaN"):
+        qpool.audit(MODEL, "torch", inputs=samples)
+
+
+def test_a_folder_of_pictures_is_told_which_files_are_read(tmp_path):
+    (tmp_path / "cat.jpg").touch()
+    with pytest.raises(qpool.InputError, match=r"has no \.npy or \.npz file"):
+        qpool.audit(MODEL, "torch", inputs=tmp_path)
 
 
 @both_formats

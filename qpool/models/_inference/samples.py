@@ -20,6 +20,7 @@ from qpool._files.streams import StoredArray, stored_arrays
 from qpool._files.text import abridged
 from qpool._files.writing import StrPath
 from qpool.models._inference.network import Key, ModelInput
+from qpool.models._node import PoolingNode
 
 Inputs = StrPath | Iterable[Any] | Mapping[str, Any]
 # Gets the number of samples that are done, and their total if that is known.
@@ -58,10 +59,18 @@ _Group = Sequence[Iterable[_Piece]]
 class Samples:
     """Data for a model. A batch has the model's fixed size, and otherwise one sample."""
 
-    def __init__(self, data: Inputs, inputs: list[ModelInput], progress: Progress | None) -> None:
+    def __init__(
+        self,
+        data: Inputs,
+        inputs: list[ModelInput],
+        pools: Iterable[PoolingNode],
+        progress: Progress | None,
+    ) -> None:
         if progress is not None and not callable(progress):
             raise InputTypeError(f"progress must be a function, not {type(progress).__name__}")
         self._data, self._inputs, self._progress = data, inputs, progress
+        # A quantizer makes an extreme value of NaN, which would pass for a strong signal.
+        self._refuses_nan = any(pool.src and pool.src.dtype.kind != "f" for pool in pools)
         first_sizes = {each.shape[0] if each.shape else 1 for each in inputs} - {None}
         self._batch_size = (first_sizes.pop() or 1) if len(first_sizes) == 1 else 1
         self._files = array_files(Path(data)) if isinstance(data, str | PathLike) else None
@@ -77,7 +86,12 @@ class Samples:
                 with Floats(standard=False):
                     self._progress(done, self._total)
         if done == 0:
-            self._refuse("the inputs hold no sample")
+            has_no_files = self._files == []
+            self._refuse(
+                f"{self._data} has no .npy or .npz file"
+                if has_no_files
+                else "the inputs hold no sample"
+            )
 
     def _checked_total(self) -> int | None:
         """Check files and arrays before any work is done. An iterable may be read only once."""
@@ -168,11 +182,13 @@ class Samples:
         leading = len(shape) - len(sample)
         is_one = leading == 0 and piece.is_among_others
         are_batches = leading == 2 and shape[1] == self._batch_size
-        if not (is_one or leading == 1 or are_batches) or not all(
+        if not (is_one or leading == 1 or are_batches):
+            self._refuse(f"{piece.label} has shape {shape}, and its first axis must count samples")
+        if not all(
             seen > 0 and size in (None, seen)
             for size, seen in zip(sample, shape[leading:], strict=True)
         ):
-            self._refuse(f"{piece.label} has shape {shape}, and its first axis must count samples")
+            self._refuse(f"{piece.label} has shape {shape}: check its sizes and its axes' order")
         return shape[:leading]
 
     def _samples_of(self, group: _Group) -> Iterator[tuple[Array, ...]]:
@@ -189,8 +205,13 @@ class Samples:
                 samples = array.slices(len(counts))
             else:
                 samples = map(array.__getitem__, np.ndindex(counts))
-            # A copy, since an iterable may fill one buffer again and again.
-            yield from (np.array(sample, wanted.dtype, order="C") for sample in samples)
+            for number, sample in enumerate(samples):
+                if self._refuses_nan and wanted.dtype.kind == "f" and np.isnan(sample).any():
+                    raise InputValueError(
+                        f"sample {number} of {piece.label} holds NaN, which no integer stands for"
+                    )
+                # A copy, since an iterable may fill one buffer again and again.
+                yield np.array(sample, wanted.dtype, order="C")
 
     def _batch_of(self, taken: list[tuple[Array, ...]]) -> Batch:
         filled = taken + [taken[-1]] * (self._batch_size - len(taken))
