@@ -79,7 +79,7 @@ def _run_through_buffers(conversion: Conversion, source: Array, target: Array) -
     """For arrays that are strided, unaligned, byte-swapped, or of a dtype that has no loop."""
     # NumPy's annotations misspell the flag "contig".
     pieces = np.nditer(  # type: ignore[call-overload]
-        [source, target],
+        np.atleast_1d(source, target),  # NumPy 1 leaves the buffer of a 0-d array unfilled
         flags=["buffered", "external_loop", "zerosize_ok"],
         op_flags=[["readonly", "contig", "aligned"], ["writeonly", "contig", "aligned"]],
         op_dtypes=[conversion.source_dtype, conversion.target_dtype],

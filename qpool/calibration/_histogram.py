@@ -188,7 +188,7 @@ class Histogram:
     def _chunks(self, values: Array) -> Iterator[tuple[Array, int]]:
         """The values as runs of float32 bits, each with the channel of its first value."""
         chunks = np.nditer(  # type: ignore[call-overload]  # NumPy's stub lacks "contig"
-            values,
+            np.atleast_1d(values),  # NumPy 1 leaves the buffer of a 0-d array unfilled
             ["external_loop", "buffered", "zerosize_ok"],
             [["readonly", "contig", "aligned"]],
             [np.float32],

@@ -257,3 +257,9 @@ def test_an_observer_that_needs_nothing_newer_is_saved_as_version_1(tmp_path):
     Observer().update([1.0]).save(tmp_path / "state.npz")
     with np.load(tmp_path / "state.npz") as saved:
         assert saved["version"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64"])
+def test_a_batch_may_be_a_scalar(dtype):
+    scalar = np.array(7, dtype)
+    assert calibrate([scalar], "uint8") == calibrate([scalar.reshape(1)], "uint8")
