@@ -6,6 +6,12 @@ cd "$(dirname "$0")/.."
 . tools/arm_root.sh
 cross_build
 
-python=(arm_python cortex-a72 "$built" -P)
+# A test that starts Python again gets this as sys.executable, since the host cannot run the guest's.
+cpu=cortex-a72
+printf '#!/bin/sh\nexec qemu-aarch64 -cpu %s -L "%s" "%s/usr/bin/python3" -P "$@"\n' \
+    $cpu "$root" "$root" >"$work/python"
+chmod +x "$work/python"
+python=(arm_python $cpu "$built" -P)
+export QEMU_ARGV0=$work/python
 "${python[@]}" -c 'import qpool; assert "fixed_neon" in qpool.implementations(), "no NEON loops"'
 "${python[@]}" -m pytest -q -p no:cacheprovider "$@"

@@ -49,7 +49,8 @@ def test_it_agrees_with_the_walk_kernel(name, dtype, op):
     for x in inputs:
         out = beside_a_hole(np.ones(layer.dst.shape, dtype), True)
         got, want = layer(beside_a_hole(x, True), out), UnfittedLayer(src, config)(x)
-        np.testing.assert_allclose(got, want, rtol=tolerance, strict=True)
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        np.testing.assert_allclose(got, want, rtol=tolerance)
 
 
 @pytest.mark.parametrize("kernel", [(256, 1), (1, 256), (16, 16), (300, 2), "global"])

@@ -50,7 +50,8 @@ def test_several_groups_and_a_short_last_one(dtype, config, side, channels, thre
         result = layer(beside_a_hole(x, True))
         plain = qpool.PoolingLayer(src, config, implementation="generic")(x)
         bound = cases.FLOAT_BOUNDS.get(dtype, 0)
-        np.testing.assert_allclose(result, plain, rtol=bound, strict=True)
+        assert (result.shape, result.dtype) == (plain.shape, plain.dtype)
+        np.testing.assert_allclose(result, plain, rtol=bound)
         np.testing.assert_array_equal(layer(swapped(x, layout)), result)
 
 
