@@ -13,26 +13,27 @@ struct Separable {
     using Item = typename Op::Item;
     static constexpr int kWidest = tile_vectors<Op>(sizeof(typename Op::Acc) > kBytes ? 2 : 4);
 
-    // Calls emit(i, acc) for the `count <= kernel` windows from output `first`. suffix(i) is
-    // scratch.
-    template <class Acc, class Read, class Suffix, class Emit>
+    // Calls emit(i, acc) for the `count <= kernel` windows from output `first`, along a line
+    // of tiles. `suffixes` is scratch.
+    template <class Acc, class Emit>
     static QPOOL_INLINE void pool_block(const Axis &axis, int64_t first, int64_t count,
-                                        const Acc &blank, Read read, Suffix suffix, Emit emit) {
+                                        const Acc &blank, const Acc *line, Acc *suffixes,
+                                        Emit emit) {
         const int64_t start = first - axis.before, boundary = start + axis.kernel, size = axis.size;
         Acc acc = blank;
         for (int64_t cell = lesser(boundary, size) - 1; cell >= greater<int64_t>(start + count, 0);
              --cell) {
-            acc.set(read(cell).with(acc));
+            acc.set(line[cell].with(acc));
         }
         for (int64_t i = count - 1; i >= 0; --i) {
-            if (start + i >= 0 && start + i < size) acc.set(read(start + i).with(acc));
-            suffix(i).set(acc);
+            if (start + i >= 0 && start + i < size) acc.set(line[start + i].with(acc));
+            suffixes[i].set(acc);
         }
         acc.set(blank);
         for (int64_t i = 0; i < count; ++i) {
-            emit(i, suffix(i).with(acc));
+            emit(i, suffixes[i].with(acc));
             if (i + 1 < count && boundary + i >= 0 && boundary + i < size)
-                acc.set(acc.with(read(boundary + i)));
+                acc.set(acc.with(line[boundary + i]));
         }
     }
 
@@ -86,14 +87,11 @@ struct Separable {
                 const Stage *stages = layer.stages + slot_at(rows, first_row + row).stage;
                 Item *const out_row = out + (first_row + row) * columns.count * channels;
                 for (int64_t first = 0; first < columns.count; first += columns.kernel) {
-                    pool_block(
-                        columns, first, lesser(columns.kernel, columns.count - first), blank,
-                        [&](int64_t column) QPOOL_LAMBDA -> const Acc & { return line[column]; },
-                        [&](int64_t i) QPOOL_LAMBDA -> Acc & { return suffixes[i]; },
-                        [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
-                            acc.finish(Op(stages[slot_at(columns, first + i).stage]),
-                                       out_row + (first + i) * channels, span);
-                        });
+                    pool_block(columns, first, lesser(columns.kernel, columns.count - first), blank,
+                               line, suffixes, [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
+                                   acc.finish(Op(stages[slot_at(columns, first + i).stage]),
+                                              out_row + (first + i) * channels, span);
+                               });
                 }
             }
         });
