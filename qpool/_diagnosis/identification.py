@@ -231,8 +231,8 @@ def _identified(
         patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
         found = replace(found, matches=[], pattern="; ".join(patterns))
     elif not (found.matches or convert):
-        converted = _nearest(on_runtimes(spec, runtimes, True), x, y)
-        found = replace(found, converted_matches=tuple(converted.matches))
+        _, mismatched = _compared(on_runtimes(spec, runtimes, convert=True), x, y)
+        found = replace(found, converted_matches=tuple(_matches(mismatched)))
     unknown = tuple(name for name in targets if targets[name].unknown)
     processors = {name: targets[name].runtime.processor for name in (*found.nearest, *unknown)}
     return replace(found, unknown=unknown, processors=processors)
@@ -253,23 +253,35 @@ def _seems_misread(spec: LayerSpec, y: Array) -> bool:
     return stays_in_range and bool((y.view(np.int8) < 0).any())
 
 
-def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identification:
-    """Runs each target once, and describes the ones that come closest to `y`."""
+def _compared(
+    targets: dict[str, RuntimeLayer], x: Array, y: Array
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Each target's output; and where it differs from `y`, for those whose shape agrees."""
     outputs = {name: _run(target, x) for name, target in targets.items() if target.has_bytes}
-    if not outputs:
-        return Identification([], [], max_steps=None)
-    sizes = tuple(size for size in y.shape if size != 1)
+    sizes = y.squeeze().shape
     mismatched = {
         name: mismatches(targets[name], x, own, y.reshape(own.shape))
         for name, own in outputs.items()
         if sizes in ((own.size,), own.squeeze().shape)
     }
-    if matches := [name for name, differs in mismatched.items() if not differs.any()]:
+    return outputs, mismatched
+
+
+def _matches(mismatched: dict[str, Array]) -> list[str]:
+    return [name for name, differs in mismatched.items() if not differs.any()]
+
+
+def _nearest(targets: dict[str, RuntimeLayer], x: Array, y: Array) -> Identification:
+    """Runs each target once, and describes the ones that come closest to `y`."""
+    outputs, mismatched = _compared(targets, x, y)
+    if not outputs:
+        return Identification([], [], max_steps=None)
+    if matches := _matches(mismatched):
         return Identification(matches, matches)
     if not mismatched:
         shapes = " or ".join(dict.fromkeys(str(own.shape) for own in outputs.values()))
         pattern = f"its shape is {y.shape}, not {shapes}"
-        if len(sizes) <= 1 and y.size < (least := min(own.size for own in outputs.values())):
+        if y.squeeze().ndim <= 1 and y.size < (least := min(own.size for own in outputs.values())):
             pattern += f"; with {y.size:,} of {least:,} values, it may be cut short"
         return Identification([], [], 1.0, None, pattern)
 
