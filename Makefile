@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/vector/* tests/native/*.cpp)
-CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
+CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pyx qpool/_native/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
 .PHONY: demo test test-arm test-arm-quick record-arm test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench bench-arm clean
@@ -101,4 +101,4 @@ $(BIN)/python:
 	touch $@ .venv/with-nothing
 
 clean:
-	rm -rf .venv .cache build dist *.egg-info qpool/*.so
+	rm -rf .venv .cache build dist *.egg-info qpool/*.so qpool/_native/*.so

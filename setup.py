@@ -31,7 +31,7 @@ WITHOUT_LOOPS = (
 )
 CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 # Cython's own support code, such as the memoryview class, which each module would otherwise repeat.
-SHARED_MODULE = "qpool._cython"
+SHARED_MODULE = "qpool._native.cython_support"
 # Results must not depend on the compiler, so nothing is fused or reordered.
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
 KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
@@ -155,7 +155,7 @@ def vector_units(build: Build) -> list[Unit]:
 
 
 def units_of(ext: Extension) -> list[Unit]:
-    builds = wanted_builds() if ext.name == "qpool._kernels" else []
+    builds = wanted_builds() if ext.name == "qpool._native.calls" else []
     listed = " ".join(f"X({build.name}, {build.isa})" for build in builds)
     flags = [
         *FLAGS,
@@ -167,7 +167,7 @@ def units_of(ext: Extension) -> list[Unit]:
     ]
     if ext.name == SHARED_MODULE:  # no loop over data is in it
         flags.append("-O1")
-    if ext.name == "qpool._memoryviews" and not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
+    if ext.name == "qpool._kernels" and not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
         flags += ["-O2", "-ftree-vectorize"]
     own = [Unit(source, flags) for source in ext.sources]
     return own + [unit for build in builds for unit in vector_units(build)]
@@ -233,7 +233,7 @@ class BuildInParallel(build_ext):
 def extension(name: str, *sources: str) -> Extension:
     return Extension(
         f"qpool.{name}",
-        [f"qpool/{name}.pyx", *sources],
+        [f"qpool/{name.replace('.', '/')}.pyx", *sources],
         extra_link_args=["-pthread"],
         language="c++",
     )
@@ -245,14 +245,14 @@ if __name__ == "__main__":
         cmdclass={"build_ext": BuildInParallel},
         ext_modules=cythonize(
             [
-                extension("_kernels", str(NATIVE / "threads.cpp")),
-                extension("_addresses"),
-                extension("_counting"),
-                extension("_floats"),
-                extension("_memoryviews"),
-                extension("_quantizing"),
-                extension("_steps"),
-                Extension(SHARED_MODULE, ["qpool/_cython.cpp"]),
+                extension("_native.calls", str(NATIVE / "threads.cpp")),
+                extension("_kernels"),
+                extension("_native.addresses"),
+                extension("_native.counting"),
+                extension("_native.floats"),
+                extension("_native.quantizing"),
+                extension("_native.steps"),
+                Extension(SHARED_MODULE, [str(NATIVE / "cython_support.cpp")]),
             ],
             shared_utility_qualified_name=SHARED_MODULE,
             build_dir="build/cython-checked" if CHECKS_BOUNDS else "build/cython",

@@ -16,8 +16,8 @@ from peers.case import Case, Peer, make_case
 from racing import describe, race
 
 import qpool
-from qpool._running.lowering import plan_for
-from qpool._running.planning import review
+from qpool._execution.planning import plan_for
+from qpool._execution.reviewing import review
 from qpool.runtimes import CellFormula, OrderedSum
 
 LAYOUTS = ("NHWC", "NCHW")

@@ -1,7 +1,8 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
-from qpool import _built as _built  # first, so that its message is the one seen
-from qpool._floats import Floats as _Floats
+from qpool import _kernels as _kernels  # first, so that an uncompiled clone says so
+from qpool._core import VERSION as __version__  # noqa: F401
+from qpool._native.floats import Floats as _Floats
 
 with _Floats(standard=True):  # modules compute constants as they load
     from qpool import calibration, models, reference, runtimes
@@ -9,32 +10,30 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._audit.nodes import NodeLayer, layer_of
     from qpool._audit.results import AuditReport, Effect, Finding, Fix, LayerAudit
     from qpool._converting.deployment import Deployment
-    from qpool._descriptions.config import PoolConfig
-    from qpool._descriptions.errors import InputError
-    from qpool._descriptions.spec import LayerSpec
-    from qpool._descriptions.status import Problem, Status, ValidationError
-    from qpool._descriptions.tensor import QuantParams, TensorInfo
+    from qpool._core.config import PoolConfig
+    from qpool._core.errors import InputError
+    from qpool._core.layer import LayerSpec
+    from qpool._core.status import Problem, Status, ValidationError
+    from qpool._core.tensor import QuantParams, TensorInfo
     from qpool._diagnosis.comparison import Accuracy, Comparison, compare
     from qpool._diagnosis.explanation import Explanation, Outcome, explain
     from qpool._diagnosis.fingerprint import Fingerprint
     from qpool._diagnosis.identification import Identification, identify
     from qpool._dispatch.table import implementations
-    from qpool._files.layers import load_layer, save_layer
-    from qpool._files.saved_vectors import SavedVectors, load_vectors
+    from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
+    from qpool._execution.build import BuildInfo, ImplementationInfo, build_info
+    from qpool._execution.functions import pool
+    from qpool._execution.layer import PoolingLayer
+    from qpool._execution.quantization import dequantize, quantize
+    from qpool._execution.shorthands import avg_pool, global_avg_pool, max_pool
+    from qpool._execution.unpooling import max_unpool
+    from qpool._execution.validation import output_info, validate, validate_all
     from qpool._fixing.fixing import fix_model
     from qpool._fixing.results import FixedModel, ScaleChange
+    from qpool._io.layers import load_layer, save_layer
+    from qpool._io.saved_vectors import SavedVectors, load_vectors
     from qpool._proof.equivalence import Equivalence, equivalent
-    from qpool._running.adaptive import adaptive_avg_pool, adaptive_max_pool
-    from qpool._running.build import BuildInfo, ImplementationInfo, build_info
-    from qpool._running.functions import pool
-    from qpool._running.layer import PoolingLayer
-    from qpool._running.quantization import dequantize, quantize
-    from qpool._running.shorthands import avg_pool, global_avg_pool, max_pool
-    from qpool._running.unpooling import max_unpool
-    from qpool._running.validation import output_info, validate, validate_all
     from qpool._vectors.golden import GoldenVectors, golden_vectors
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Accuracy",

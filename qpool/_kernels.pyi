@@ -1,44 +1,14 @@
-from typing import Any
-
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import TensorInfo
 from qpool._dispatch.geometry import Geometry
-from qpool._dispatch.transposed import TransposedBinding
-from qpool._dispatch.vectors import VectorBinding
+from qpool._dispatch.lines import LineBinding
+from qpool._dispatch.walks import WalkBinding
+from qpool._native.calls import Kernel
 
-CODES: int
-ISA_OF_BUILD: dict[str, str]
-SHARED_WINDOW_BYTES: int
-UNROLLED_TAPS: tuple[int, ...]
-WIDEST_VECTOR_BYTES: int
+CHANNEL_TILE: int
+MOST_LINE_TAPS: int
+NARROW_PIXEL_BYTES: int
 
-class CompiledLoop:
-    @property
-    def lanes(self) -> int: ...
-    @property
-    def max_terms(self) -> int: ...
+class LineKernel(Kernel):
+    def __init__(self, geometry: Geometry, binding: LineBinding) -> None: ...
 
-def find_loop(build: str, loop: str, reduction: str, dtype: str) -> CompiledLoop | None: ...
-
-class Kernel:
-    def __init__(self, geometry: Geometry) -> None: ...
-    def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int: ...
-
-class CopyKernel(Kernel): ...
-
-class VectorKernel(Kernel):
-    def __init__(self, geometry: Geometry, binding: VectorBinding) -> None: ...
-
-class TransposedKernel(Kernel):
-    @property
-    def binding(self) -> TransposedBinding: ...
-    def __init__(self, binding: TransposedBinding) -> None: ...
-
-class Caller:
-    def __call__(self, x: Any, out: Array | None = None) -> Any: ...
-    def _bind(
-        self, kernel: Kernel | None, src: TensorInfo, dst: TensorInfo, threads: int, is_direct: bool
-    ) -> None: ...
-    def _new_output(self, batch: int) -> Array: ...
-    def _new_indices(self, batch: int) -> Array: ...
-    def _run(self, x: Array, y: Array, indices: Array | None) -> None: ...
+class WalkKernel(Kernel):
+    def __init__(self, geometry: Geometry, binding: WalkBinding) -> None: ...

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array, as_instance, as_name, as_real_array
-from qpool._descriptions.checks import mean_faults, option_faults, structure_faults
-from qpool._descriptions.config import PoolConfig, activation_bounds
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import Axis, requested_axes
-from qpool._descriptions.status import Status, ValidationError
-from qpool._descriptions.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
+from qpool._core.arguments import Array, as_instance, as_name, as_real_array
+from qpool._core.checks import mean_faults, option_faults, structure_faults
+from qpool._core.config import PoolConfig, activation_bounds
+from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.geometry import Axis, requested_axes
+from qpool._core.status import Status, ValidationError
+from qpool._core.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
 
 __all__ = ["pool"]
 

@@ -14,7 +14,7 @@ from suite import P0, Layer
 
 # So little work that its count is what any call costs.
 SMALLEST = Layer("a call alone", "max", (1, 2, 2, 16), (2, 2), (2, 2), P0, ("int8",))
-COUNTED_LIBRARIES = re.compile(r"/qpool/_kernels|/ai_edge_litert/")
+COUNTED_LIBRARIES = re.compile(r"/qpool/_native/calls|/ai_edge_litert/")
 
 
 def counted_ranges() -> str:

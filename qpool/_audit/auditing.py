@@ -14,8 +14,8 @@ from qpool._audit.nodes import layer_of
 from qpool._audit.nudging import ScaleSearch
 from qpool._audit.results import AuditReport, LayerAudit
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
-from qpool._descriptions.floats import in_standard_floats
-from qpool._files.writing import StrPath
+from qpool._core.floats import in_standard_floats
+from qpool._io.writing import StrPath
 from qpool.models import PoolingNode
 from qpool.models._inference.homes import open_network
 from qpool.models._inference.samples import Inputs, Progress, Samples

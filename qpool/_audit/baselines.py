@@ -10,9 +10,9 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from qpool._audit.grades import GRADE_OF_VERDICT, GRADES, Grade, grade_of_distance
-from qpool._descriptions.errors import InputError, InputTypeError, InputValueError
-from qpool._files.documents import check_format, fields_of, read_fields
-from qpool._files.writing import StrPath
+from qpool._core.errors import InputError, InputTypeError, InputValueError
+from qpool._io.documents import check_format, fields_of, read_fields
+from qpool._io.writing import StrPath
 
 FORMAT, VERSION = "qpool-audit", 1
 BaselineSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]

@@ -13,8 +13,8 @@ import numpy as np
 from qpool._audit.grades import BIAS_STEPS
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._converting.windows import OutputWindow
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.tensor import value_range
 from qpool._proof.chain_function import OutputFunction, function_of
 from qpool._proof.equivalence import window_kinds
 from qpool._proof.probes import windows_with_sums

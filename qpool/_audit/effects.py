@@ -10,7 +10,7 @@ from qpool._audit.output_errors import HomeOutput, OutputError
 from qpool._audit.results import AuditReport, Effect, Finding, LayerAudit
 from qpool._audit.spliced_runs import SplicedModel
 from qpool._audit.splices import Splice
-from qpool._files.text import abridged
+from qpool._io.text import abridged
 from qpool.models._inference.ends import reachable_ends
 from qpool.models._inference.network import Network
 from qpool.models._inference.samples import Samples

@@ -11,7 +11,7 @@ from qpool._audit.grades import GRADE_OF_VERDICT, Verdict
 from qpool._audit.grading import Grading, grade_difference
 from qpool._audit.results import Finding
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool._proof.equivalence import Equivalence, decide
 from qpool._proof.probes import typical_inputs
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, get_args
 
 from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node_keys
 from qpool._audit.grades import FailOn, Grade, is_worse
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.status import Problem
-from qpool._files.text import printable
+from qpool._core.errors import InputValueError
+from qpool._core.status import Problem
+from qpool._io.text import printable
 
 if TYPE_CHECKING:
     from qpool._audit.results import AuditReport, Finding, LayerAudit

@@ -11,8 +11,8 @@ from qpool._audit.distances import Distance, KeptBounds, QuarterErrors, distance
 from qpool._audit.grades import BIAS_STEPS, Grade, grade_of_distance
 from qpool._converting.converter import as_defined, have_same_windows
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.tensor import value_range
 from qpool._proof.differences import steps_between
 from qpool._proof.equivalence import why_totals_differ
 from qpool._proof.probes import probes, typical_inputs

@@ -6,10 +6,10 @@ import copy
 from dataclasses import dataclass, field
 
 from qpool import runtimes
-from qpool._descriptions.arguments import as_instance
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
+from qpool._core.arguments import as_instance
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
 from qpool._homes import onnx, tflite
 from qpool._homes.result import HomeRun
 from qpool.models import PoolingNode

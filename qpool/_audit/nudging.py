@@ -13,7 +13,7 @@ from qpool._audit.nodes import NodeLayer
 from qpool._audit.results import Finding, Fix
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.chain_function import function_of
 from qpool._proof.equivalence import decide
 from qpool.models._onnx.surroundings import Surroundings

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from qpool._audit.results import Effect
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams
 from qpool._proof.differences import unequal
 
 

@@ -9,14 +9,13 @@ from typing import Any, cast
 from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
 from qpool._audit.gate import failures_of
 from qpool._audit.grades import GRADES, FailOn, Grade, Verdict
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Problem
-from qpool._extras import needing
-from qpool._files.documents import as_plain
-from qpool._files.layers import layer_document
-from qpool._files.writing import StrPath, replacing
+from qpool._core.errors import InputValueError, needing
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.status import Problem
+from qpool._io.documents import as_plain
+from qpool._io.layers import layer_document
+from qpool._io.writing import StrPath, replacing
 from qpool.models import PoolingNode
 
 

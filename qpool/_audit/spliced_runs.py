@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from qpool._audit.splices import Splice
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.models._inference.network import Key
 from qpool.models._inference.samples import Batch
 from qpool.models._inference.stages import Cutter

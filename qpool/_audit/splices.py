@@ -13,10 +13,10 @@ from qpool._audit.nodes import layer_of
 from qpool._audit.results import LayerAudit
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.layer import output_layout
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.layer import output_layout
+from qpool._core.tensor import QuantParams, TensorInfo
 from qpool._proof.equivalence import decide
 from qpool.models._inference.ends import as_source, stored_as
 from qpool.models._inference.network import Key

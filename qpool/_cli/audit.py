@@ -16,7 +16,7 @@ from qpool._cli.outputs import output_option
 from qpool._cli.samples import inputs_option, showing_progress
 from qpool._cli.several_models import ModelOrTarget, split_models
 from qpool._cli.terminal import finish, json_option, say, show_json
-from qpool._files.documents import read_fields
+from qpool._io.documents import read_fields
 from qpool.runtimes import Runtime
 
 

@@ -22,8 +22,8 @@ from qpool._cli.terminal import (
     show_json,
     show_table,
 )
-from qpool._extras import needing
-from qpool._files.arrays import array_files, read_arrays
+from qpool._core.errors import needing
+from qpool._io.arrays import array_files, read_arrays
 from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
 
 

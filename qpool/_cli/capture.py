@@ -18,7 +18,7 @@ from qpool._cli.flags import RUNTIME
 from qpool._cli.layers import FILE
 from qpool._cli.samples import inputs_option, showing_progress
 from qpool._cli.terminal import finish, json_option, say, show_json, show_table
-from qpool._files.streams import GrowingArray
+from qpool._io.streams import GrowingArray
 from qpool.models import PoolingNode
 from qpool.runtimes import Runtime
 

@@ -40,8 +40,8 @@ from qpool._cli.terminal import (
     translated,
     verdict_entries,
 )
-from qpool._files.dumps import read_values, write_dump
-from qpool._files.saved_vectors import holds_vectors
+from qpool._io.dumps import read_values, write_dump
+from qpool._io.saved_vectors import holds_vectors
 from qpool.runtimes import Runtime
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)

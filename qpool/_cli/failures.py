@@ -14,8 +14,8 @@ import click
 import qpool
 from qpool._cli.flags import runtime_files
 from qpool._cli.outputs import clash_of_files, writes_data_to_stdout
-from qpool._extras import MissingExtraError
-from qpool._files.text import printable
+from qpool._core.errors import MissingExtraError
+from qpool._io.text import printable
 
 # Python's and click's own status for both is 1, which would read as a finding.
 _BUG = 70  # EX_SOFTWARE in sysexits.h

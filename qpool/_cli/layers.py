@@ -16,10 +16,10 @@ import qpool
 from qpool._cli import flags
 from qpool._cli.failures import Mistake
 from qpool._cli.flags import Chosen, dtype_named
-from qpool._files.dumps import read_dump
-from qpool._files.layers import FIELDS, Fields, fields_of, read_fields, spec_from
-from qpool._files.saved_vectors import holds_vectors
-from qpool._files.text import printable
+from qpool._io.dumps import read_dump
+from qpool._io.layers import FIELDS, Fields, fields_of, read_fields, spec_from
+from qpool._io.saved_vectors import holds_vectors
+from qpool._io.text import printable
 from qpool.calibration import load_calibration
 from qpool.runtimes import Runtime
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from qpool._files.arrays import SUFFIXES
-from qpool._files.writing import check_reachable, is_standard_output
+from qpool._io.arrays import SUFFIXES
+from qpool._io.writing import check_reachable, is_standard_output
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 

@@ -27,9 +27,9 @@ from qpool._cli.terminal import (
     show_json,
     verdict_entries,
 )
-from qpool._files.dumps import write_dump
-from qpool._files.layers import layer_document
-from qpool._files.text import processor_lines, shape_text
+from qpool._io.dumps import write_dump
+from qpool._io.layers import layer_document
+from qpool._io.text import processor_lines, shape_text
 from qpool.runtimes import Runtime
 
 

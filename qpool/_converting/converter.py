@@ -13,12 +13,12 @@ from qpool._converting.layouts import in_layout, layouts_to_try
 from qpool._converting.requantizing import can_requantize_afterwards
 from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
 from qpool._converting.wording import plain_pool_in_words, translations
-from qpool._descriptions.arguments import as_bool
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import covers_input
-from qpool._descriptions.plain_pools import plain_pools
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import spatial_axes
+from qpool._core.arguments import as_bool
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import covers_input
+from qpool._core.layer import LayerSpec
+from qpool._core.plain_pools import plain_pools
+from qpool._core.tensor import spatial_axes
 from qpool.runtimes import Runtime
 
 Runtimes = str | Runtime | Iterable[str | Runtime]

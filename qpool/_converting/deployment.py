@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from qpool._converting.converter import on_runtime
-from qpool._descriptions.arguments import Array, as_array, as_instance
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Status
-from qpool._descriptions.tensor import TensorInfo
+from qpool._core.arguments import Array, as_array, as_instance
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.status import Status
+from qpool._core.tensor import TensorInfo
 from qpool.runtimes import Runtime
 
 

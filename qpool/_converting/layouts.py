@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
+from qpool._core.arguments import Array
+from qpool._core.config import PoolConfig
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
 from qpool.runtimes import Runtime
 
 _IMAGE_RANK = len("NHWC")

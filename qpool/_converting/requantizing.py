@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.layer import Layer, LayerSpec
+from qpool._core.tensor import value_range
 from qpool.runtimes import Runtime
 
 _TABULATED_DTYPES = ("uint8", "int8", "uint16", "int16")

@@ -15,19 +15,18 @@ from qpool import runtimes
 from qpool._converting.layouts import to_layout
 from qpool._converting.requantizing import RequantizeStep
 from qpool._converting.windows import OutputWindow, WindowEdge
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import CellFormula
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.geometry import Axis, distinct_outputs, taps_below
-from qpool._descriptions.layer import Layer, output_layout
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Problem
-from qpool._descriptions.tensor import TensorInfo, spatial_axes
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import CellFormula
+from qpool._core.errors import InputValueError
+from qpool._core.geometry import Axis, distinct_outputs, taps_below
+from qpool._core.layer import Layer, LayerSpec, output_layout
+from qpool._core.plan import Plan
+from qpool._core.status import Problem
+from qpool._core.tensor import TensorInfo, spatial_axes
 from qpool._dispatch.table import unfitted_kernel
-from qpool._running.layer import PoolingLayer, UnfittedLayer, cells_read
-from qpool._running.lowering import divisors_along, plan_for, stored_bounds
-from qpool._running.planning import review
+from qpool._execution.layer import PoolingLayer, UnfittedLayer, cells_read
+from qpool._execution.planning import divisors_along, plan_for, stored_bounds
+from qpool._execution.reviewing import review
 from qpool.runtimes import Runtime
 
 MAX_DISTINCT_WINDOWS = 2**12  # along one axis, which takes a padding of thousands

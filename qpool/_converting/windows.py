@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from qpool._converting.layouts import channels_last
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 
 
 class WindowEdge(NamedTuple):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.spec import LayerSpec
+from qpool._core.config import PoolConfig
+from qpool._core.layer import LayerSpec
 from qpool.runtimes import Runtime
 
 

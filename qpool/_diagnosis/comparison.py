@@ -11,16 +11,16 @@ from numpy.typing import DTypeLike
 
 from qpool._converting.converter import Runtimes, omitted_by_default, on_runtimes
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array, as_array
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Status
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._core.arguments import Array, as_array
+from qpool._core.config import PoolConfig
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.status import Status
+from qpool._core.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.measuring import distances_of
 from qpool._diagnosis.sharing import CopiedOnFirstRead, Shared, content_key
 from qpool._diagnosis.tables import Table, Tabular
-from qpool._files.text import percent, processor_lines
+from qpool._io.text import percent, processor_lines
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,14 +14,14 @@ from numpy.typing import DTypeLike
 from qpool._converting.converter import Runtimes, on_runtimes
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._converting.windows import OutputWindow
-from qpool._descriptions.arguments import Array, as_array, as_int, is_sequence
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._core.arguments import Array, as_array, as_int, is_sequence
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import QuantParams, TensorInfo
 from qpool._diagnosis.tables import Table, Tabular
-from qpool._files.text import abridged, processor_lines
+from qpool._io.text import abridged, processor_lines
 from qpool._proof.chain_function import function_of
 from qpool._proof.differences import unequal
 from qpool._proof.window_function import of_channel

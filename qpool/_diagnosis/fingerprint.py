@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.spec import LayerSpec
+from qpool._core.arguments import Array
+from qpool._core.layer import LayerSpec
 from qpool._diagnosis import rules
 from qpool._diagnosis.window_totals import (
     Windows,

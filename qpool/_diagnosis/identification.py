@@ -14,19 +14,19 @@ from qpool import reference
 from qpool._converting.converter import Runtimes, on_runtimes
 from qpool._converting.layouts import channels_last
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array, as_array, as_bool, as_dtype
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import interior
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import ValidationError
-from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of
+from qpool._core.arguments import Array, as_array, as_bool, as_dtype
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.geometry import interior
+from qpool._core.layer import LayerSpec
+from qpool._core.status import ValidationError
+from qpool._core.tensor import QuantParams, TensorInfo, scales_of
 from qpool._diagnosis.comparison import largest_step
 from qpool._diagnosis.fingerprint import Fingerprint, fingerprint_of
 from qpool._diagnosis.pieces import real_values
 from qpool._diagnosis.tables import Table, Tabular
-from qpool._files.text import abridged, percent
+from qpool._io.text import abridged, percent
 from qpool._proof.differences import mismatches, steps_between
 
 # Fewer differences than this fall on one side, or into another order, by chance.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.layer import Layer
+from qpool._core.arguments import Array
+from qpool._core.layer import Layer
 from qpool._diagnosis.pieces import reference_in_pieces
 from qpool._proof.differences import steps_between
 

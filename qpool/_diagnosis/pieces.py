@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from qpool import reference
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import Axis, covers_input
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import (
+from qpool._core.arguments import Array
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import Axis, covers_input
+from qpool._core.layer import Layer
+from qpool._core.tensor import (
     QuantParams,
     TensorInfo,
     scales_of,
     spatial_axes,
     zero_points_of,
 )
-from qpool._running.quantization import dequantize
+from qpool._execution.quantization import dequantize
 
 # A piece's doubles take an eighth of the input's memory, unless that is too little to pay.
 _INPUT_BYTES_PER_ITEM = 64

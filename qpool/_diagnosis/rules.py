@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import activation_bounds
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.config import activation_bounds
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import value_range
 from qpool._diagnosis.window_totals import Windows
 
 OTHER = "other"  # as the value of an aspect: none of the named ones gives the outputs

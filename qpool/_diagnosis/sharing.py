@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ import html
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from qpool._descriptions.floats import in_standard_floats
-from qpool._files.text import printable
+from qpool._core.floats import in_standard_floats
+from qpool._io.text import printable
 
 
 class Table(NamedTuple):

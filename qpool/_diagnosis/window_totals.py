@@ -10,9 +10,9 @@ import numpy as np
 from qpool import reference
 from qpool._converting.layouts import channels_last
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.geometry import Ints, per_output
-from qpool._descriptions.tensor import scales_of, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.geometry import Ints, per_output
+from qpool._core.tensor import scales_of, zero_points_of
 
 # With fewer totals that different windows share, agreement may be chance.
 _ENOUGH_SHARED_TOTALS = 8

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpool import _kernels
-from qpool._descriptions.arithmetic import Exact, Formula
-from qpool._descriptions.plan import Plan
+from qpool._core.arithmetic import Exact, Formula
+from qpool._core.plan import Plan
 from qpool._dispatch.fitting import window_sizes_of
 from qpool._dispatch.formulas import FormulaKernel
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.vectors import Fallback, VectorBinding, suits_vectors
 from qpool._dispatch.wide_stages import checks_steps_alone, wide_stages
+from qpool._native import calls
 
 # Checking a formula takes some nanoseconds for each total, which a small layer would never repay.
 _MOST_CHECKED_TOTALS = 1 << 23
@@ -23,12 +23,12 @@ _SLOWNESS = 3  # as a multiple of the other vector loops' time
 
 
 def has_buffered(build: str) -> bool:
-    return _kernels.find_loop(build, "buffered", "max", "uint8") is not None
+    return calls.find_loop(build, "buffered", "max", "uint8") is not None
 
 
-def buffered_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
+def buffered_kernel(build: str, plan: Plan) -> calls.Kernel | None:
     """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
-    loop = _kernels.find_loop(build, "buffered", plan.reduction, plan.dtype.name)
+    loop = calls.find_loop(build, "buffered", plan.reduction, plan.dtype.name)
     if loop is None or not _takes(plan, loop):
         return None
     if isinstance(plan.arithmetic, Exact):
@@ -47,17 +47,15 @@ def buffered_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
     return totals and FormulaKernel(plan, totals, of_totals.out_dtype)
 
 
-def buffered_bfloat16_kernel(
-    build: str, plan: Plan, fallback: _kernels.Kernel
-) -> _kernels.Kernel | None:
+def buffered_bfloat16_kernel(build: str, plan: Plan, fallback: calls.Kernel) -> calls.Kernel | None:
     """A kernel that runs a float32 plan from bfloat16 to bfloat16, if a pixel fills a vector."""
-    loop = _kernels.find_loop(build, "buffered", plan.reduction, "bfloat16")
+    loop = calls.find_loop(build, "buffered", plan.reduction, "bfloat16")
     if loop is None or plan.pixel_channels < loop.lanes or not _takes(plan, loop):
         return None
     return _kernel(loop, plan, "bfloat16", fallback)
 
 
-def _takes(plan: Plan, loop: _kernels.CompiledLoop) -> bool:
+def _takes(plan: Plan, loop: calls.CompiledLoop) -> bool:
     if not isinstance(plan.arithmetic, Exact | Formula) or plan.numbering:
         return False
     if plan.reduction == "max" and not all(axis.cells.all() for axis in plan.axes):
@@ -90,8 +88,8 @@ def _is_worth_checking(plan: Plan) -> bool:
 
 
 def _kernel(
-    loop: _kernels.CompiledLoop, plan: Plan, out_dtype: str, fallback: _kernels.Kernel | None = None
-) -> _kernels.Kernel | None:
+    loop: calls.CompiledLoop, plan: Plan, out_dtype: str, fallback: calls.Kernel | None = None
+) -> calls.Kernel | None:
     stages = wide_stages(plan, window_sizes_of(plan))
     if stages is None:
         return None
@@ -104,4 +102,4 @@ def _kernel(
         fallback=fallback,
         takes_squares=plan.reduction == "squares",
     )
-    return _kernels.VectorKernel(geometry_of(plan, _SLOWNESS), binding)
+    return calls.VectorKernel(geometry_of(plan, _SLOWNESS), binding)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool import _kernels
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Cells
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import Axis, Ints, per_output, taps_below
-from qpool._descriptions.plan import Plan
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Cells
+from qpool._core.floats import in_standard_floats
+from qpool._core.geometry import Axis, Ints, per_output, taps_below
+from qpool._core.plan import Plan
+from qpool._native import calls
 
 _CELLS_AT_ONCE = 1 << 16  # so that the function's temporaries stay in the cache
 # A function may loop over a window's cells in Python, so large windows come many at a time too.
@@ -31,7 +31,7 @@ class _Group(NamedTuple):
     divisor: int
 
 
-class CellKernel(_kernels.Kernel):
+class CellKernel(calls.Kernel):
     """All in NumPy, on one thread."""
 
     def __init__(self, plan: Plan) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.checks import require_sound_quant
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.geometry import ceil_div
-from qpool._descriptions.tensor import INTEGER_DTYPES, QuantParams, scales_of, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.checks import require_sound_quant
+from qpool._core.errors import InputValueError
+from qpool._core.geometry import ceil_div
+from qpool._core.tensor import INTEGER_DTYPES, QuantParams, scales_of, zero_points_of
 from qpool._dispatch.isa import enabled_isas
-from qpool._quantizing import Conversion
+from qpool._native.quantizing import Conversion
 
 # A loop runs over items of one channel, or over a table with an entry for each item. Either must
 # be this long to fill vectors.

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Exact, Formula, OrderedSum
+from qpool._core.plan import Plan
+from qpool._core.tensor import value_range
 from qpool._dispatch.stages import (
     DivideStage,
     DoubleLineStage,
@@ -31,8 +31,8 @@ from qpool._dispatch.stages import (
     ThresholdStage,
 )
 from qpool._dispatch.steps import WindowSize, code_of_each_total, exact_line, step_function
-from qpool._kernels import WIDEST_VECTOR_BYTES
-from qpool._steps import StepFunction, nearest_floats
+from qpool._native.calls import WIDEST_VECTOR_BYTES
+from qpool._native.steps import StepFunction, nearest_floats
 
 # These bound the time and memory that planning takes.
 MAX_WINDOW_SIZES = 1 << 13

@@ -9,20 +9,20 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool import _kernels
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Windows
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import Ints, per_output
-from qpool._descriptions.plan import Plan
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Windows
+from qpool._core.floats import in_standard_floats
+from qpool._core.geometry import Ints, per_output
+from qpool._core.plan import Plan
+from qpool._native import calls
 
 _TOTALS_AT_ONCE = 1 << 18  # bounds the memory that they take
 
 
-class FormulaKernel(_kernels.Kernel):
+class FormulaKernel(calls.Kernel):
     """Evaluates the plan's formula on what `totals` writes, which has that dtype."""
 
-    def __init__(self, plan: Plan, totals: _kernels.Kernel, dtype: DTypeLike) -> None:
+    def __init__(self, plan: Plan, totals: calls.Kernel, dtype: DTypeLike) -> None:
         self._plan, self._totals, self._dtype = plan, totals, dtype
         counts = tuple(axis.count for axis in plan.axes)
         self._shape = (*counts, plan.channels) if plan.channels_last else (plan.channels, *counts)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arithmetic import CellFormula
-from qpool._descriptions.geometry import Axis, Ints, interior, taps_below
-from qpool._descriptions.plan import Plan
+from qpool._core.arithmetic import CellFormula
+from qpool._core.geometry import Axis, Ints, interior, taps_below
+from qpool._core.plan import Plan
 
 # A vector loop's speed, roughly. It only decides how a call is cut up and how many threads join.
 _MEMORY_BYTES_PER_NANOSECOND = 80

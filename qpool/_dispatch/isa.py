@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from qpool._descriptions.arguments import as_name
-from qpool._kernels import ISA_OF_BUILD
+from qpool._core.arguments import as_name
+from qpool._native.calls import ISA_OF_BUILD
 
 # What each value of QPOOL_MAX_ISA allows. All are valid on any processor and in any build.
 _ALLOWED_BY_CAP = {

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool import _kernels, _memoryviews
-from qpool._descriptions.plan import Plan
+from qpool._core.plan import Plan
 from qpool._dispatch.fitting import can_fit, stages_for
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.stages import Stage
-from qpool._memoryviews import MOST_LINE_TAPS, NARROW_PIXEL_BYTES
+from qpool._dispatch.walks import walk_kernel
+from qpool._kernels import MOST_LINE_TAPS, NARROW_PIXEL_BYTES, LineKernel
+from qpool._native import calls
 
 _UINT16, _FLOAT32, _FLOAT64 = np.dtype("uint16"), np.dtype("float32"), np.dtype("float64")
 _SLOWNESS, _SLOWNESS_PER_WINDOW = 3, 12  # walks.py says what they mean
@@ -38,7 +39,7 @@ class LineBinding(NamedTuple):
     picks: bool  # whether to reduce at every column of the line, and then pick the outputs
     stages: list[Stage]  # for 8-bit means
     bounds: tuple[float, float] | None
-    fallback: _kernels.Kernel | None  # redoes a call in which a float32 sum is not finite
+    fallback: calls.Kernel | None  # redoes a call in which a float32 sum is not finite
 
 
 class _Cut(NamedTuple):
@@ -49,7 +50,12 @@ class _Cut(NamedTuple):
     fold_columns: int
 
 
-def line_kernel(plan: Plan, expects_special_floats: bool = False) -> _kernels.Kernel | None:
+def memoryview_kernel(plan: Plan, expects_special_floats: bool = False) -> calls.Kernel:
+    """`expects_special_floats` skips a first try that NaN or an overflow would spoil."""
+    return line_kernel(plan, expects_special_floats) or walk_kernel(plan)
+
+
+def line_kernel(plan: Plan, expects_special_floats: bool = False) -> calls.Kernel | None:
     """A line kernel for the plan, or None if it needs the walk kernel."""
     if not (_has_plain_windows(plan) and _has_plain_arithmetic(plan)):
         return None
@@ -79,7 +85,7 @@ def line_kernel(plan: Plan, expects_special_floats: bool = False) -> _kernels.Ke
         bounds=plan.bounds and (plan.bounds[0][0], plan.bounds[1][0]),
         fallback=line_kernel(plan, expects_special_floats=True) if sums_in_float32 else None,
     )
-    return _memoryviews.LineKernel(geometry._replace(block_columns=cut.block_columns), binding)
+    return LineKernel(geometry._replace(block_columns=cut.block_columns), binding)
 
 
 def _has_plain_windows(plan: Plan) -> bool:

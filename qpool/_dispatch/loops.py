@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from qpool._descriptions.geometry import covers_input
-from qpool._descriptions.plan import Plan
-from qpool._kernels import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
+from qpool._core.geometry import covers_input
+from qpool._core.plan import Plan
+from qpool._native.calls import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
 
 # Past this pixel size, a walk along a row steps over whole pages, which no prefetcher follows.
 _PAGE_BYTES = 4096

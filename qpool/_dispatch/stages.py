@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 
 
 @dataclass(frozen=True)

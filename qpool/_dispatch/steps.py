@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
-from qpool._kernels import CODES
-from qpool._steps import StepFunction
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Exact
+from qpool._core.plan import Plan
+from qpool._core.tensor import scales_of, value_range, zero_points_of
+from qpool._native.calls import CODES
+from qpool._native.steps import StepFunction
 
 _TOTALS_AT_ONCE = 16_000  # the allocator hands larger temporaries back to the system each time
 

@@ -9,20 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from qpool import _kernels
-from qpool._descriptions.arguments import as_name
-from qpool._descriptions.arithmetic import CellFormula
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.plan import Plan
+from qpool._core.arguments import as_name
+from qpool._core.arithmetic import CellFormula
+from qpool._core.errors import InputValueError
+from qpool._core.plan import Plan
 from qpool._dispatch.buffered import buffered_bfloat16_kernel, buffered_kernel, has_buffered
 from qpool._dispatch.cells import CellKernel
 from qpool._dispatch.geometry import geometry_of, with_unit_axes_first
 from qpool._dispatch.isa import enabled_isas
+from qpool._dispatch.lines import memoryview_kernel
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS, in_order
-from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.transposed import swapped_kernel, transposed_kernel, transposing_loop
 from qpool._dispatch.vectors import is_compiled, vector_kernel
 from qpool._dispatch.walks import walk_kernel
+from qpool._native import calls
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class Implementation:
     name: str
     isa: str
     takes: str
-    prepare: Callable[[Plan], _kernels.Kernel | None]  # None for a plan that it does not support
+    prepare: Callable[[Plan], calls.Kernel | None]  # None for a plan that it does not support
 
 
-def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
+def _prepare_copy(plan: Plan) -> calls.Kernel | None:
     copies = (
         plan.keeps_values
         and plan.reduction != "squares"
@@ -44,25 +44,25 @@ def _prepare_copy(plan: Plan) -> _kernels.Kernel | None:
         and not (plan.bounds or plan.numbering)
         and all((a.kernel, a.stride, a.before, a.count) == (1, 1, 0, a.size) for a in plan.axes)
     )
-    return _kernels.CopyKernel(geometry_of(plan)) if copies else None
+    return calls.CopyKernel(geometry_of(plan)) if copies else None
 
 
-def unfitted_kernel(plan: Plan) -> _kernels.Kernel:
+def unfitted_kernel(plan: Plan) -> calls.Kernel:
     """The kernel that is quickest to prepare, and slowest to run."""
     return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else walk_kernel(plan)
 
 
-def bfloat16_kernel(plan: Plan, fallback: _kernels.Kernel) -> _kernels.Kernel | None:
+def bfloat16_kernel(plan: Plan, fallback: calls.Kernel) -> calls.Kernel | None:
     """A kernel for a float32 plan whose arrays hold bfloat16. No row serves that dtype."""
     kernels = (buffered_bfloat16_kernel(build, plan, fallback) for build in _enabled_builds())
     return next(filter(None, kernels), None)
 
 
 def _enabled_builds() -> list[str]:
-    return [build for build, isa in _kernels.ISA_OF_BUILD.items() if isa in enabled_isas()]
+    return [build for build, isa in calls.ISA_OF_BUILD.items() if isa in enabled_isas()]
 
 
-def _prepare_generic(plan: Plan) -> _kernels.Kernel:
+def _prepare_generic(plan: Plan) -> calls.Kernel:
     return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else memoryview_kernel(plan)
 
 
@@ -75,17 +75,17 @@ TABLE = (
             "planes or narrow pixels, where it pays to move their channels into vectors",
             partial(transposed_kernel, build),
         )
-        for build, isa in _kernels.ISA_OF_BUILD.items()
+        for build, isa in calls.ISA_OF_BUILD.items()
         if transposing_loop(build)
     ),
     *(
         Implementation(
             f"{loop.name}_{build}",
-            _kernels.ISA_OF_BUILD[build],
+            calls.ISA_OF_BUILD[build],
             loop.takes,
             partial(vector_kernel, build, loop),
         )
-        for build, loop in in_order(list(_kernels.ISA_OF_BUILD))
+        for build, loop in in_order(list(calls.ISA_OF_BUILD))
         if is_compiled(build, loop)
     ),
     *(
@@ -95,7 +95,7 @@ TABLE = (
             "squares, float64, and any output dtype or scales, by way of totals in doubles",
             partial(buffered_kernel, build),
         )
-        for build, isa in _kernels.ISA_OF_BUILD.items()
+        for build, isa in calls.ISA_OF_BUILD.items()
         if has_buffered(build)
     ),
     Implementation("generic", "baseline", "every plan", _prepare_generic),
@@ -135,7 +135,7 @@ def find_row(name: str) -> Implementation:
     return rows[as_name(name, rows, "implementation")]
 
 
-def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Kernel]:
+def select(plan: Plan, forced: Implementation | None) -> tuple[str, calls.Kernel]:
     """The name and the kernel of the forced row, or else of the first that supports the plan."""
     turned = with_unit_axes_first(plan)
     for row in [forced] if forced else enabled_rows():
@@ -149,8 +149,8 @@ def select(plan: Plan, forced: Implementation | None) -> tuple[str, _kernels.Ker
 
 
 def select_swapped(
-    plan: Plan, name: str, kernel: _kernels.Kernel, is_forced: bool
-) -> _kernels.Kernel | None:
+    plan: Plan, name: str, kernel: calls.Kernel, is_forced: bool
+) -> calls.Kernel | None:
     """What stands in for a selected kernel when the input's memory is in the other layout."""
     builds = _enabled_builds()
     loops = {loop.name: loop for loop in (*LOOPS, *NARROW_PIXEL_LOOPS)}

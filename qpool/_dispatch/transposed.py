@@ -13,10 +13,9 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from qpool import _kernels
-from qpool._descriptions.arithmetic import Exact
-from qpool._descriptions.geometry import interior
-from qpool._descriptions.plan import Plan
+from qpool._core.arithmetic import Exact
+from qpool._core.geometry import interior
+from qpool._core.plan import Plan
 from qpool._dispatch.buffered import buffered_kernel
 from qpool._dispatch.loops import (
     BINNED,
@@ -28,6 +27,7 @@ from qpool._dispatch.loops import (
     is_global,
 )
 from qpool._dispatch.vectors import Fallback, vector_kernel, vector_reduction
+from qpool._native import calls
 
 # A group's input and output should share the first-level cache, if one vector of channels can.
 _GROUP_BYTES = 24 << 10
@@ -50,7 +50,7 @@ class Side(NamedTuple):
 class Inner(NamedTuple):
     """A kernel that pools `group` channels at a time: as a batch of planes, or as one image."""
 
-    kernel: _kernels.Kernel
+    kernel: calls.Kernel
     group: int
     pools_planes: bool
     loop: Loop | None = None  # None if it is the layer's own, or "buffered"
@@ -59,7 +59,7 @@ class Inner(NamedTuple):
 class TransposedBinding(NamedTuple):
     """What a `TransposedKernel` needs."""
 
-    loop: _kernels.CompiledLoop
+    loop: calls.CompiledLoop
     inner: Inner
     input: Side
     output: Side
@@ -69,11 +69,11 @@ class TransposedBinding(NamedTuple):
 
 
 @cache
-def transposing_loop(build: str) -> _kernels.CompiledLoop | None:
-    return _kernels.find_loop(build, "transposed", reduction="", dtype="")
+def transposing_loop(build: str) -> calls.CompiledLoop | None:
+    return calls.find_loop(build, "transposed", reduction="", dtype="")
 
 
-def transposed_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
+def transposed_kernel(build: str, plan: Plan) -> calls.Kernel | None:
     """A kernel for planes or for narrow pixels, or None where moving them would not pay."""
     if plan.numbering or (plan.channels_last and not _repays_spare_channels(plan)):
         return None
@@ -89,13 +89,13 @@ def transposed_kernel(build: str, plan: Plan) -> _kernels.Kernel | None:
 
 
 def swapped_kernel(
-    build: str, plan: Plan, own: _kernels.Kernel, own_loop: Loop | None, is_forced: bool
-) -> _kernels.Kernel | None:
+    build: str, plan: Plan, own: calls.Kernel, own_loop: Loop | None, is_forced: bool
+) -> calls.Kernel | None:
     """A kernel that gives the bytes of `own` for a swapped input, or None if there is none."""
-    if isinstance(own, _kernels.TransposedKernel):
+    if isinstance(own, calls.TransposedKernel):
         inner = own.binding.inner
         own_loop = inner.loop
-    elif isinstance(own, _kernels.VectorKernel) and not plan.numbering:
+    elif isinstance(own, calls.VectorKernel) and not plan.numbering:
         group = plan.channels if plan.channels_last else _group(build, plan)
         inner = Inner(own, group, pools_planes=not plan.channels_last)
     else:
@@ -182,16 +182,16 @@ def _group(build: str, plan: Plan) -> int:
 def _with_channels_last(build: str, plan: Plan, group: int) -> Inner | None:
     """The first loop that takes pixels of `group` channels, in that build or a narrower one."""
     plan = replace(plan, channels=group, channels_last=True)
-    builds = list(_kernels.ISA_OF_BUILD)
+    builds = list(calls.ISA_OF_BUILD)
     for each, loop in in_order(builds[builds.index(build) :]):
         if kernel := vector_kernel(each, loop, plan):
             return Inner(kernel, group, pools_planes=False, loop=loop)
     kernel = buffered_kernel(build, plan)
-    is_compiled = isinstance(kernel, _kernels.VectorKernel)  # NumPy may have to finish it
+    is_compiled = isinstance(kernel, calls.VectorKernel)  # NumPy may have to finish it
     return Inner(kernel, group, pools_planes=False) if kernel and is_compiled else None
 
 
-def _loop_of(build: str) -> _kernels.CompiledLoop:
+def _loop_of(build: str) -> calls.CompiledLoop:
     loop = transposing_loop(build)
     assert loop is not None, "the widest build of each instruction set has every loop"
     return loop
@@ -209,7 +209,7 @@ def _channel_bytes(plan: Plan) -> int:
     return inputs * plan.dtype.itemsize + outputs * plan.out_dtype.itemsize
 
 
-def _bind(build: str, plan: Plan, inner: Inner, reads_planes: bool) -> _kernels.Kernel:
+def _bind(build: str, plan: Plan, inner: Inner, reads_planes: bool) -> calls.Kernel:
     inputs, outputs = _pixels(plan)
     binding = TransposedBinding(
         _loop_of(build),
@@ -220,4 +220,4 @@ def _bind(build: str, plan: Plan, inner: Inner, reads_planes: bool) -> _kernels.
         nanoseconds_to_move=inner.group * _channel_bytes(plan) / _MOVED_BYTES_PER_NANOSECOND,
         fallback=Fallback(plan),
     )
-    return _kernels.TransposedKernel(binding)
+    return calls.TransposedKernel(binding)

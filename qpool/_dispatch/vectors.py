@@ -10,18 +10,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from qpool import _kernels
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import CellFormula, OrderedSum
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import dtype_name, value_range
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import CellFormula, OrderedSum
+from qpool._core.floats import in_standard_floats
+from qpool._core.plan import Plan
+from qpool._core.tensor import dtype_name, value_range
 from qpool._dispatch.fitting import MAX_WINDOW_SIZES, can_fit, stages_for
 from qpool._dispatch.geometry import geometry_of
+from qpool._dispatch.lines import memoryview_kernel
 from qpool._dispatch.loops import Loop
-from qpool._dispatch.memoryviews import memoryview_kernel
 from qpool._dispatch.stages import Stage
 from qpool._dispatch.wide_stages import WideStage
+from qpool._native import calls
 
 _PARTIAL_BUILD = "avx2_128"
 _MAX_PIXEL = 1 << 20  # bounds the memory that planning takes
@@ -34,19 +34,19 @@ _REDUCTION_OF_PLAN: WeakKeyDictionary[Plan, str | None] = WeakKeyDictionary()
 class Clamp(NamedTuple):
     """The activation, as a second pass over the output."""
 
-    loop: _kernels.CompiledLoop
+    loop: calls.CompiledLoop
     low: float
     high: float
 
 
-class Fallback(_kernels.Kernel):
+class Fallback(calls.Kernel):
     """The memoryview kernel of a plan, prepared when a call first needs it. Few ever do."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
     @cached_property
-    def _kernel(self) -> _kernels.Kernel:
+    def _kernel(self) -> calls.Kernel:
         return memoryview_kernel(self._plan, expects_special_floats=True)
 
     @in_standard_floats
@@ -57,12 +57,12 @@ class Fallback(_kernels.Kernel):
 class VectorBinding(NamedTuple):
     """What a `VectorKernel` needs beside its geometry."""
 
-    loop: _kernels.CompiledLoop
+    loop: calls.CompiledLoop
     out_dtype: str
     stages: Sequence[Stage | WideStage]
     blank_row: Array
     clamp: Clamp | None
-    fallback: _kernels.Kernel | None  # redoes a float call that meets NaN or overflows
+    fallback: calls.Kernel | None  # redoes a float call that meets NaN or overflows
     takes_squares: bool = False  # then an underflow calls for the fallback too
 
 
@@ -71,15 +71,15 @@ def is_compiled(build: str, loop: Loop) -> bool:
     if build != _PARTIAL_BUILD:
         return True
     probes = (("max", "uint8"), ("sum", "uint8"), ("sum", "float32"))
-    return any(_kernels.find_loop(build, loop.name, *probe) for probe in probes)
+    return any(calls.find_loop(build, loop.name, *probe) for probe in probes)
 
 
-def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
+def vector_kernel(build: str, loop: Loop, plan: Plan) -> calls.Kernel | None:
     """A kernel that runs the plan on that build of the loop, or None if the loop cannot."""
     reduction = vector_reduction(plan)
     if reduction is None:
         return None
-    compiled = _kernels.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
+    compiled = calls.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
     if compiled is None or not loop.supports(plan, compiled):
         return None
     stages = stages_for(plan, reduction, loop.totals_in_doubles, loop.tries_float32)
@@ -96,7 +96,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> _kernels.Kernel | None:
         fallback=Fallback(plan) if plan.dtype.kind == "f" else None,
     )
     geometry = geometry_of(plan, _SLOWNESS.get(reduction, 1), loop.reuses_taps)
-    return _kernels.VectorKernel(geometry, binding)
+    return calls.VectorKernel(geometry, binding)
 
 
 def vector_reduction(plan: Plan) -> str | None:
@@ -147,7 +147,7 @@ def _blank(plan: Plan) -> float:
 def _clamp(build: str, plan: Plan) -> Clamp | None:
     if plan.bounds is None:
         return None
-    loop = _kernels.find_loop(build, "clamp", "max", dtype_name(plan.out_dtype))
+    loop = calls.find_loop(build, "clamp", "max", dtype_name(plan.out_dtype))
     assert loop is not None, "every dtype that a vector loop writes has a clamp"
     lows, highs = plan.bounds
     return Clamp(loop, lows[0], highs[0])

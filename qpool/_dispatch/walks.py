@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool import _kernels, _memoryviews
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, Formula, OrderedSum
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Exact, Formula, OrderedSum
+from qpool._core.plan import Plan
+from qpool._core.tensor import scales_of, value_range, zero_points_of
 from qpool._dispatch.formulas import FormulaKernel
 from qpool._dispatch.geometry import geometry_of
+from qpool._kernels import CHANNEL_TILE, WalkKernel
+from qpool._native import calls
 
 _LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
 # This kernel's time as a multiple of a vector loop's: a part for each channel, and a part for each
@@ -37,7 +38,7 @@ class WalkBinding(NamedTuple):
     ordered: OrderedSum | None
 
 
-def walk_kernel(plan: Plan) -> _kernels.Kernel:
+def walk_kernel(plan: Plan) -> calls.Kernel:
     arithmetic = plan.arithmetic
     exact = arithmetic if isinstance(arithmetic, Exact) else Exact()
     columns = [
@@ -48,7 +49,7 @@ def walk_kernel(plan: Plan) -> _kernels.Kernel:
         *(plan.bounds or ([limit] for limit in _output_limits(plan))),
     ]
     per_channel = any(len(column) > 1 for column in columns)
-    table = np.empty((len(columns), plan.channels if per_channel else _memoryviews.CHANNEL_TILE))
+    table = np.empty((len(columns), plan.channels if per_channel else CHANNEL_TILE))
     for row, column in zip(table, columns, strict=True):
         row[:] = column
     binding = WalkBinding(
@@ -65,7 +66,7 @@ def walk_kernel(plan: Plan) -> _kernels.Kernel:
         ordered=arithmetic if isinstance(arithmetic, OrderedSum) else None,
     )
     geometry = geometry_of(plan, slowness=_SLOWNESS + _SLOWNESS_PER_WINDOW / plan.pixel_channels)
-    kernel = _memoryviews.WalkKernel(geometry, binding)
+    kernel = WalkKernel(geometry, binding)
     return FormulaKernel(plan, kernel, np.int64) if isinstance(arithmetic, Formula) else kernel
 
 

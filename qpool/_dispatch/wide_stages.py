@@ -14,13 +14,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact, Formula, Windows
-from qpool._descriptions.geometry import Ints
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Exact, Formula, Windows
+from qpool._core.geometry import Ints
+from qpool._core.plan import Plan
+from qpool._core.tensor import scales_of, value_range, zero_points_of
 from qpool._dispatch.steps import WindowSize
-from qpool._kernels import WIDEST_VECTOR_BYTES
+from qpool._native.calls import WIDEST_VECTOR_BYTES
 
 _MOST_TABLE_ENTRIES = 1 << 20  # over all sizes of window
 _FLOAT32_BITS, _FLOAT64_FRACTION_BITS = 24, 52

@@ -9,11 +9,11 @@ from qpool import runtimes
 from qpool._audit.auditing import audit
 from qpool._audit.grades import GRADES, Grade
 from qpool._audit.results import AuditReport, LayerAudit
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import QuantParams, scales_of
-from qpool._files.writing import StrPath
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import QuantParams, scales_of
 from qpool._fixing.results import FixedModel, ScaleChange
+from qpool._io.writing import StrPath
 from qpool.models._rescale import editable_copy, with_out_quant
 from qpool.runtimes import Runtime
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from qpool._audit.results import AuditReport
-from qpool._descriptions.errors import InputValueError
-from qpool._files.documents import as_plain
-from qpool._files.writing import StrPath, replacing
+from qpool._core.errors import InputValueError
+from qpool._io.documents import as_plain
+from qpool._io.writing import StrPath, replacing
 
 if TYPE_CHECKING:
     from onnx import ModelProto

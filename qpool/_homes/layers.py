@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import TensorInfo
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import TensorInfo
 from qpool.models import PoolingNode
 
 

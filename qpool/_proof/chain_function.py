@@ -8,8 +8,8 @@ import numpy as np
 
 from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._converting.windows import OutputWindow
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.tensor import value_range
 from qpool._proof.window_function import WindowFunction
 
 

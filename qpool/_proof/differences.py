@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 
 # What two sound float kernels may differ by, relative to the same pooling of |x|.
 _FLOAT_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-13}

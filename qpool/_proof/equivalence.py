@@ -13,14 +13,14 @@ from numpy.typing import DTypeLike
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import MAX_DISTINCT_WINDOWS, RuntimeLayer, paired_edges
 from qpool._converting.windows import OutputWindow, WindowEdge
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import Exact
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.status import Problem
-from qpool._descriptions.tensor import (
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import Exact
+from qpool._core.config import PoolConfig
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.plan import Plan
+from qpool._core.status import Problem
+from qpool._core.tensor import (
     QuantParams,
     TensorInfo,
     scales_of,

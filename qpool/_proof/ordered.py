@@ -10,9 +10,9 @@ from functools import lru_cache
 import numpy as np
 
 from qpool._converting.windows import OutputWindow
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import OrderedSum
-from qpool._descriptions.float32_errors import (
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import OrderedSum
+from qpool._core.float32_errors import (
     EXACT_INTEGERS,
     MARGIN,
     ROUNDOFF,

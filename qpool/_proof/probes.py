@@ -11,11 +11,11 @@ from numpy.random import Generator
 
 from qpool._converting.layouts import channels_last
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.geometry import ceil_div
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.geometry import ceil_div
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import scales_of, value_range, zero_points_of
 
 MAX_MADE_ELEMENTS = 2**26
 _AIMED_WINDOWS = 2048  # in one image; each is filled by a step of a Python loop

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import Array
+from qpool._core.tensor import value_range
 from qpool._proof.chain_function import OutputFunction
 from qpool._proof.probes import TooLargeError, level_windows, two_cell_windows, windows_with_sums
 

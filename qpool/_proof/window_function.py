@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from qpool._converting.windows import OutputWindow
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.arithmetic import (
+from qpool._core.arguments import Array
+from qpool._core.arithmetic import (
     CellFormula,
     Cells,
     Exact,
@@ -17,8 +17,8 @@ from qpool._descriptions.arithmetic import (
     UnorderedSum,
     Windows,
 )
-from qpool._descriptions.plan import Plan
-from qpool._descriptions.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._core.plan import Plan
+from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._proof.ordered import OrderedWindow
 
 _INT64_HEADROOM = 2**61  # products below this can be doubled in int64

@@ -12,7 +12,7 @@ import numpy as np
 
 from qpool._converting.layouts import channels_last
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool._proof.differences import mismatches
 from qpool._proof.probes import blank_input, input_limits, probes
 

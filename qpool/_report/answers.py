@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from qpool import AuditReport, Effect, LayerAudit
-from qpool._files.text import percent
+from qpool._io.text import percent
 from qpool._report.wording import MEANINGS, WORST_FIRST, counted
 
 # What a processor's name can do without, where room is short.

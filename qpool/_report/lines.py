@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from qpool._files.text import printable
+from qpool._io.text import printable
 
 MARGIN = 9  # the longest label, and a space
 

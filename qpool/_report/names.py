@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from qpool._files.text import printable
+from qpool._io.text import printable
 from qpool.models import PoolingNode
 
 _LONGEST = 24

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 import qpool
 from qpool import AuditReport, Finding, LayerAudit
-from qpool._files.text import percent, printable
+from qpool._io.text import percent, printable
 from qpool._report import answers, wording
 from qpool._report.advice import advice, most_urgent
 from qpool._report.gate import Level, outcome

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from qpool._files.writing import replacing
+from qpool._io.writing import replacing
 from qpool.calibration import MethodScore, Observer
 
 _BINS = 200

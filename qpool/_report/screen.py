@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qpool import AuditReport
-from qpool._files.text import printable
+from qpool._io.text import printable
 from qpool._report import wording
 from qpool._report.advice import HOME, MINOR, UNREAD, Advice, advice, most_urgent
 from qpool._report.answers import answers, by_processor

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import numpy as np
 
 from qpool import AuditReport, Finding, LayerAudit, TensorInfo
-from qpool._files.text import percent, shape_text
+from qpool._io.text import percent, shape_text
 from qpool._report.names import short_names
 
 MEANINGS = {

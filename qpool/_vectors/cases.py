@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool._proof.probes import MAX_MADE_ELEMENTS, TooLargeError, blank_input, probes
 from qpool._vectors.separation import Lookalikes, rivals_of
 

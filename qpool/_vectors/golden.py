@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array, as_int
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import QuantParams, TensorInfo
-from qpool._files.vectors import write_vectors
-from qpool._files.writing import StrPath, replacing
+from qpool._core.arguments import Array, as_int
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._io.vectors import write_vectors
+from qpool._io.writing import StrPath, replacing
 from qpool._proof.equivalence import doubt_about_bytes
 from qpool._vectors.cases import choose_cases
 from qpool._vectors.header import c_header

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import scales_of, zero_points_of
-from qpool._files.documents import as_plain
-from qpool._files.layers import layer_document
-from qpool._files.text import printable
-from qpool._files.vectors import FORMAT_AND_VERSION
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import scales_of, zero_points_of
+from qpool._io.documents import as_plain
+from qpool._io.layers import layer_document
+from qpool._io.text import printable
+from qpool._io.vectors import FORMAT_AND_VERSION
 
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double"}
 _WIDTH = 96  # of a line, without its indent

@@ -8,9 +8,8 @@ from pathlib import Path
 from qpool import runtimes
 from qpool._converting.converter import have_same_windows, on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.plain_pools import plain_pool_hint, plain_pools
-from qpool._extras import needing
+from qpool._core.errors import InputValueError, needing
+from qpool._core.plain_pools import plain_pool_hint, plain_pools
 from qpool._proof.equivalence import decide
 from qpool._vectors.inexpressible import Inexpressible
 from qpool._vectors.steps import Steps

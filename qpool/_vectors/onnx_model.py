@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.geometry import ceil_div
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import TensorInfo, scales_of, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.geometry import ceil_div
+from qpool._core.layer import Layer
+from qpool._core.tensor import TensorInfo, scales_of, zero_points_of
 from qpool._vectors.inexpressible import Inexpressible
 from qpool._vectors.steps import Steps
 

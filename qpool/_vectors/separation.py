@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from qpool import runtimes
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool._proof.differences import mismatches
 from qpool._proof.equivalence import decide
 

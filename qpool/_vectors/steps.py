@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.tensor import TensorInfo
-from qpool._running.padding import PadStep
+from qpool._core.tensor import TensorInfo
+from qpool._execution.padding import PadStep
 
 
 class Steps(NamedTuple):

@@ -13,10 +13,10 @@ import tflite  # type: ignore[import-untyped]
 
 from qpool._converting.converter import have_same_windows
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import ACTIVATIONS
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import (
+from qpool._core.arguments import Array
+from qpool._core.config import ACTIVATIONS
+from qpool._core.layer import Layer
+from qpool._core.tensor import (
     QuantParams,
     TensorInfo,
     scales_of,

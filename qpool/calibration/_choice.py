@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.tensor import QuantParams
 
 # Equal parameters run faster and on more runtimes, so others must gain this much (0.1 dB).
 _WORTH_REQUANTIZING = 0.977

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.calibration._histogram import Histogram
 
 FLOAT32_LOWEST = float(np.finfo(np.float32).min)

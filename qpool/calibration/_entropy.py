@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.calibration._distribution import Distribution
 from qpool.calibration._grids import Codes, Grid
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.calibration._distribution import Distribution
 from qpool.calibration._survey import Side
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool._descriptions.arguments import as_bool, as_dtype
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import value_range
+from qpool._core.arguments import as_bool, as_dtype
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import value_range
 
 CALIBRATED_DTYPES = ("uint8", "int8", "int16")
 FLOAT32_LARGEST = float(np.finfo(np.float32).max)

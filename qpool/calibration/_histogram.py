@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool import _counting
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._native import counting
 
 MAX_CHANNELS = 2**16
 # The bits of float32's infinity. A finite magnitude's are less, and a NaN's are more.
@@ -106,7 +106,7 @@ class Histogram:
                 places = channel + np.flatnonzero(_is_nan(bits))
                 np.add.at(omitted, places % self.channels, 1)
                 bits = _nan_as_zero(bits)
-            _counting.measure(bits, channel, extents, paddings)
+            counting.measure(bits, channel, extents, paddings)
         if extents.max() > INFINITY_BITS:
             raise InputValueError(f"{name} holds NaN")
         if extents.max() == INFINITY_BITS:
@@ -119,7 +119,7 @@ class Histogram:
             for bits, channel in self._chunks(values):
                 if omit_nan:
                     bits = _nan_as_zero(bits)
-                _counting.count(bits, channel, self.shift, floors, self.counts)
+                counting.count(bits, channel, self.shift, floors, self.counts)
 
     @_uninterrupted()
     def merge(self, other: Histogram) -> None:

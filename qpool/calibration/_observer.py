@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qpool._descriptions.arguments import Array, as_bool, as_instance, as_int, as_name
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import QuantParams
-from qpool._files.writing import StrPath
+from qpool._core.arguments import Array, as_bool, as_instance, as_int, as_name
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import QuantParams
+from qpool._io.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._histogram import Histogram

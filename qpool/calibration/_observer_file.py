@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._files.arrays import reading
-from qpool._files.writing import StrPath, replacing
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._io.arrays import reading
+from qpool._io.writing import StrPath, replacing
 from qpool.calibration._histogram import INFINITY_BITS, MAX_CHANNELS, Histogram
 
 _FORMAT, _VERSION = "qpool-observer", 2

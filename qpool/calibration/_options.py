@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from qpool._descriptions.arguments import as_float, as_name
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
+from qpool._core.arguments import as_float, as_name
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
 from qpool.calibration._grids import Codes
 from qpool.calibration._methods import METHODS
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.status import Problem, Status
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
-from qpool._running.functions import pool
-from qpool._running.quantization import dequantize, quantize
+from qpool._core.arguments import Array
+from qpool._core.status import Problem, Status
+from qpool._core.tensor import QuantParams, scales_of, zero_points_of
+from qpool._execution.functions import pool
+from qpool._execution.quantization import dequantize, quantize
 from qpool.calibration._choice import Pair, could_be_safe, is_gain, is_safe
 from qpool.calibration._distribution import UNIFORM_ERROR_DIVISOR, Distribution
 from qpool.calibration._forecast import Forecast

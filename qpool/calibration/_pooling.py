@@ -11,11 +11,11 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from qpool import runtimes
-from qpool._descriptions.arguments import as_bool, as_dtype, as_instance, as_name
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
+from qpool._core.arguments import as_bool, as_dtype, as_instance, as_name
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
 from qpool.calibration._choice import best_pair, why_shared
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._options import check_options

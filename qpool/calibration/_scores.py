@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from qpool._descriptions.arguments import as_dtype, as_instance, as_name
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
-from qpool._files.documents import opened_document, write_document
-from qpool._files.writing import StrPath
+from qpool._core.arguments import as_dtype, as_instance, as_name
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import QuantParams, scales_of, zero_points_of
+from qpool._io.documents import opened_document, write_document
+from qpool._io.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._methods import METHODS
 from qpool.calibration._observer import Observer

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.calibration._distribution import Distribution, squared_distance
 from qpool.calibration._grids import SMALLEST_SCALE, Codes, Grid, storable
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array, as_real_array, is_loader_batch, several_parts
-from qpool._descriptions.errors import InputTypeError
-from qpool._descriptions.floats import Floats, drawn_in_floats
+from qpool._core.arguments import Array, as_real_array, is_loader_batch, several_parts
+from qpool._core.errors import InputTypeError
+from qpool._core.floats import Floats, drawn_in_floats
 
 _MERGED_AT_ONCE = 4
 _ONE_BLOCK = -1  # Dask's block size for a whole axis

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.status import ValidationError
-from qpool._descriptions.tensor import QuantParams
-from qpool._running.functions import pool
+from qpool._core.arguments import Array
+from qpool._core.floats import in_standard_floats
+from qpool._core.status import ValidationError
+from qpool._core.tensor import QuantParams
+from qpool._execution.functions import pool
 from qpool.calibration._observer import Observer
 from qpool.calibration._streams import as_batch
 from qpool.calibration._target import Target

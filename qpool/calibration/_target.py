@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from qpool._converting.converter import on_runtime
 from qpool._converting.runtime_layer import RuntimeLayer
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import QuantParams, TensorInfo
-from qpool._running.functions import pool
+from qpool._core.arguments import Array
+from qpool._core.config import PoolConfig
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._execution.functions import pool
 from qpool.runtimes import Runtime
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qpool import runtimes
-from qpool._descriptions.arguments import Array, as_bool
-from qpool._descriptions.floats import drawn_in_floats, in_standard_floats
-from qpool._files.writing import StrPath
+from qpool._core.arguments import Array, as_bool
+from qpool._core.floats import drawn_in_floats, in_standard_floats
+from qpool._io.writing import StrPath
 from qpool.models._inference.ends import as_source, reachable_ends, stored_as
 from qpool.models._inference.homes import RUNNABLE, open_network
 from qpool.models._inference.network import Key

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from qpool._files.writing import StrPath
+from qpool._io.writing import StrPath
 
 # Enough of a file's start for every signature below.
 HEAD_BYTES = 64

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import TensorInfo
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import TensorInfo
 
 
 @dataclass(frozen=True)

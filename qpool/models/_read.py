@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._extras import needing
-from qpool._files.writing import StrPath
+from qpool._core.errors import InputTypeError, InputValueError, needing
+from qpool._core.floats import in_standard_floats
+from qpool._io.writing import StrPath
 from qpool.models._formats import format_of, other_format_of
 from qpool.models._node import PoolingNode
 from qpool.models._problems import KINDS, Damaged

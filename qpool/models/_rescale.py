@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qpool._descriptions.arguments import as_instance
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import (
+from qpool._core.arguments import as_instance
+from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import (
     QuantParams,
     TensorInfo,
     scales_of,
     value_range,
     zero_points_of,
 )
-from qpool._files.writing import StrPath
+from qpool._io.writing import StrPath
 from qpool.models._node import PoolingNode
 from qpool.models._read import read, survey
 

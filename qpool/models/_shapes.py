@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import requested_axes
-from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, spatial_axes
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import requested_axes
+from qpool._core.tensor import CHANNELS_FIRST, CHANNELS_LAST, spatial_axes
 from qpool.models._problems import Unreadable
 
 Shape = tuple[int | None, ...]

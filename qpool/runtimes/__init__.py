@@ -3,7 +3,7 @@
 The built-in runtimes are written with these names and no others.
 """
 
-from qpool._descriptions.arithmetic import (
+from qpool._core.arithmetic import (
     Arithmetic,
     CellFormula,
     Cells,
@@ -12,10 +12,10 @@ from qpool._descriptions.arithmetic import (
     OrderedSum,
     Windows,
 )
-from qpool._descriptions.geometry import Axis
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Numbering
-from qpool._descriptions.status import Problem, Problems
+from qpool._core.geometry import Axis
+from qpool._core.layer import Layer
+from qpool._core.plan import Numbering
+from qpool._core.status import Problem, Problems
 from qpool.runtimes import _registry, checks, defects, rounding
 from qpool.runtimes._devices import Device, devices
 from qpool.runtimes._features import FEATURES

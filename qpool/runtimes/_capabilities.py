@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from qpool._descriptions.arguments import as_name
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.status import Problems
+from qpool._core.arguments import as_name
+from qpool._core.layer import Layer
+from qpool._core.status import Problems
 from qpool.runtimes import checks
 from qpool.runtimes._runtime import Runtime
 from qpool.runtimes._wording import listed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from qpool._descriptions.arguments import as_instance
+from qpool._core.arguments import as_instance
 
 
 @dataclass(frozen=True)

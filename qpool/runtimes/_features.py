@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from qpool._descriptions.layer import Layer
+from qpool._core.layer import Layer
 from qpool.runtimes._wording import PAD_STEP
 
 

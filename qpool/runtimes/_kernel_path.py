@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qpool._descriptions.arithmetic import Arithmetic, Exact
-from qpool._descriptions.geometry import Axis
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Outside
-from qpool._descriptions.status import Problems
+from qpool._core.arithmetic import Arithmetic, Exact
+from qpool._core.geometry import Axis
+from qpool._core.layer import Layer
+from qpool._core.plan import Outside
+from qpool._core.status import Problems
 
 if TYPE_CHECKING:
     from qpool.runtimes._runtime import Runtime

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-from qpool._descriptions.arguments import as_name
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.floats import in_standard_floats
+from qpool._core.arguments import as_name
+from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.floats import in_standard_floats
 from qpool.runtimes._devices import devices
 from qpool.runtimes._runtime import Runtime
 from qpool.runtimes._wording import listed

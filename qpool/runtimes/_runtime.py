@@ -8,13 +8,13 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from qpool._descriptions.arithmetic import Arithmetic
-from qpool._descriptions.config import OPS
-from qpool._descriptions.geometry import Axis, Ints
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.plan import Numbering
-from qpool._descriptions.status import Problems
-from qpool._descriptions.tensor import DTYPES, POOLED_LAYOUTS
+from qpool._core.arithmetic import Arithmetic
+from qpool._core.config import OPS
+from qpool._core.geometry import Axis, Ints
+from qpool._core.layer import Layer
+from qpool._core.plan import Numbering
+from qpool._core.status import Problems
+from qpool._core.tensor import DTYPES, POOLED_LAYOUTS
 from qpool.runtimes import checks
 from qpool.runtimes._kernel_path import KernelPath
 

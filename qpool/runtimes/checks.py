@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.geometry import Axis, distinct_outputs
-from qpool._descriptions.layer import Layer, output_layout
-from qpool._descriptions.plain_pools import plain_pool_hint
-from qpool._descriptions.status import Problem, Problems
-from qpool._descriptions.tensor import DTYPES, TensorInfo, dtype_name
+from qpool._core.errors import InputValueError
+from qpool._core.geometry import Axis, distinct_outputs
+from qpool._core.layer import Layer, output_layout
+from qpool._core.plain_pools import plain_pool_hint
+from qpool._core.status import Problem, Problems
+from qpool._core.tensor import DTYPES, TensorInfo, dtype_name
 from qpool.runtimes import _features
 from qpool.runtimes._wording import PAD_STEP, listed
 

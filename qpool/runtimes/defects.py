@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.status import Problem, Problems
-from qpool._descriptions.tensor import QuantParams, TensorInfo
+from qpool._core.layer import Layer
+from qpool._core.status import Problem, Problems
+from qpool._core.tensor import QuantParams, TensorInfo
 from qpool.runtimes import checks
 from qpool.runtimes._nudges import whole_offset_scales
 

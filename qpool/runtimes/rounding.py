@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qpool._descriptions.arithmetic import Windows
-from qpool._descriptions.float32_errors import (
+from qpool._core.arithmetic import Windows
+from qpool._core.float32_errors import (
     EXACT_INTEGERS,
     MARGIN,
     ROUNDOFF,
     SAFE_CELLS,
     SAFE_MAGNITUDE,
 )
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.geometry import ceil_div, trunc_div
-from qpool._descriptions.layer import Layer
-from qpool._descriptions.tensor import value_range
+from qpool._core.floats import in_standard_floats
+from qpool._core.geometry import ceil_div, trunc_div
+from qpool._core.layer import Layer
+from qpool._core.tensor import value_range
 
 __all__ = [
     "ceil_div",

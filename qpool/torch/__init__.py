@@ -1,6 +1,6 @@
 """PyTorch's tensors and pooling modules. `import qpool` does not load this, or PyTorch."""
 
-from qpool._extras import needing as _needing
+from qpool._core.errors import needing as _needing
 
 with _needing("torch"):
     from qpool.torch._capture import capture

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import TensorInfo
+from qpool._core.arguments import Array
+from qpool._core.floats import in_standard_floats
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import TensorInfo
 from qpool._dispatch.table import bfloat16_kernel
-from qpool._kernels import Caller, Kernel
-from qpool._running.layer import PoolingLayer, cells_read
-from qpool._running.lowering import plan_for
-from qpool._running.planning import review
-from qpool._running.threads import thread_count
+from qpool._execution.layer import PoolingLayer, cells_read
+from qpool._execution.planning import plan_for
+from qpool._execution.reviewing import review
+from qpool._execution.threads import thread_count
+from qpool._native.calls import Caller, Kernel
 
 
 class BitsLayer(Caller):

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from qpool._descriptions.arguments import as_bool, as_instance
-from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._core.arguments import as_bool, as_instance
+from qpool._core.errors import InputTypeError, InputValueError
 from qpool.torch._modules import KINDS
 
 

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from qpool._addresses import ArrayMaker
-from qpool._descriptions.arguments import Array, as_instance
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.floats import in_standard_floats
-from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
-from qpool._running.layer import PoolingLayer
+from qpool._core.arguments import Array, as_instance
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
+from qpool._core.floats import in_standard_floats
+from qpool._core.tensor import CHANNELS_FIRST, CHANNELS_LAST, QuantParams, TensorInfo
+from qpool._execution.layer import PoolingLayer
+from qpool._native.addresses import ArrayMaker
 from qpool.torch._bfloat16 import BitsLayer, bits_layer
 from qpool.torch._tensors import (
     STORED_AS,

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from qpool._descriptions.arguments import as_float, as_int, is_sequence
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.errors import InputTypeError, InputValueError
+from qpool._core.arguments import as_float, as_int, is_sequence
+from qpool._core.config import PoolConfig
+from qpool._core.errors import InputTypeError, InputValueError
 
 
 class ModuleKind(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from qpool._descriptions.arguments import as_bool, is_sequence
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.arguments import as_bool, is_sequence
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import QuantParams
 from qpool.runtimes import Runtime
 from qpool.runtimes._registry import is_built_in
 from qpool.torch._layers import TensorLayer, tensor_layer

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.tensor import DTYPES, QuantParams
+from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.tensor import DTYPES, QuantParams
 
 _QUANTIZED = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
 # The NumPy dtype that holds each one's values.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from commands import qpool_error, qpool_json, qpool_run
 
-from qpool._files.text_dumps import MAX_TEXT_BYTES
+from qpool._io.text_dumps import MAX_TEXT_BYTES
 
 X = np.int8([-128, 127, 0, 5, -1, 16, 30, -77, 100, 9, 10, -16, 64, 33, -2, 15]).reshape(1, 2, 2, 4)
 SIGNED, BYTES = X.ravel().tolist(), X.view(np.uint8).ravel().tolist()

@@ -9,7 +9,7 @@ import pytest
 from commands import qpool_run
 
 import qpool
-from qpool import _counting
+from qpool._native import counting
 from qpool.calibration import Observer
 
 # Each of the million windows has half a million cells: over a minute of work, in little memory.
@@ -52,8 +52,8 @@ def test_an_interrupted_observer_holds_whole_batches(step, batches_kept, monkeyp
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     batches = np.random.default_rng(0).normal(0, [[1], [3]], (2, 200_000))
     observer, expected = Observer().update(batches[0]), Observer().update(batches[:batches_kept])
-    original = getattr(_counting, step)
-    monkeypatch.setattr(_counting, step, interrupting)
+    original = getattr(counting, step)
+    monkeypatch.setattr(counting, step, interrupting)
     with pytest.raises(KeyboardInterrupt):
         observer.update(batches[1])
     assert observer.count == expected.count

@@ -7,8 +7,8 @@ from guarded import beside_a_hole
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
-from qpool._dispatch import memoryviews
-from qpool._running.layer import UnfittedLayer
+from qpool._dispatch import lines
+from qpool._execution.layer import UnfittedLayer
 
 LAYERS = {
     "blocks": ((2, 4, 300, 40), {"kernel": 3, "stride": 2, "padding": 1}),
@@ -28,7 +28,7 @@ LAYERS = {
 
 @pytest.fixture(autouse=True)
 def _without_the_walk_kernel(monkeypatch):
-    monkeypatch.delattr(memoryviews, "walk_kernel")
+    monkeypatch.delattr(lines, "walk_kernel")
 
 
 @pytest.mark.parametrize("op", ["max", "avg"])

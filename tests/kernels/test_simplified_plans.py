@@ -5,7 +5,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo
-from qpool._running.layer import UnfittedLayer
+from qpool._execution.layer import UnfittedLayer
 from qpool.runtimes import Formula, Runtime
 
 

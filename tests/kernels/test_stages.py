@@ -9,7 +9,7 @@ import pytest
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
 from qpool._dispatch import stages, steps, vectors
-from qpool._running.layer import UnfittedLayer
+from qpool._execution.layer import UnfittedLayer
 
 pytestmark = pytest.mark.skipif(
     qpool.build_info().enabled_isas == ("baseline",), reason="only vector loops have stages"

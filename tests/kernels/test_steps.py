@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qpool._steps import StepFunction
+from qpool._native.steps import StepFunction
 
 FLOAT32 = np.finfo(np.float32)
 SCALES = (

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.skipif(
 SOURCES = {
     "qpool/_kernels.pyx": "",
     "qpool/_addresses.pyx": "",
-    "qpool/_counting.pyx": "",
-    "qpool/_memoryviews.pyx": "",
+    "qpool/counting.pyx": "",
+    "qpool/_native/calls.pyx": "",
     "qpool/_floats.pyx": "",
     "qpool/_quantizing.pyx": "",
     "qpool/_steps.pyx": "",
@@ -49,10 +49,10 @@ def test_a_compile_error_stops_the_build_and_names_the_way_round_it(tree):
     assert failed.returncode != 0
     assert "a broken loop" in failed.stderr
     assert "QPOOL_VECTOR_LOOPS=0" in failed.stderr
-    assert not list(tree.rglob("_kernels*.so"))
+    assert not list(tree.rglob("calls*.so"))
 
     assert build(tree, vector_loops="0").returncode == 0
-    assert list(tree.rglob("_kernels*.so"))
+    assert list(tree.rglob("calls*.so"))
 
 
 def test_a_change_rebuilds_only_the_family_that_it_reaches(tree):
@@ -61,5 +61,5 @@ def test_a_change_rebuilds_only_the_family_that_it_reaches(tree):
     (tree / "qpool/_native/vector/first.h").write_text("// changed\n")
     assert build(tree).returncode == 0
     rebuilt = [path for path, time in built_at.items() if path.stat().st_mtime_ns != time]
-    assert {path.name.partition(".")[0] for path in rebuilt} == {"first", "_kernels"}
-    assert [path.suffix for path in rebuilt if path.name.startswith("_kernels")] == [".so"]
+    assert {path.name.partition(".")[0] for path in rebuilt} == {"first", "calls"}
+    assert [path.suffix for path in rebuilt if path.name.startswith("calls")] == [".so"]

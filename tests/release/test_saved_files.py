@@ -10,7 +10,7 @@ from model_files import write_tflite
 
 from qpool import LayerSpec, PoolConfig, QuantParams, TensorInfo, load_layer
 from qpool._audit import baselines
-from qpool._files import layers, vectors
+from qpool._io import layers, vectors
 from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
 SAVED = Path(__file__).parent / "saved"

@@ -5,7 +5,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, PoolingLayer, TensorInfo, runtimes
-from qpool._running import functions
+from qpool._execution import functions
 
 X = np.array([2, 3, 2, 3], np.uint8).reshape(1, 2, 2, 1)  # its average is 2.5
 CONFIG = PoolConfig("avg", 2)

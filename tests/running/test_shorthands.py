@@ -8,7 +8,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, QuantParams
-from qpool._running import shorthands
+from qpool._execution import shorthands
 
 X = np.random.default_rng(0).integers(-99, 99, (2, 7, 7, 3)).astype(np.int8)
 # For each keyword, a value that is not its default.

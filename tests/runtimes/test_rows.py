@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qpool
-from qpool._running.layer import UnfittedLayer
+from qpool._execution.layer import UnfittedLayer
 
 
 @pytest.mark.filterwarnings("ignore:qpool does not model")

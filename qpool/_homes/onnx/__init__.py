@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import QuantParams, TensorInfo, zero_points_of
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import QuantParams, TensorInfo, zero_points_of
 from qpool._homes import layers
 from qpool._homes.onnx.openvino import run_by_openvino
 from qpool._homes.onnx.session import Session

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import scales_of
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import scales_of
 from qpool._homes.onnx.optimizer import FUSED_AVERAGES, INTEGER_MAX_OPSET
 from qpool.models._onnx.surroundings import Surroundings
 from qpool.runtimes import Problem, Problems

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arithmetic import UnorderedSum
-from qpool._descriptions.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
+from qpool._core.arithmetic import UnorderedSum
+from qpool._core.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
 from qpool.runtimes import (
     Arithmetic,
     Axis,

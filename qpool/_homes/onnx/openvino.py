@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from qpool._descriptions.spec import LayerSpec
+from qpool._core.layer import LayerSpec
 from qpool._homes.onnx.kernels import unmodelled
 from qpool._homes.result import HomeRun
 from qpool.models._onnx.surroundings import Surroundings

@@ -12,8 +12,8 @@ from enum import Enum
 
 import numpy as np
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import scales_of, zero_points_of
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import scales_of, zero_points_of
 from qpool.models._onnx.surroundings import PROPAGATING, QuantizedEnd, Step, Surroundings
 
 FUSED_AVERAGES = {

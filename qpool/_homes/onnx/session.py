@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import DTYPES
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import DTYPES
 from qpool._homes.onnx import failures, optimizer
 from qpool._homes.onnx.float_order import float_steps
 from qpool._homes.onnx.kernels import FloatIsland, Fused, OneOfSeveral, Reduction, unmodelled
@@ -56,7 +56,7 @@ class Session(OnnxRuntime):
             return Reduction(self, layer, dtypes)
         if layer.config.op == "mean" and layer.is_float:  # a pool that is part of a mean
             return KernelPath(self, layer)
-        return self._kernels.choose_path(layer)
+        return self.calls.choose_path(layer)
 
     def averages_floats(self, layer: Layer) -> bool:
         if self._outcomes:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import cast
 
-from qpool._descriptions.spec import LayerSpec
-from qpool._descriptions.tensor import spatial_axes
+from qpool._core.layer import LayerSpec
+from qpool._core.tensor import spatial_axes
 from qpool._homes.layers import layer_for
 from qpool._homes.result import HomeRun
 from qpool._homes.tflite.argmax import ArgmaxPool

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.tensor import value_range
+from qpool._core.tensor import value_range
 from qpool._homes.tflite.named import has_xnnpack, is_micro
 from qpool._homes.tflite.operators import Operation
 from qpool.models._tflite.steps import FACTORS

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.tensor import value_range
+from qpool._core.tensor import value_range
 from qpool._homes.tflite.operators import Operation
 from qpool._homes.tflite.sum_and_factor import function_of
 from qpool.models._tflite.steps import FACTORS

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import QuantParams, TensorInfo, spatial_axes
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import QuantParams, TensorInfo, spatial_axes
 from qpool.models import PoolingNode
 from qpool.models._tflite.steps import FACTORS, PADS, POOLS, REDUCTIONS, Step, Steps
 from qpool.runtimes import Layer

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.tensor import scales_of, value_range, zero_points_of
+from qpool._core.tensor import scales_of, value_range, zero_points_of
 from qpool._homes.tflite.named import has_xnnpack, is_micro, is_x86
 from qpool._homes.tflite.operators import Operation
 from qpool.runtimes import Runtime, Windows

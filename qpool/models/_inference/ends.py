@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import QuantParams
-from qpool._running.quantization import dequantize
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams
+from qpool._execution.quantization import dequantize
 from qpool.models._inference.network import Key, Network
 from qpool.models._inference.stages import Cutter
 from qpool.models._node import PoolingNode

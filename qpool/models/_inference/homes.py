@@ -6,9 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qpool._descriptions.errors import InputValueError
-from qpool._extras import needing
-from qpool._files.writing import StrPath
+from qpool._core.errors import InputValueError, needing
+from qpool._io.writing import StrPath
 from qpool.models._inference.network import Network
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams
 from qpool.models._node import PoolingNode
 from qpool.models._shapes import Shape
 

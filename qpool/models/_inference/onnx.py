@@ -12,10 +12,10 @@ import onnx
 import onnxruntime  # type: ignore[import-untyped]
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import QuantParams
-from qpool._files.arrays import reading
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams
+from qpool._io.arrays import reading
 from qpool.models._inference.network import Key, ModelInput, Network, Operator, Part, calling
 from qpool.models._node import PoolingNode
 from qpool.models._onnx.file import load_model

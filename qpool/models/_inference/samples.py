@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputTypeError, InputValueError
-from qpool._descriptions.floats import Floats, drawn_in_floats
-from qpool._files.arrays import array_files
-from qpool._files.streams import StoredArray, stored_arrays
-from qpool._files.text import abridged
-from qpool._files.writing import StrPath
+from qpool._core.arguments import Array
+from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.floats import Floats, drawn_in_floats
+from qpool._io.arrays import array_files
+from qpool._io.streams import StoredArray, stored_arrays
+from qpool._io.text import abridged
+from qpool._io.writing import StrPath
 from qpool.models._inference.network import Key, ModelInput
 from qpool.models._node import PoolingNode
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.models._inference.network import Key, Network, Part
 
 Tensors = dict[Key, Array]

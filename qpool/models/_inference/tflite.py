@@ -13,9 +13,9 @@ import numpy as np
 import tflite  # type: ignore[import-untyped]
 from ai_edge_litert.interpreter import Interpreter, OpResolverType  # type: ignore[import-untyped]
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.errors import InputValueError
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams
 from qpool.models._inference.network import Key, ModelInput, Network, Operator, Part, calling
 from qpool.models._node import PoolingNode
 from qpool.models._problems import FirstProblem, Unreadable

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from qpool._descriptions.config import Padding, PoolConfig
+from qpool._core.config import Padding, PoolConfig
 from qpool.models._onnx.graph import MICROSOFT, attributes_of, operator_of
 from qpool.models._problems import Unreadable
 

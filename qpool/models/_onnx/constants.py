@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 from onnx import NodeProto, helper
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.models._onnx.graph import (
     attributes_of,
     bare_proto,

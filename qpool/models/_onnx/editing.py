@@ -10,8 +10,8 @@ import numpy as np
 from google.protobuf.message import Message  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from qpool._descriptions.arguments import Array
-from qpool._files.arrays import reading
+from qpool._core.arguments import Array
+from qpool._io.arrays import reading
 
 
 class UnsafeEditError(Exception):

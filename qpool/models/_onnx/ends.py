@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import requested_axes
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import requested_axes
+from qpool._core.tensor import QuantParams
 from qpool.models._onnx import neighbours
 from qpool.models._onnx.graph import (
     FLOATS,

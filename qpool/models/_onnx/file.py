@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, helper
 from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
-from qpool._files.arrays import reading
+from qpool._io.arrays import reading
 from qpool.models._onnx.graph import subgraphs_of
 from qpool.models._onnx.places import mark_indices, mark_places
 from qpool.models._problems import KINDS, Damaged, text

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import QuantParams, scales_of, zero_points_of
 from qpool.models._onnx.neighbours import bounds_of
 
 

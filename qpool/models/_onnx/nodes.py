@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx import ModelProto
 
-from qpool._descriptions.tensor import DTYPES, TensorInfo
+from qpool._core.tensor import DTYPES, TensorInfo
 from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._onnx.channels import trace_channels
 from qpool.models._onnx.configs import POOLS, REDUCTIONS

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import requested_axes
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import requested_axes
 from qpool.models._onnx.configs import integers
 from qpool.models._onnx.constants import constant
 from qpool.models._onnx.graph import (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._core.tensor import QuantParams, scales_of, zero_points_of
 from qpool.models._onnx.graph import attributes_of, element_of, input_of, operator_of
 from qpool.models._onnx.neighbours import (
     MOST_STEPS,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
+from qpool._core.config import PoolConfig
 from qpool.models._onnx.configs import has_channels_last, pool_config
 from qpool.models._onnx.graph import attributes_of, is_used, shape_of
 from qpool.models._onnx.spelling import Spelling

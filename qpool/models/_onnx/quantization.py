@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.tensor import QuantParams
 from qpool.models._onnx.constants import constant
 from qpool.models._onnx.graph import MICROSOFT, attributes_of, element_of, input_of, operator_of
 from qpool.models._problems import Unreadable

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import POOLED_LAYOUTS, spatial_axes
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import POOLED_LAYOUTS, spatial_axes
 from qpool.models._onnx.channels import (
     SEQUENCE_RANK,
     channels_of,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import QuantParams, scales_of, zero_points_of
+from qpool._core.arguments import Array
+from qpool._core.tensor import QuantParams, scales_of, zero_points_of
 from qpool.models._node import PoolingNode
 from qpool.models._onnx.editing import (
     GraphEditor,

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
-from qpool._descriptions.arguments import Array
-from qpool._files.arrays import reading
+from qpool._core.arguments import Array
+from qpool._io.arrays import reading
 from qpool.models._onnx.constants import FOLDED, FOLDED_IF_SMALL, folded
 from qpool.models._problems import KINDS, Unreadable
 from qpool.models._shapes import Shape

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from qpool._descriptions.config import PoolConfig
+from qpool._core.config import PoolConfig
 from qpool.models._onnx.graph import input_of
 from qpool.models._shapes import Shape
 

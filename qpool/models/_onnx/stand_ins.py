@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx import NodeProto, TensorProto, helper
 
-from qpool._descriptions.geometry import requested_axes
+from qpool._core.geometry import requested_axes
 from qpool.models._onnx.configs import (
     GLOBAL_POOLS,
     QONNX_CHANNELS_LAST,

@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto, TensorProto
 
-from qpool._descriptions.errors import InputValueError
-from qpool._files.arrays import reading
-from qpool._files.writing import StrPath
+from qpool._core.errors import InputValueError
+from qpool._io.arrays import reading
+from qpool._io.writing import StrPath
 from qpool.models._onnx.editing import parts_of
 from qpool.models._problems import KINDS
 

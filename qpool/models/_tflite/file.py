@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tflite  # type: ignore[import-untyped]
 
-from qpool._descriptions.arguments import Array
+from qpool._core.arguments import Array
 from qpool.models._formats import has_tflite_identifier
 from qpool.models._problems import Damaged
 from qpool.models._tflite.tables import FileBytes, Table, names_in

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tflite  # type: ignore[import-untyped]
 
-from qpool._descriptions.arguments import Array
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.arguments import Array
+from qpool._core.tensor import QuantParams
 from qpool.models._problems import Damaged, Unreadable
 from qpool.models._shapes import Shape
 from qpool.models._tflite.file import NO_TENSOR, TfliteFile

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.geometry import requested_axes
-from qpool._descriptions.tensor import CHANNELS_FIRST, scales_of, value_range, zero_points_of
+from qpool._core.config import PoolConfig
+from qpool._core.geometry import requested_axes
+from qpool._core.tensor import CHANNELS_FIRST, scales_of, value_range, zero_points_of
 from qpool.models._problems import FirstProblem, Unreadable
 from qpool.models._shapes import pooled_shape
 from qpool.models._tflite.graph import Graph, Operator, Tensor

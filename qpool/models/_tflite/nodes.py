@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tflite  # type: ignore[import-untyped]
 
-from qpool._descriptions.tensor import TensorInfo
+from qpool._core.tensor import TensorInfo
 from qpool.models._node import NodeLocation, PoolingNode
 from qpool.models._problems import FirstProblem, is_named_as_pool, unknown_operator
 from qpool.models._shapes import Shape, layout_of, pooled_shape, recorded_shape

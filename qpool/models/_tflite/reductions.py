@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import CHANNELS_FIRST, CHANNELS_LAST, scales_of, spatial_axes
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import CHANNELS_FIRST, CHANNELS_LAST, scales_of, spatial_axes
 from qpool.models._problems import FirstProblem, Unreadable
 from qpool.models._shapes import layout_of
 from qpool.models._tflite.graph import Graph, Operator, Tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from qpool._descriptions.config import PoolConfig
+from qpool._core.config import PoolConfig
 from qpool.models._problems import FirstProblem
 from qpool.models._shapes import Shape
 from qpool.models._tflite.graph import Operator

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from qpool._descriptions.config import PoolConfig
-from qpool._descriptions.tensor import QuantParams
+from qpool._core.config import PoolConfig
+from qpool._core.tensor import QuantParams
 
 POOLS = {"AVERAGE_POOL_2D": "avg", "MAX_POOL_2D": "max", "L2_POOL_2D": "rms"}
 REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}

@@ -13,8 +13,8 @@ import numpy as np
 import tflite  # type: ignore[import-untyped]
 from flatbuffers.number_types import Int32Flags  # type: ignore[import-untyped]
 
-from qpool._descriptions.arguments import Array
-from qpool._files.arrays import reading
+from qpool._core.arguments import Array
+from qpool._io.arrays import reading
 from qpool.models._problems import KINDS, Damaged, text
 
 MAX_VECTOR_LENGTH = 2**20

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import tflite  # type: ignore[import-untyped]
 
-from qpool._descriptions.config import ACTIVATIONS, PoolConfig
+from qpool._core.config import ACTIVATIONS, PoolConfig
 from qpool.models._problems import FirstProblem, Unreadable
 from qpool.models._shapes import layout_of
 from qpool.models._tflite.graph import Operator

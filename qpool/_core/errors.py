@@ -1,0 +1,51 @@
+"""The exceptions that qpool raises on purpose. Any other that comes out of it is a bug."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(Exception):
+    """An argument or a file that qpool cannot use. The message names the cause.
+
+    Each one is also a `ValueError` or a `TypeError`. Catching this class leaves alone the
+    exceptions that come from a bug, in qpool or in a runtime of your own.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and how to mend it.
+
+    Examples
+    --------
+    >>> try:
+    ...     qpool.PoolConfig("avg", 2.5)
+    ... except qpool.InputError as error:
+    ...     print(error)
+    kernel must be an integer, not 2.5
+    """
+
+
+class InputValueError(InputError, ValueError):
+    """An input of the right type, with a value that cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An input of the wrong type."""
+
+
+class MissingExtraError(ModuleNotFoundError):
+    """A package of an optional extra is not installed."""
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Wraps imports, so that a missing package names the extra that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("qpool."):  # no extra would mend that
+            raise
+        message = f"{error.name} is missing: install it with pip install 'qpool[{extra}]'"
+        raise MissingExtraError(message, name=error.name) from None

@@ -1,1 +1,0 @@
-"""Layer 1: plain data that describes tensors, layers, verdicts and plans."""

@@ -1,0 +1,192 @@
+"""`pool` for adaptive windows, which are given by the output's size."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, overload
+
+from numpy.typing import DTypeLike
+
+from qpool._core.arguments import Array
+from qpool._core.config import Activation, OutputSize, PoolConfig
+from qpool._core.tensor import QuantParams
+from qpool._execution.functions import pool
+from qpool.runtimes import Runtime
+
+
+def adaptive_avg_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    activation: Activation = None,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    runtime: str | Runtime = "exact",
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Average down to a given size: `pool` with the op "avg" and an adaptive kernel.
+
+    Parameters
+    ----------
+    x : array_like
+        The input, with its axes in the order of `layout`.
+    output_size : int, or sequence of int or None
+        The number of outputs: one for all spatial axes, or one for each. None keeps an axis.
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The input's scale and zero point. Without them, integers stand for themselves.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    out : ndarray, optional
+        An array of the output's shape and dtype, to write to and return.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+
+    Returns
+    -------
+    ndarray
+        The output, in the input's layout.
+
+    Examples
+    --------
+    >>> x = np.array([10, 20, 30, 40, 50], np.uint8).reshape(1, 5, 1)
+    >>> qpool.adaptive_avg_pool(x, 3, layout="NWC").ravel().tolist()  # of 2, 3 and 2 cells
+    [15, 30, 45]
+    """
+    return pool(
+        x,
+        PoolConfig("avg", "adaptive", output_size=output_size, activation=activation),
+        layout=layout,
+        quant=quant,
+        out_quant=out_quant,
+        out_dtype=out_dtype,
+        runtime=runtime,
+        out=out,
+        threads=threads,
+    )
+
+
+@overload
+def adaptive_max_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    activation: Activation = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: Literal[False] = ...,
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> Array: ...
+@overload
+def adaptive_max_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    activation: Activation = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: Literal[True],
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> tuple[Array, Array]: ...
+@overload
+def adaptive_max_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    activation: Activation = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: bool,
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> Array | tuple[Array, Array]: ...
+def adaptive_max_pool(
+    x: Any,
+    output_size: OutputSize,
+    *,
+    activation: Activation = None,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    runtime: str | Runtime = "exact",
+    return_indices: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array | tuple[Array, Array]:
+    """Take maxima down to a given size: `pool` with the op "max" and an adaptive kernel.
+
+    Parameters
+    ----------
+    x : array_like
+        The input, with its axes in the order of `layout`.
+    output_size : int, or sequence of int or None
+        The number of outputs: one for all spatial axes, or one for each. None keeps an axis.
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The input's scale and zero point. Without them, integers stand for themselves.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    return_indices : bool, default False
+        Whether a max also gives the position of each maximum.
+    out : ndarray, optional
+        An array of the output's shape and dtype, to write to and return.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+
+    Returns
+    -------
+    y : ndarray
+        The output, in the input's layout.
+    indices : ndarray
+        Only with `return_indices`. For "exact", each is a row-major position in one channel of
+        one sample, as `max_unpool` takes them.
+
+    Examples
+    --------
+    >>> x = np.array([1, 5, 7, 2, 4], np.int8).reshape(1, 5, 1)
+    >>> y, indices = qpool.adaptive_max_pool(x, 3, layout="NWC", return_indices=True)
+    >>> y.ravel().tolist(), indices.ravel().tolist()
+    ([5, 7, 4], [1, 2, 4])
+    """
+    return pool(
+        x,
+        PoolConfig("max", "adaptive", output_size=output_size, activation=activation),
+        layout=layout,
+        quant=quant,
+        out_quant=out_quant,
+        out_dtype=out_dtype,
+        runtime=runtime,
+        return_indices=return_indices,
+        out=out,
+        threads=threads,
+    )

@@ -1,0 +1,345 @@
+"""`pool` for the commonest operations, with the options of `PoolConfig` as keywords."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, cast, overload
+
+from numpy.typing import DTypeLike
+
+from qpool._core.arguments import Array
+from qpool._core.config import Activation, Padding, PoolConfig, Sizes
+from qpool._core.tensor import QuantParams
+from qpool._execution.functions import pool
+from qpool.runtimes import Runtime
+
+
+@overload
+def max_pool(
+    x: Any,
+    kernel: Sizes | str,
+    *,
+    stride: Sizes | None = ...,
+    padding: Padding = ...,
+    dilation: Sizes = ...,
+    ceil_mode: bool = ...,
+    count_include_pad: bool = ...,
+    activation: Activation = ...,
+    keep_dims: bool = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: Literal[False] = ...,
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> Array: ...
+@overload
+def max_pool(
+    x: Any,
+    kernel: Sizes | str,
+    *,
+    stride: Sizes | None = ...,
+    padding: Padding = ...,
+    dilation: Sizes = ...,
+    ceil_mode: bool = ...,
+    count_include_pad: bool = ...,
+    activation: Activation = ...,
+    keep_dims: bool = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: Literal[True],
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> tuple[Array, Array]: ...
+@overload
+def max_pool(
+    x: Any,
+    kernel: Sizes | str,
+    *,
+    stride: Sizes | None = ...,
+    padding: Padding = ...,
+    dilation: Sizes = ...,
+    ceil_mode: bool = ...,
+    count_include_pad: bool = ...,
+    activation: Activation = ...,
+    keep_dims: bool = ...,
+    layout: str = ...,
+    quant: QuantParams | None = ...,
+    out_quant: QuantParams | None = ...,
+    out_dtype: DTypeLike | None = ...,
+    runtime: str | Runtime = ...,
+    return_indices: bool,
+    out: Array | None = ...,
+    threads: int | None = ...,
+) -> Array | tuple[Array, Array]: ...
+def max_pool(
+    x: Any,
+    kernel: Sizes | str,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    activation: Activation = None,
+    keep_dims: bool = True,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    runtime: str | Runtime = "exact",
+    return_indices: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array | tuple[Array, Array]:
+    """Take the largest cell of each window: `pool` with the op "max".
+
+    Parameters
+    ----------
+    x : array_like
+        The input, with its axes in the order of `layout`.
+    kernel : int, sequence of int, or "global"
+        The window's size: one for all spatial axes, or one for each.
+    stride : int or sequence of int, optional
+        How far apart the windows start. The default is the kernel's size.
+    padding : int, sequence, or {"valid", "same", "same_lower"}, default 0
+        Cells added at the ends of each axis. See `PoolConfig`.
+    dilation : int or sequence of int, default 1
+        How far apart the taps of one window are.
+    ceil_mode : bool, default False
+        Whether to keep a last window that reaches past the padded input.
+    count_include_pad : bool, default False
+        As in `PoolConfig`. A max has no divisor to count padding in.
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    keep_dims : bool, default True
+        With False, a global pool drops its spatial axes, and gives shape (batch, channels).
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The input's scale and zero point. Without them, integers stand for themselves.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    return_indices : bool, default False
+        Whether a max also gives the position of each maximum.
+    out : ndarray, optional
+        An array of the output's shape and dtype, to write to and return.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+
+    Returns
+    -------
+    y : ndarray
+        The output, in the input's layout.
+    indices : ndarray
+        Only with `return_indices`. For "exact", each is a row-major position in one channel of
+        one sample, as `max_unpool` takes them.
+
+    Examples
+    --------
+    >>> x = np.array([1, 5, 7, 2], np.int8).reshape(1, 4, 1)
+    >>> y, indices = qpool.max_pool(x, 2, layout="NWC", return_indices=True)
+    >>> y.ravel().tolist(), indices.ravel().tolist()
+    ([5, 7], [1, 2])
+    """
+    config = PoolConfig(
+        "max",
+        kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        activation=activation,
+        keep_dims=keep_dims,
+    )
+    return pool(
+        x,
+        config,
+        layout=layout,
+        quant=quant,
+        out_quant=out_quant,
+        out_dtype=out_dtype,
+        runtime=runtime,
+        return_indices=return_indices,
+        out=out,
+        threads=threads,
+    )
+
+
+def avg_pool(
+    x: Any,
+    kernel: Sizes | str,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    activation: Activation = None,
+    keep_dims: bool = True,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    runtime: str | Runtime = "exact",
+    return_indices: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Average each window: `pool` with the op "avg".
+
+    Parameters
+    ----------
+    x : array_like
+        The input, with its axes in the order of `layout`.
+    kernel : int, sequence of int, or "global"
+        The window's size: one for all spatial axes, or one for each.
+    stride : int or sequence of int, optional
+        How far apart the windows start. The default is the kernel's size.
+    padding : int, sequence, or {"valid", "same", "same_lower"}, default 0
+        Cells added at the ends of each axis. See `PoolConfig`.
+    dilation : int or sequence of int, default 1
+        How far apart the taps of one window are.
+    ceil_mode : bool, default False
+        Whether to keep a last window that reaches past the padded input.
+    count_include_pad : bool, default False
+        Whether the divisor counts padding as well as input cells.
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    keep_dims : bool, default True
+        With False, a global pool drops its spatial axes, and gives shape (batch, channels).
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The input's scale and zero point. Without them, integers stand for themselves.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    return_indices : bool, default False
+        Only a max has indices, so True is refused.
+    out : ndarray, optional
+        An array of the output's shape and dtype, to write to and return.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+
+    Returns
+    -------
+    ndarray
+        The output, in the input's layout.
+
+    Examples
+    --------
+    >>> x = np.array([6, 12, 18], np.uint8).reshape(1, 3, 1)
+    >>> window = {"stride": 1, "padding": 1, "layout": "NWC"}
+    >>> qpool.avg_pool(x, 3, **window).ravel().tolist()
+    [9, 12, 15]
+    >>> qpool.avg_pool(x, 3, **window, count_include_pad=True).ravel().tolist()
+    [6, 12, 10]
+    """
+    config = PoolConfig(
+        "avg",
+        kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        activation=activation,
+        keep_dims=keep_dims,
+    )
+    y = pool(
+        x,
+        config,
+        layout=layout,
+        quant=quant,
+        out_quant=out_quant,
+        out_dtype=out_dtype,
+        runtime=runtime,
+        return_indices=return_indices,
+        out=out,
+        threads=threads,
+    )
+    return cast(Array, y)  # an average with indices has been refused
+
+
+def global_avg_pool(
+    x: Any,
+    *,
+    keep_dims: bool = True,
+    activation: Activation = None,
+    layout: str = "NHWC",
+    quant: QuantParams | None = None,
+    out_quant: QuantParams | None = None,
+    out_dtype: DTypeLike | None = None,
+    runtime: str | Runtime = "exact",
+    return_indices: bool = False,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """Average each channel of each sample: `pool` with the op "avg" and a global kernel.
+
+    Parameters
+    ----------
+    x : array_like
+        The input, with its axes in the order of `layout`.
+    keep_dims : bool, default True
+        With False, a global pool drops its spatial axes, and gives shape (batch, channels).
+    activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
+        Real bounds to clamp the result to.
+    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
+        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The input's scale and zero point. Without them, integers stand for themselves.
+    out_quant : QuantParams, optional
+        The output's scale and zero point. The default is the input's.
+    out_dtype : dtype, optional
+        The output's dtype. The default is the input's.
+    runtime : str or Runtime, default "exact"
+        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    return_indices : bool, default False
+        Only a max has indices, so True is refused.
+    out : ndarray, optional
+        An array of the output's shape and dtype, to write to and return.
+    threads : int, optional
+        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
+        that the process may use.
+
+    Returns
+    -------
+    ndarray
+        The output, in which each spatial axis has size 1 or is dropped.
+
+    Examples
+    --------
+    >>> x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
+    >>> qpool.global_avg_pool(x, keep_dims=False).tolist()
+    [[3.0, 4.0]]
+    """
+    config = PoolConfig("avg", "global", keep_dims=keep_dims, activation=activation)
+    y = pool(
+        x,
+        config,
+        layout=layout,
+        quant=quant,
+        out_quant=out_quant,
+        out_dtype=out_dtype,
+        runtime=runtime,
+        return_indices=return_indices,
+        out=out,
+        threads=threads,
+    )
+    return cast(Array, y)  # an average with indices has been refused
