@@ -1,24 +1,27 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
 from qpool import _kernels as _kernels  # first, so that an uncompiled clone says so
-from qpool._core import VERSION as __version__  # noqa: F401
+from qpool._core import VERSION as _VERSION
 from qpool._native.floats import Floats as _Floats
 
 with _Floats(standard=True):  # modules compute constants as they load
     from qpool import calibration, models, reference, runtimes
+    from qpool._analysis.comparison import Accuracy, Comparison, compare
+    from qpool._analysis.deployment import Deployment, equivalent
+    from qpool._analysis.equivalence import Equivalence
+    from qpool._analysis.explanation import Explanation, Outcome, explain
     from qpool._audit.auditing import audit
-    from qpool._audit.nodes import NodeLayer, layer_of
-    from qpool._audit.results import AuditReport, Effect, Finding, Fix, LayerAudit
-    from qpool._converting.deployment import Deployment
+    from qpool._audit.fixing import FixedModel, ScaleChange, fix_model
+    from qpool._audit.report import AuditReport
+    from qpool._audit.results import Effect, Finding, Fix, LayerAudit
     from qpool._core.config import PoolConfig
     from qpool._core.errors import InputError
     from qpool._core.layer import LayerSpec
     from qpool._core.status import Problem, Status, ValidationError
     from qpool._core.tensor import QuantParams, TensorInfo
-    from qpool._diagnosis.comparison import Accuracy, Comparison, compare
-    from qpool._diagnosis.explanation import Explanation, Outcome, explain
-    from qpool._diagnosis.fingerprint import Fingerprint
-    from qpool._diagnosis.identification import Identification, identify
+    from qpool._devices.fingerprint import Fingerprint
+    from qpool._devices.golden import GoldenVectors, golden_vectors
+    from qpool._devices.identification import Identification, identify
     from qpool._dispatch.table import implementations
     from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
     from qpool._execution.build import BuildInfo, ImplementationInfo, build_info
@@ -28,13 +31,14 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._execution.shorthands import avg_pool, global_avg_pool, max_pool
     from qpool._execution.unpooling import max_unpool
     from qpool._execution.validation import output_info, validate, validate_all
-    from qpool._fixing.fixing import fix_model
-    from qpool._fixing.results import FixedModel, ScaleChange
     from qpool._io.layers import load_layer, save_layer
-    from qpool._io.saved_vectors import SavedVectors, load_vectors
-    from qpool._proof.equivalence import Equivalence, equivalent
-    from qpool._vectors.golden import GoldenVectors, golden_vectors
+    from qpool._io.vectors import SavedVectors, load_vectors
+    from qpool.runtimes import _builtin, _registry
 
+    # Here, since the built-in runtimes import `qpool.runtimes` as a plug-in does.
+    _registry.add_built_in(_builtin.RUNTIMES)
+
+__version__ = _VERSION
 __all__ = [
     "Accuracy",
     "AuditReport",
@@ -54,7 +58,6 @@ __all__ = [
     "InputError",
     "LayerAudit",
     "LayerSpec",
-    "NodeLayer",
     "Outcome",
     "PoolConfig",
     "PoolingLayer",
@@ -80,7 +83,6 @@ __all__ = [
     "golden_vectors",
     "identify",
     "implementations",
-    "layer_of",
     "load_layer",
     "load_vectors",
     "max_pool",

@@ -80,7 +80,7 @@ def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
         taps = range(start, start + span, axis.dilation)
         inside = _within(taps, 0, axis.size)
         if not inside:
-            raise InputValueError(f"along the {axis.name}, window {output} holds no input cell")
+            raise InputValueError(f"along the {axis.name}, window {output} holds no input element")
         window = x[inside.start : inside.stop : inside.step]
         y[output] = window.max(axis=0) if config.op == "max" else window.sum(axis=0)
         if config.op in ("avg", "mean", "rms"):

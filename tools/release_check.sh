@@ -23,7 +23,7 @@ from importlib.resources import files
 import qpool
 
 assert (len(qpool.implementations()) > 2) == (sys.argv[1] == "yes"), qpool.implementations()
-for name in ("py.typed", "_kernels.pyi", "_report/audit.html"):
+for name in ("py.typed", "_kernels.pyi", "_audit/presentation/audit.html"):
     assert files("qpool").joinpath(name).is_file(), f"{name} was not installed"
 PYTHON
 }

@@ -1,4 +1,4 @@
-"""Walks a model's pooling nodes, and chooses what each is held against."""
+"""Walks a model's pooling nodes, and chooses what each is compared with."""
 
 from __future__ import annotations
 
@@ -8,29 +8,34 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from qpool import models, runtimes
+from qpool._analysis.deployment import Deployment
 from qpool._audit.effects import with_effects
-from qpool._audit.findings import SharedWork, finding_for
-from qpool._audit.nodes import layer_of
-from qpool._audit.nudging import ScaleSearch
-from qpool._audit.results import AuditReport, LayerAudit
-from qpool._converting.converter import Runtimes, omitted_by_default, on_runtime
+from qpool._audit.grading import Grader
+from qpool._audit.report import AuditReport
+from qpool._audit.results import LayerAudit
+from qpool._audit.scale_search import ScaleSearch
 from qpool._core.floats import in_standard_floats
 from qpool._io.writing import StrPath
-from qpool.models import PoolingNode
-from qpool.models._inference.homes import open_network
-from qpool.models._inference.samples import Inputs, Progress, Samples
+from qpool.models import ModelSurvey, PoolingNode
+from qpool.models._capture import open_network
+from qpool.models._samples import Inputs, Progress, Samples
 from qpool.runtimes import Runtime
+from qpool.runtimes._registry import RuntimeChoice, is_built_in
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_HOME_OF_FORMAT = {"tflite": "tflite-xnnpack", "onnx": "onnxruntime"}
+# The runtimes that read each format. The first is its reference, the others its default targets.
+_READERS = {
+    "tflite": ("tflite-xnnpack", "tflite", "tflite-arm", "tflite-xnnpack-arm", "tflite-micro"),
+    "onnx": ("onnxruntime", "onnxruntime-arm"),
+}
 
 
 @in_standard_floats
 def audit(
     model: StrPath | bytes | ModelProto,
-    targets: Runtimes | None = None,
+    targets: RuntimeChoice | None = None,
     *,
     home: str | Runtime | None = None,
     inputs: Inputs | None = None,
@@ -39,7 +44,7 @@ def audit(
     """Check each pooling layer of a model on other runtimes, against the file's own.
 
     A target that reads the file's format gets the operators as they are, and any other gets the
-    layer as its converter would hand it over. No runtime has to be installed, but reading the
+    layer as its converter would write it. No runtime has to be installed, but reading the
     file needs the extra `models`.
 
     Parameters
@@ -47,11 +52,13 @@ def audit(
     model : str, path, bytes or onnx.ModelProto
         A TFLite or an ONNX model.
     targets : str, Runtime, or an iterable of them, optional
-        Runtimes, their names, or groups. A group stands for its members other than "exact" and
-        the home runtime. The default is the group "default".
+        RuntimeChoice, their names, or groups. A group stands for its members other than "exact" and
+        the reference runtime. The default is the builds of the format's own runtime: "tflite",
+        "tflite-arm", "tflite-xnnpack-arm" and, if it takes the file's dtypes, "tflite-micro"; or
+        "onnxruntime-arm".
     home : str or Runtime, optional
-        The runtime that the targets are held against. The default is "tflite-xnnpack" for TFLite,
-        and "onnxruntime" for ONNX.
+        The reference runtime, which the targets are compared with. The default is
+        "tflite-xnnpack" for TFLite, and "onnxruntime" for ONNX.
     inputs : array, iterable, mapping, str or path, optional
         Samples to run the model on, as `models.capture` takes them. The findings are then measured
         on the real activations, and `effects` says what each target does to the model's output.
@@ -74,55 +81,97 @@ def audit(
     'equal'
     """
     survey = models.survey(model)
-    home = runtimes.get(_HOME_OF_FORMAT[survey.format] if home is None else home)
-    chosen = _chosen_targets("default" if targets is None else targets, home.name)
+    assert survey.graph
+    home = runtimes.get(_READERS[survey.format][0] if home is None else home)
+    chosen = (
+        _default_targets(survey, home) if targets is None else _chosen_targets(targets, home.name)
+    )
     if inputs is not None:  # a mistake in them is told before the proofs are done
-        network = open_network(model, survey.format, home.name)
+        network = open_network(model, survey.graph, home.runs_models_as or home.name)
         samples = Samples(inputs, network.inputs, survey.nodes, progress)
-    known: dict[object, LayerAudit] = {}  # a network repeats its layers
-    layers = []
-    for node in survey.nodes:
-        key = _what_decides(node)
-        if key not in known:
-            known[key] = LayerAudit(node) if node.problem else _audit_node(node, home, chosen)
-        layers.append(replace(known[key], node=node))
-    names = tuple(runtime.name for runtime in chosen)
-    omitted = omitted_by_default() if targets is None else ()
-    label = str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>"
+    auditor = _Auditor(home, chosen)
+    layers = tuple(map(auditor.layer_for, survey.nodes))
     report = AuditReport(
-        label, home.name, names, tuple(layers), omitted, survey.other_reductions, home.processor
+        model=str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>",
+        home=home.name,
+        targets=tuple(runtime.name for runtime in chosen),
+        layers=layers,
+        other_reductions=survey.other_reductions,
+        home_processor=home.processor,
+        notes=tuple(auditor.unchecked),
+        versions=auditor.versions,
     )
     return report if inputs is None else with_effects(report, network, samples, home, chosen)
 
 
-def _what_decides(node: PoolingNode) -> object:
-    """Equal for nodes that fare alike: all but their names and their places."""
-    return replace(node, name="", index=0, input="", output=""), node.details
+def _default_targets(survey: ModelSurvey, reference: Runtime) -> tuple[Runtime, ...]:
+    readers = [
+        each for each in runtimes.select(_READERS[survey.format]) if each.name != reference.name
+    ]
+    dtypes = {end.dtype.name for node in survey.nodes for end in (node.src, node.dst) if end}
+    # A microcontroller's runtime has few dtypes, and a model with others is not meant for it.
+    return tuple(r for r in readers if "micro" not in r.device_groups or dtypes <= set(r.dtypes))
 
 
-def _chosen_targets(targets: Runtimes, home: str) -> tuple[Runtime, ...]:
+def _chosen_targets(targets: RuntimeChoice, reference: str) -> tuple[Runtime, ...]:
     is_single = isinstance(targets, str) or not isinstance(targets, Iterable)
     chosen: list[Runtime] = []
     for entry in [targets] if is_single else targets:  # type: ignore[union-attr]
         members = runtimes.select(entry)
         if isinstance(entry, str) and [each.name.lower() for each in members] != [entry.lower()]:
-            members = tuple(each for each in members if each.name not in ("exact", home))  # a group
+            members = tuple(
+                each for each in members if each.name not in ("exact", reference)
+            )  # a group
         chosen += members
     return runtimes.select(chosen)
 
 
-def _audit_node(node: PoolingNode, home: Runtime, targets: tuple[Runtime, ...]) -> LayerAudit:
-    layer = layer_of(node)
-    baseline = on_runtime(layer.spec, layer.runtime_for(home), convert=True)
-    shared = SharedWork(baseline)
-    findings = {}
-    search = ScaleSearch(layer, home, baseline)
-    for runtime in targets:
-        if runtime is home:
-            findings[runtime.name] = finding_for(baseline, baseline)
-            continue
-        target = on_runtime(layer.spec, layer.runtime_for(runtime), convert=True)
-        finding = finding_for(baseline, target, layer.notes_for(runtime), shared)
-        findings[runtime.name] = replace(finding, fix=search.fix_for(finding, runtime))
-    notes = layer.notes + layer.notes_for(home)
-    return LayerAudit(node, layer.spec, baseline.name, notes, baseline.status.problems, findings)
+def _outline(deployment: Deployment) -> object:
+    """Equal where a built-in runtime lowers two nodes of the same operators in the same way."""
+    ways = (deployment, *deployment.alternatives)
+    ops = tuple((op.role, op.dst) for way in ways for op in way.ops)
+    return deployment.status, deployment.notes, ops
+
+
+class _Auditor:
+    """Audits one node after another, and gathers what the runtimes say of the whole model."""
+
+    def __init__(self, home: Runtime, targets: tuple[Runtime, ...]) -> None:
+        self._home, self._targets = home, targets
+        self._known: dict[object, LayerAudit] = {}  # a network repeats its layers
+        self.versions: dict[str, str] = {}
+        self.unchecked: dict[str, None] = {}
+
+    def layer_for(self, node: PoolingNode) -> LayerAudit:
+        if node.problem:
+            return LayerAudit(node)
+        assert node.graph
+        readers = [
+            each for each in (self._home, *self._targets) if node.graph.format in each.formats
+        ]
+        deployed = {id(each): self._deployed(node, each) for each in readers}
+        key = node.spec, node.details, node.notes, *map(_outline, deployed.values())
+        if key not in self._known or not all(map(is_built_in, (each.name for each in readers))):
+            self._known[key] = self._audited(node, deployed)
+        return replace(self._known[key], node=node)
+
+    def _deployed(self, node: PoolingNode, runtime: Runtime) -> Deployment:
+        deployment = Deployment(node, runtime)
+        if deployment.lowering and deployment.lowering.asked:
+            self.versions[runtime.name] = deployment.lowering.asked
+        if deployment.lowering and deployment.lowering.unchecked:
+            self.unchecked[deployment.lowering.unchecked] = None
+        return deployment
+
+    def _audited(self, node: PoolingNode, deployed: dict[int, Deployment]) -> LayerAudit:
+        reference = deployed.get(id(self._home)) or Deployment(node, self._home)
+        grader, search, findings = Grader(reference), ScaleSearch(reference), {}
+        for runtime in self._targets:
+            target = reference if runtime is self._home else deployed.get(id(runtime))
+            target = target or Deployment(node, runtime)
+            finding = grader.finding_for(target)
+            findings[runtime.name] = replace(finding, fix=search.fix_for(finding, target))
+        notes = (*node.notes, *reference.notes)
+        return LayerAudit(
+            node, node.spec, reference.name, notes, reference.status.problems, findings
+        )

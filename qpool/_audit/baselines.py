@@ -9,12 +9,12 @@ from os import PathLike
 from pathlib import PureWindowsPath
 from typing import Any
 
-from qpool._audit.grades import GRADE_OF_VERDICT, GRADES, Grade, grade_of_distance
+from qpool._audit.results import GRADES, Grade
 from qpool._core.errors import InputError, InputTypeError, InputValueError
 from qpool._io.documents import check_format, fields_of, read_fields
 from qpool._io.writing import StrPath
 
-FORMAT, VERSION = "qpool-audit", 1
+FORMAT, VERSION = "qpool-audit", 2
 BaselineSource = StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 NodeKey = tuple[str, int]  # a node's name, and how many nodes of that name come before it
 _JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
@@ -25,9 +25,8 @@ class AcceptedLayer:
     """What a baseline says of one node."""
 
     was_read: bool
-    home_codes: frozenset[str]
+    reference_codes: frozenset[str]
     grades: Mapping[str, Grade]  # by the target's name, in lower case
-    ungraded: frozenset[str]  # the targets whose grade is only the best that it can have been
 
     def grade_of(self, target: str) -> Grade | None:
         return self.grades.get(target.lower()) if self.was_read else "unknown"
@@ -73,49 +72,31 @@ def _file_name(path: str) -> str:
 
 def _accepted_model(audit: Any) -> tuple[str, dict[NodeKey, AcceptedLayer]]:
     _expect(audit, dict, "an audit")
-    # The first release wrote these, and no format, version or grade.
-    has_grades = "format" in audit or not {"model", "home", "fine", "layers"} <= audit.keys()
-    if has_grades:
-        check_format(audit, FORMAT, VERSION)
+    if "format" not in audit and "layers" in audit:
+        raise InputValueError("it has no format or version: write it again with qpool audit --json")
+    check_format(audit, FORMAT, VERSION)
     model = _expect(audit["model"], str, '"model"')
     names, layers = [], []
     for number, entry in enumerate(_expect(audit["layers"], list, '"layers"'), 1):
         try:
             names.append(_expect(_expect(entry, dict, "a layer")["name"], str, '"name"'))
-            layers.append(_accepted_layer(entry, has_grades))
+            layers.append(_accepted_layer(entry))
         except InputError as error:
             raise InputValueError(f"layer {number} of {model!r}: {error}") from error
     return model, dict(zip(node_keys(names), layers, strict=True))
 
 
-def _accepted_layer(entry: dict[str, Any], has_grades: bool) -> AcceptedLayer:
+def _accepted_layer(entry: dict[str, Any]) -> AcceptedLayer:
     problems = _expect(entry.get("problems", []), list, '"problems"')
     codes = [_expect(_expect(each, dict, "a problem")["code"], str, '"code"') for each in problems]
-    grades, ungraded = {}, set()
+    grades = {}
     for target, finding in _expect(entry.get("targets", {}), dict, '"targets"').items():
         try:
             _expect(finding, dict, "a finding")
-            if has_grades or "grade" in finding:
-                grades[target] = _one_of(finding["grade"], GRADES, '"grade"')
-            else:
-                grades[target] = _best_possible_grade(finding)
-                ungraded.add(target)
+            grades[target] = _one_of(finding["grade"], GRADES, '"grade"')
         except InputError as error:
             raise InputValueError(f"target {target!r}: {error}") from error
-    return AcceptedLayer(not entry.get("problem"), frozenset(codes), grades, frozenset(ungraded))
-
-
-def _best_possible_grade(finding: dict[str, Any]) -> Grade:
-    """For a finding without a grade. It accepts nothing that the finding does not show."""
-    verdict = _one_of(finding["verdict"], (*GRADE_OF_VERDICT, "different"), '"verdict"')
-    if verdict != "different":
-        return GRADE_OF_VERDICT[verdict]
-    steps = finding.get("max_steps")
-    if steps is None:  # floats, or another shape
-        return "wrong"
-    if not isinstance(steps, int | float):
-        raise InputValueError(f'"max_steps" must be a number, not {steps!r:.40}')
-    return grade_of_distance(steps, is_biased=False)
+    return AcceptedLayer(not entry.get("problem"), frozenset(codes), grades)
 
 
 def _expect(value: Any, kind: type, what: str) -> Any:

@@ -2,20 +2,111 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from qpool._audit.output_errors import HomeOutput, OutputError
-from qpool._audit.results import AuditReport, Effect, Finding, LayerAudit
-from qpool._audit.spliced_runs import SplicedModel
-from qpool._audit.splices import Splice
+import numpy as np
+
+from qpool._analysis.differences import Sqnr, log_power, shares_of, unequal
+from qpool._audit.report import AuditReport
+from qpool._audit.results import Effect, Finding, LayerAudit
+from qpool._audit.splices import Splice, SplicedModel
+from qpool._core.arguments import Array
+from qpool._core.errors import InputValueError
+from qpool._core.tensor import QuantParams, along_axis
 from qpool._io.text import abridged
-from qpool.models._inference.ends import reachable_ends
-from qpool.models._inference.network import Network
-from qpool.models._inference.samples import Samples
-from qpool.models._inference.stages import Cutter
+from qpool.models._capture import reachable_ends
+from qpool.models._network import Cutter, Network
+from qpool.models._samples import Samples
 from qpool.runtimes import Runtime
+
+
+@dataclass
+class OutputError:
+    """Sums over some samples. `problem` says why they mean nothing."""
+
+    sqnr: Sqnr = field(default_factory=Sqnr)
+    largest: float = 0.0
+    largest_steps: float | None = None
+    answers: int = 0
+    changed: int = 0
+    problem: str | None = None
+
+    def add(self, other: OutputError) -> None:
+        self.sqnr.add(other.sqnr)
+        self.largest = max(self.largest, other.largest)
+        if other.largest_steps is not None:
+            self.largest_steps = max(self.largest_steps or 0.0, other.largest_steps)
+        self.answers += other.answers
+        self.changed += other.changed
+        self.problem = self.problem or other.problem
+
+    def as_effect(self, note: str) -> Effect:
+        if self.problem:
+            return Effect(note=f"There are no figures, since {self.problem}.")
+        changed = self.changed / self.answers if self.answers else None
+        return Effect(self.sqnr.db, changed, self.largest_steps, note, self.largest)
+
+
+class ReferenceOutput:
+    """The reference runtime's first output for some samples, which others are compared with.
+
+    `quant` belongs to its integers, or to those that it was dequantized from.
+    """
+
+    def __init__(self, values: Array, samples: int, quant: QuantParams | None) -> None:
+        if values.dtype.kind not in "fiub":
+            raise InputValueError(f"the model's first output holds {values.dtype}, not numbers")
+        self._values, self._samples, self._quant = values, samples, quant
+        self._step = None if quant is None else along_axis(quant, values.ndim)[0]
+        self._real = self._as_real(values)
+        finite = self._real[np.isfinite(self._real)]
+        self._signal = log_power(finite)
+
+    def error_of(self, other: Array) -> OutputError:
+        if other.shape != self._values.shape:
+            return OutputError(problem="the model's output gets another shape")
+        error = OutputError(Sqnr(self._signal), largest_steps=None if self._step is None else 0.0)
+        if self._answers is not None:
+            error.answers = len(self._answers)
+        if other is self._values:
+            return error
+        real = self._as_real(other)
+        with np.errstate(invalid="ignore"):
+            distance = np.abs(real - self._real)
+        if not np.isfinite(distance).all():
+            distance = np.where(unequal(real, self._real), distance, 0)
+            if not np.isfinite(distance).all():
+                return OutputError(problem="the outputs differ where one is NaN or infinite")
+        error.sqnr.log_noise = log_power(distance)
+        error.largest = float(distance.max(initial=0))
+        if self._step is not None:
+            error.largest_steps = float(np.rint((distance / self._step).max(initial=0)))
+        if self._answers is not None:
+            error.changed = int(np.count_nonzero(self._answers_in(real) != self._answers))
+        return error
+
+    @cached_property
+    def _answers(self) -> Array | None:
+        """None where the output does not split into samples, or is one score for each."""
+        each, left_over = divmod(self._values.size, self._samples)
+        is_label = self._values.dtype.kind != "f" and self._quant is None
+        has_answers = not left_over and (each > 1 or (each == 1 and is_label))
+        return self._answers_in(self._real) if has_answers else None
+
+    def _answers_in(self, real: Array) -> Array:
+        rows = real.reshape(self._samples, -1)
+        return np.asarray(rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0])
+
+    def _as_real(self, values: Array) -> Array:
+        real = values.astype(np.float64)
+        if self._quant is None or self._step is None or values.dtype.kind == "f":
+            return real
+        return np.asarray((real - along_axis(self._quant, values.ndim)[1]) * self._step)
+
 
 _SHOWN_NAMES = 3
 
@@ -59,7 +150,7 @@ class _Trial:
             others = [each for each in targets if _may_differ(layer, each.name, home.name)]
             if not others:  # a cut costs time, and may change what the runtime fuses
                 continue
-            ends = reachable_ends(layer.node, network, self._cutter)
+            ends = reachable_ends(layer.node, self._cutter)
             if layer.node.has_indices:
                 ends = "its indices are used"
             if isinstance(ends, str):
@@ -79,7 +170,7 @@ class _Trial:
             runs = list(spliced.outputs(batch, runtimes)) if self._splices else [(runtimes, uncut)]
             runs = [(names, batch.without_filling(output)) for names, output in runs]
             own = next(output for names, output in runs if home in names)
-            reference = HomeOutput(own, batch.count, quant)
+            reference = ReferenceOutput(own, batch.count, quant)
             for names, output in runs:
                 error = reference.error_of(output)
                 for name in names:
@@ -119,12 +210,12 @@ class _Trial:
 
     def notes(self) -> Iterator[str]:
         home, cutting = self._report.home, self._error_of_cutting
-        if cutting.problem or cutting.noise:
-            how = cutting.problem or f"its SQNR is {cutting.sqnr_db:.1f} dB"
+        if cutting.problem or cutting.sqnr.db < math.inf:
+            how = cutting.problem or f"its SQNR is {cutting.sqnr.db:.1f} dB"
             yield (
                 f"With {home}'s own bytes put back at the pools, the cut model does not give the "
                 f"uncut model's output: {how}. A cut can change what is fused, and your build may "
-                "not be the one that qpool models. The effects are held against the cut model."
+                "not be the one that qpool models. The effects are compared with the cut model."
             )
         for why in dict.fromkeys(self._out_of_reach.values()):
             positions = (at for at, reason in self._out_of_reach.items() if reason == why)
@@ -136,8 +227,8 @@ def _verdict(layer: LayerAudit, target: str) -> str:
     return "unknown" if layer.node.problem else layer.findings[target].verdict
 
 
-def _may_differ(layer: LayerAudit, target: str, home: str) -> bool:
-    return target != home and _verdict(layer, target) not in ("equal", "close")
+def _may_differ(layer: LayerAudit, target: str, reference: str) -> bool:
+    return target != reference and _verdict(layer, target) not in ("equal", "close")
 
 
 def _is_refused(layer: LayerAudit, target: str) -> bool:
@@ -145,6 +236,4 @@ def _is_refused(layer: LayerAudit, target: str) -> bool:
 
 
 def _measured(finding: Finding, counts: Counter[int]) -> Finding:
-    total = counts.total()
-    shares = {steps: count / total for steps, count in sorted(counts.items()) if count}
-    return replace(finding, differences=shares, on_data=True)
+    return replace(finding, differences=shares_of(counts), on_data=True)

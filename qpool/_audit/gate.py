@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node_keys
-from qpool._audit.grades import FailOn, Grade, is_worse
+from qpool._audit.results import AuditResults, FailOn, Finding, Grade, LayerAudit, is_worse
 from qpool._core.errors import InputValueError
 from qpool._core.status import Problem
 from qpool._io.text import printable
 
-if TYPE_CHECKING:
-    from qpool._audit.results import AuditReport, Finding, LayerAudit
 
-
-def failures_of(report: AuditReport, fail_on: FailOn, baseline: BaselineSource | None) -> list[str]:
+def failures_of(
+    report: AuditResults, fail_on: FailOn, baseline: BaselineSource | None
+) -> list[str]:
     """A line for each thing that fails, in graph order."""
     if fail_on not in get_args(FailOn):
         levels = ", ".join(get_args(FailOn))
@@ -25,7 +24,7 @@ def failures_of(report: AuditReport, fail_on: FailOn, baseline: BaselineSource |
     keys = node_keys(layer.node.name for layer in report.layers)
     for layer, key in zip(report.layers, keys, strict=True):
         accepted = [layers[key] for layers in audits if key in layers]
-        faults = list(_faults_at_home(layer, fail_on, accepted))
+        faults = list(_faults_on_reference(layer, fail_on, accepted))
         for target, finding in layer.findings.items():
             if _fails(finding, fail_on) and not _is_accepted(target, finding.grade, accepted):
                 faults.append(_describe(finding) + _what_was_accepted(target, accepted))
@@ -37,13 +36,13 @@ def failures_of(report: AuditReport, fail_on: FailOn, baseline: BaselineSource |
     return [printable(line) for line in lines]
 
 
-def _faults_at_home(
+def _faults_on_reference(
     layer: LayerAudit, fail_on: FailOn, accepted: list[AcceptedLayer]
 ) -> Iterator[str]:
     for problem in _unconditional(layer.problems):
-        is_new = not any(problem.code in each.home_codes for each in accepted)
+        is_new = not any(problem.code in each.reference_codes for each in accepted)
         if problem.severity == "error" or (fail_on == "any" and is_new):
-            yield f"at home on {layer.baseline}: {problem}"
+            yield f"on the reference runtime {layer.baseline}: {problem}"
 
 
 def _unconditional(problems: Iterable[Problem]) -> list[Problem]:
@@ -62,7 +61,7 @@ def _is_accepted(target: str, grade: Grade, accepted: list[AcceptedLayer]) -> bo
     return any(earlier and not is_worse(grade, than=earlier) for earlier in grades)
 
 
-def _may_be_unread(report: AuditReport, accepted: list[AcceptedLayer]) -> bool:
+def _may_be_unread(report: AuditResults, accepted: list[AcceptedLayer]) -> bool:
     if not report.targets:
         return any(not each.was_read for each in accepted)
     return all(_is_accepted(target, "unknown", accepted) for target in report.targets)
@@ -77,8 +76,6 @@ def _describe(finding: Finding) -> str:
 def _what_was_accepted(target: str, accepted: list[AcceptedLayer]) -> str:
     for layer in accepted:
         grade = layer.grade_of(target)
-        if target.lower() in layer.ungraded:
-            return f" (the baseline has no grades, and shows only {grade}: write it again)"
         if grade:
             return f" (the baseline has {grade})"
     return ""

@@ -1,28 +1,57 @@
-"""How much it matters that two integer layers differ."""
+"""Compares one layer on each target with its reference runtime, and grades the difference."""
 
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool._audit.distances import Distance, KeptBounds, QuarterErrors, distance_over_totals
-from qpool._audit.grades import BIAS_STEPS, Grade, grade_of_distance
-from qpool._converting.converter import as_defined, have_same_windows
-from qpool._converting.runtime_layer import RuntimeLayer, paired_edges
+from qpool._analysis.deployment import Deployment
+from qpool._analysis.differences import count_differences, shares_of, steps_between
+from qpool._analysis.equivalence import Equivalence, decide, why_sums_differ
+from qpool._analysis.probes import probes, typical_inputs, windows_with_sums
+from qpool._analysis.sweep import (
+    Chunk,
+    Kept,
+    Sweep,
+    WindowFunction,
+    WindowKind,
+    sample_of,
+    window_kinds,
+)
+from qpool._audit.results import (
+    BIAS_STEPS,
+    GRADE_OF_VERDICT,
+    Finding,
+    Grade,
+    Verdict,
+    grade_of_distance,
+)
 from qpool._core.arguments import Array
 from qpool._core.tensor import value_range
-from qpool._proof.differences import steps_between
-from qpool._proof.equivalence import why_totals_differ
-from qpool._proof.probes import probes, typical_inputs
+from qpool._execution.chain import Chain, have_same_windows, paired_edges
+from qpool._execution.converting import as_defined
 
+_QUARTERS = 4
+_LARGEST_UNBIASED_MEAN = 0.25
+# Ties in windows of two elements are off by just that mean, so one tie more must not tip a quarter.
+_ONE_TIE = 0.5
+_MOST_ACCUMULATORS = 2**26  # for one layer on one target. Past it, they are sampled.
+_MOST_SAMPLED_KINDS = 2**7
+_MOST_DRAWN_WINDOWS, _MOST_DRAWN_ELEMENTS = (
+    2**15,
+    2**20,
+)  # for one kind of window whose elements matter
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
-_BOUNDED = "at the best, since the bytes are only bounded"
+_BOUNDED = "in the best case, since the rounding is not fully known"
 
 
-class Grading(NamedTuple):
+class _Grading(NamedTuple):
     """A grade, what it rests on unless it is established, and the mean difference if known."""
 
     grade: Grade
@@ -30,73 +59,229 @@ class Grading(NamedTuple):
     shift: float | None = None
 
 
-def grade_difference(
-    baseline: RuntimeLayer,
-    target: RuntimeLayer,
-    counterexample: Array,
-    steps_seen: int,
-    kept: KeptBounds,
-) -> Grading:
-    """Grade integer outputs of one shape that are known to differ, by `steps_seen` or more."""
-    has_bounds_only = baseline.has_bounds_only or target.has_bounds_only
-    if steps_seen > BIAS_STEPS and not has_bounds_only:
-        return Grading("wrong")
-    reference = _reference_for(baseline)
-    if not _are_functions_of_one_total(baseline, target):
-        return _grading(_distance_on_images(baseline, target, reference, counterexample))
-    with np.errstate(all="ignore"):
-        found = distance_over_totals(baseline, target, reference, kept, draws_cells=False)
+class _QuarterErrors:
+    """One side's errors against the ideal values, summed in each quarter of the output's range."""
+
+    def __init__(self, output_range: tuple[int, int]) -> None:
+        lowest, highest = output_range
+        self._starts = np.linspace(lowest, highest + 1, _QUARTERS + 1)[1:-1]  # but for the first
+        self._counts, self._least, self._most = np.zeros((3, _QUARTERS))
+
+    def add(self, ideal: Array, low: Array, high: Array) -> None:
+        """Count outputs that lie from `low` to `high`. The ideal values must be in rising order."""
+        cuts = [0, *ideal.searchsorted(self._starts), len(ideal)]
+        for quarter, (start, end) in enumerate(itertools.pairwise(cuts)):
+            if start < end:
+                wanted = ideal[start:end].sum()
+                self._counts[quarter] += end - start
+                self._least[quarter] += low[start:end].sum() - wanted
+                self._most[quarter] += high[start:end].sum() - wanted
+
+    @property
+    def mean(self) -> float:
+        """The mean error in all the quarters, taking the middle of each output's bounds."""
+        return float((self._least + self._most).sum() / 2 / max(self._counts.sum(), 1))
+
+    @property
+    def is_biased(self) -> bool:
+        return bool(np.any((self._least > self._allowed) | (self._most < -self._allowed)))
+
+    @property
+    def may_be_biased(self) -> bool:
+        return bool(np.any((self._most > self._allowed) | (self._least < -self._allowed)))
+
+    @property
+    def _allowed(self) -> Array:
+        return np.asarray(self._counts * _LARGEST_UNBIASED_MEAN + _ONE_TIE)
+
+
+@dataclass
+class _Distance:
+    """What is known of two sides. The pairs of fields differ where an output is only bounded."""
+
+    least_steps: float = 0  # the largest difference is at least this
+    most_steps: float = 0
+    is_biased: bool = False  # either side
+    may_be_biased: bool = False
+    shift: float = 0  # the mean of target - reference, in the kind of window where it is largest
+    is_sampled: bool = False  # so `most_steps` and the biases are of a sample
+
+    @property
+    def grading(self) -> _Grading:
+        grade = grade_of_distance(self.least_steps, is_biased=self.is_biased)
+        if grade == "wrong":  # one input shows it
+            return _Grading(grade)
+        return _Grading(grade, _SAMPLED) if self.is_sampled else _Grading(grade, shift=self.shift)
+
+    def add(self, chunks: Iterable[Chunk], ideal: WindowFunction) -> None:
+        """Take in one size of window and band of channels."""
+        output_range = value_range(ideal.chain.out.dtype)
+        ours, theirs = _QuarterErrors(output_range), _QuarterErrors(output_range)
+        for sums, (a_low, a_high), (b_low, b_high) in chunks:
+            least_above, most_above = b_low - a_high, b_high - a_low
+            self.least_steps = max(self.least_steps, least_above.max(), -most_above.min())
+            self.most_steps = max(self.most_steps, most_above.max(), -least_above.min())
+            if self.least_steps > BIAS_STEPS:
+                return
+            # Saturated outputs have no rounding error, and would hide that of the others.
+            values, (lowest, highest) = ideal.ideal(sums), ideal.limits
+            inside = slice(values.searchsorted(lowest), values.searchsorted(highest, "right"))
+            ours.add(values[inside], a_low[inside], a_high[inside])
+            theirs.add(values[inside], b_low[inside], b_high[inside])
+        self.is_biased |= ours.is_biased or theirs.is_biased
+        self.may_be_biased |= ours.may_be_biased or theirs.may_be_biased
+        self.shift = max(self.shift, theirs.mean - ours.mean, key=abs)
+
+
+class Grader:
+    """Makes the findings of one layer. Its targets share a sample, and the reference's side."""
+
+    def __init__(self, reference: Deployment) -> None:
+        self._reference = reference
+        self._kept: Kept = {}
+
+    def finding_for(self, target: Deployment) -> Finding:
+        verdict: Verdict
+        differences: dict[int, float] = {}
+        if target.refusal:
+            verdict = "fails" if target.status.accepted else "refused"
+            reason, grading = target.refusal, _Grading("refused")
+        else:
+            result = decide(self._reference, target, self._kept)
+            verdict, reason = "close" if result._is_close else result.verdict, result.reason
+            if result.index is not None and target.spec.is_integer:
+                differences = shares_of(
+                    count_differences(self._sample_of(target), self._own_sample)
+                )
+            if verdict != "different":
+                grading = _Grading(GRADE_OF_VERDICT[verdict], result.condition)
+            elif (grading := self._grade(target, result, differences)).grade == "unknown":
+                reason += ", and too little is known of the rounding to rule out a bias"
+        return Finding(
+            target.name,
+            verdict,
+            reason,
+            target.status.problems,
+            target.translations,
+            differences,
+            target.runtime.processor,
+            () if target is self._reference else target.notes,
+            grading.grade,
+            condition=grading.condition,
+            ops=tuple(op.role for op in target.ops),
+            _bias_over_sums=grading.shift,
+        )
+
+    def _sample_of(self, side: Chain) -> Array:
+        if side.depends_on_batch:
+            return np.concatenate([side.output(image[None]) for image in self._images])
+        return side.output(self._images, is_once=True)
+
+    @cached_property
+    def _images(self) -> Array:
+        return np.concatenate(list(typical_inputs(self._reference)))
+
+    @cached_property
+    def _own_sample(self) -> Array:
+        return self._sample_of(self._reference)
+
+    @cached_property
+    def _ideal(self) -> Chain:
+        """The layer as it is defined, unless the reference runtime puts its windows elsewhere."""
+        exact = as_defined(self._reference.spec)
+        is_alike = exact.status and have_same_windows(self._reference, exact, and_divisors=False)
+        return exact if is_alike else self._reference
+
+    def _grade(self, target: Chain, result: Equivalence, differences: dict[int, float]) -> _Grading:
+        """Grade outputs that are known to differ. Floats do so only beyond rounding error."""
+        reference, steps_seen = self._reference, max(map(abs, differences), default=0)
+        has_bounds_only = reference.has_bounds_only or target.has_bounds_only
+        has_other_shape = result.index is None
+        if has_other_shape or target.spec.result_dtype.kind == "f":
+            return _Grading("wrong")
+        if steps_seen > BIAS_STEPS and not has_bounds_only:
+            return _Grading("wrong")
+        if not _are_functions_of_one_accumulator(reference, target):
+            assert result.counterexample is not None
+            return self._distance_on_images(target, result.counterexample).grading
+        found = self._distance(target, draws_elements=False)
         found.least_steps = max(found.least_steps, 0 if has_bounds_only else steps_seen)
         best = grade_of_distance(found.least_steps, is_biased=found.is_biased)
         worst = grade_of_distance(found.most_steps, is_biased=found.may_be_biased)
         if best in ("wrong", worst):
-            return _grading(found)
+            return found.grading
         if has_bounds_only:
-            return Grading("unknown") if best == "rounding" else Grading(best, _BOUNDED)
-        drawn = distance_over_totals(baseline, target, reference, kept, draws_cells=True)
-    drawn.least_steps = max(drawn.least_steps, found.least_steps)
-    drawn.is_biased |= found.is_biased
-    return _grading(drawn)
+            return _Grading("unknown") if best == "rounding" else _Grading(best, _BOUNDED)
+        drawn = self._distance(target, draws_elements=True)
+        drawn.least_steps = max(drawn.least_steps, found.least_steps)
+        drawn.is_biased |= found.is_biased
+        return drawn.grading
+
+    @np.errstate(all="ignore")
+    def _distance(self, target: Chain, *, draws_elements: bool) -> _Distance:
+        """Sweep the layer until the two are far apart.
+
+        Where an accumulator leaves an output open, its bounds are used, or with `draws_elements`,
+        the output of one random window that has it.
+        """
+        found, sweep, seen = _Distance(), Sweep(_MOST_ACCUMULATORS, self._kept), set()
+        for kind in window_kinds(self._reference, target):
+            ideal = WindowFunction(self._ideal, kind.position, kind.ours.channel)
+            if (key := (kind.ours.key, kind.theirs.key, ideal.key)) in seen:
+                continue
+            seen.add(key)
+            found.add([_of_drawn_windows(kind)] if draws_elements else sweep.chunks(kind), ideal)
+            sampled = len(seen) if draws_elements else sweep.samples
+            found.is_sampled = sampled > 0
+            if found.least_steps > BIAS_STEPS or sampled >= _MOST_SAMPLED_KINDS:
+                break
+        return found
+
+    def _distance_on_images(self, target: Chain, counterexample: Array) -> _Distance:
+        """Where no accumulator decides both outputs. `exact`'s bytes stand for the ideal values."""
+        found, reference = _Distance(is_sampled=True), self._reference
+        aimed = (
+            x for _, x in itertools.islice(probes(reference, np.random.default_rng(0)), _PROBES)
+        )
+        for x in itertools.chain([counterexample], aimed):
+            steps = np.abs(steps_between(target.output(x), reference.output(x))).max()
+            found.least_steps = max(found.least_steps, steps)
+            if found.least_steps > BIAS_STEPS:
+                return found
+        ideal = self._sample_of(self._ideal).ravel().astype(np.float64)
+        order = ideal.argsort()
+        for side in (reference, target):
+            errors = _QuarterErrors(value_range(side.out.dtype))
+            y = self._sample_of(side).ravel()[order].astype(np.float64)
+            errors.add(ideal[order], y, y)
+            found.is_biased |= errors.is_biased
+        return found
 
 
-def _grading(found: Distance) -> Grading:
-    grade = grade_of_distance(found.least_steps, is_biased=found.is_biased)
-    if grade == "wrong":  # one input shows it
-        return Grading(grade)
-    return Grading(grade, _SAMPLED) if found.is_sampled else Grading(grade, shift=found.shift)
-
-
-def _reference_for(baseline: RuntimeLayer) -> RuntimeLayer:
-    """The layer as it is defined, unless the home runtime puts its windows elsewhere."""
-    exact = as_defined(baseline.spec)
-    if exact.status and have_same_windows(baseline, exact, and_divisors=False):
-        return exact
-    return baseline
-
-
-def _are_functions_of_one_total(a: RuntimeLayer, b: RuntimeLayer) -> bool:
-    if a.plan.reduction == "squares" or a.plan.dtype != a.spec.src.dtype:
+def _are_functions_of_one_accumulator(a: Chain, b: Chain) -> bool:
+    if a.plan.reduction == "squares" or a.read_dtype != a.spec.src.dtype:
         return False
-    return a.spec.is_integer and why_totals_differ(a, b, paired_edges(a, b)) is None
+    return a.spec.is_integer and why_sums_differ(a, b, paired_edges(a, b)) is None
 
 
-def _distance_on_images(
-    baseline: RuntimeLayer, target: RuntimeLayer, reference: RuntimeLayer, counterexample: Array
-) -> Distance:
-    """Where no total decides both outputs. The reference's bytes stand for the real values."""
-    found = Distance(is_sampled=True)
-    aimed = (x for _, x in itertools.islice(probes(baseline, np.random.default_rng(0)), _PROBES))
-    for x in itertools.chain([counterexample], aimed):
-        steps = np.abs(steps_between(target.run(x), baseline.run(x))).max()
-        found.least_steps = max(found.least_steps, steps)
-        if found.least_steps > BIAS_STEPS:
-            return found
-    for side in (baseline, target):
-        errors = QuarterErrors(value_range(side.layer.dst.dtype))
-        for x in typical_inputs(baseline):
-            real = reference.run(x).ravel().astype(np.float64)
-            order = real.argsort()
-            y = side.run(x).ravel()[order].astype(np.float64)
-            errors.add(real[order], y, y)
-        found.is_biased |= errors.is_biased
-    return found
+def _of_drawn_windows(kind: WindowKind) -> Chunk:
+    """As many accumulators as can be afforded, and each side's output for one window of each."""
+    _, ours, theirs = kind
+    elements = ours.window.cells
+    sums = np.sort(
+        sample_of(ours, _MOST_DRAWN_WINDOWS)[: max(_MOST_DRAWN_ELEMENTS // max(elements, 1), 1)]
+    )
+    if ours.is_max:
+        return Chunk(sums, ours.bounds(sums), theirs.bounds(sums))
+    rows = _windows_for(sums.tobytes(), elements, ours.chain.read_dtype)
+    sides = (
+        side.of_windows(rows) if side.depends_on_elements else side.bounds(sums)
+        for side in kind[1:]
+    )
+    return Chunk(sums, *sides)
+
+
+@lru_cache(maxsize=4)  # a layer's targets ask for the same ones
+def _windows_for(sums: bytes, elements: int, dtype: np.dtype[Any]) -> Array:
+    rng = np.random.default_rng(0)
+    return windows_with_sums(rng, np.frombuffer(sums, np.int64), elements, *value_range(dtype))

@@ -1,27 +1,47 @@
-"""What an audit found, and its JSON."""
+"""What an audit finds: its verdicts and grades, for each layer on each target."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
-from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
-from qpool._audit.gate import failures_of
-from qpool._audit.grades import GRADES, FailOn, Grade, Verdict
-from qpool._core.errors import InputValueError, needing
+from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.status import Problem
-from qpool._io.documents import as_plain
-from qpool._io.layers import layer_document
-from qpool._io.writing import StrPath, replacing
 from qpool.models import PoolingNode
+
+Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
+Grade = Literal["same", "unknown", "rounding", "bias", "wrong", "refused"]
+FailOn = Literal["any", "bias", "wrong", "refused"]
+
+GRADES: tuple[Grade, ...] = get_args(Grade)  # from best to worst
+# "different" is the one verdict whose grade has to be worked out.
+GRADE_OF_VERDICT: dict[Verdict, Grade] = {
+    "equal": "same",
+    "close": "same",
+    "unknown": "unknown",
+    "refused": "refused",
+    "fails": "refused",
+}
+ROUNDING_STEPS, BIAS_STEPS = 1, 2  # the furthest apart that each of these grades may be
+
+
+def is_worse(grade: Grade, than: Grade) -> bool:
+    return GRADES.index(grade) > GRADES.index(than)
+
+
+def grade_of_distance(steps: float, *, is_biased: bool) -> Grade:
+    """The grade of integers that differ, by `steps` at the most."""
+    if steps > BIAS_STEPS:
+        return "wrong"
+    return "bias" if is_biased or steps > ROUNDING_STEPS else "rounding"
 
 
 @dataclass(frozen=True)
 class Fix:
-    """A change to a layer after which a target's bytes are provably the home runtime's.
+    """A change to a layer after which a target's bytes are provably the reference runtime's.
 
     Attributes
     ----------
@@ -44,11 +64,11 @@ class Effect:
     Attributes
     ----------
     sqnr_db : float or None
-        The home runtime's output over the difference, in decibels. Infinite if none differs.
+        The reference runtime's output over the difference, in decibels. Infinite if none differs.
     top1_changed : float or None
         The share of the samples whose output has its largest entry in another place.
     max_steps : float or None
-        The largest difference, in steps of the output. None if it has no scale.
+        The largest difference, in LSBs of the output. None if it has no scale.
     note : str
         What to know of the figures, or why there are none.
     max_difference : float or None
@@ -69,7 +89,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Finding:
-    """How one layer of an audited model fares on one target.
+    """The result of one layer of an audited model on one target.
 
     Attributes
     ----------
@@ -88,7 +108,7 @@ class Finding:
         The processor that the target stands for.
     differences : mapping of int to float
         For integers that are "different", the share of a seeded sample's outputs at each
-        difference from the baseline, in steps. Otherwise it is empty. With `on_data`, it is the
+        difference from the baseline, in LSBs. Otherwise it is empty. With `on_data`, it is the
         share on the user's inputs, whatever the verdict.
     notes : tuple of str
         For a target that reads the file's format, what it does with the node.
@@ -100,6 +120,8 @@ class Finding:
         What the verdict and the grade rest on, such as "if no value is below -2**24".
     on_data : bool
         Whether the sample is the user's inputs, and not a seeded one.
+    ops : tuple of str
+        The role of each op that the target runs, as in `Deployment.ops`.
 
     Examples
     --------
@@ -125,19 +147,20 @@ class Finding:
     fix: Fix | None = None
     condition: str | None = None
     on_data: bool = False
-    _bias_over_totals: float | None = field(default=None, repr=False)
+    ops: tuple[str, ...] = ()
+    _bias_over_sums: float | None = field(default=None, repr=False)
 
     @property
     @in_standard_floats
     def bias(self) -> float | None:
-        """The mean of the target's output less the baseline's, in steps. None without a sample.
+        """The mean of the target's output less the baseline's, in LSBs. None without a sample.
 
-        With inputs it is measured on them. Without, it is over all the totals that do not
+        With inputs it is measured on them. Without, it is over all the sums that do not
         saturate, in the size of window and the channel where it is largest. Where the grade is
         "wrong" or has a `condition`, it is the seeded sample's.
         """
-        if self._bias_over_totals is not None and not self.on_data:
-            return self._bias_over_totals
+        if self._bias_over_sums is not None and not self.on_data:
+            return self._bias_over_sums
         if not self.differences:
             return None
         return sum(steps * share for steps, share in self.differences.items())
@@ -167,9 +190,9 @@ class LayerAudit:
     spec : LayerSpec or None
         The layer that it stands for.
     baseline : str or None
-        The runtime that the targets are held against, which is the home runtime.
+        The runtime that the targets are compared with, which is the reference runtime.
     notes : tuple of str
-        What to know of how the node was taken, and of what the home runtime does with it.
+        What to know of how the node was taken, and of what the reference runtime does with it.
     problems : tuple of Problem
         The errors and warnings on the baseline.
     findings : mapping of str to Finding
@@ -196,53 +219,19 @@ class LayerAudit:
 
 
 @dataclass(frozen=True)
-class AuditReport:
-    """What `audit` found in a model.
-
-    Attributes
-    ----------
-    model : str
-        The model's path, or a label if it was given in memory.
-    home : str
-        The runtime that the targets were held against.
-    targets : tuple of str
-        The runtimes that it was checked on.
-    layers : tuple of LayerAudit
-        Its pooling nodes, in graph order.
-    omitted : tuple of str
-        The runtimes that the default targets left out. Empty if the targets were given.
-    other_reductions : int
-        How many of its reductions are not pools, such as a layer normalization's.
-    home_processor : str
-        The processor that the home runtime stands for.
-    effects : mapping of str to Effect
-        What each target does to the model's output, by name. Empty without inputs.
-    notes : tuple of str
-        What to know of the whole run.
-    samples : int
-        How many samples of the user's the model ran on.
-
-    Examples
-    --------
-    >>> import onnx.parser
-    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
-    ... net (uint8[1, 8, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }'''
-    >>> onnx.save(onnx.parser.parse_model(text), "model.onnx")
-    >>> report = qpool.audit("model.onnx", ["torch"])
-    >>> report.passes(), report.to_dict()["home"]
-    (True, 'onnxruntime')
-    """
+class AuditResults:
+    """The data of an `AuditReport`, which its gate, its screen and its page are made from."""
 
     model: str
     home: str
     targets: tuple[str, ...]
     layers: tuple[LayerAudit, ...]
-    omitted: tuple[str, ...] = ()
     other_reductions: int = 0
     home_processor: str = "any"
     effects: Mapping[str, Effect] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     samples: int = 0
+    versions: Mapping[str, str] = field(default_factory=dict)
 
     @in_standard_floats
     def grade_of(self, target: str) -> Grade:
@@ -260,108 +249,3 @@ class AuditReport:
             for layer in self.layers
         ]
         return max(grades, key=GRADES.index, default="same")
-
-    @in_standard_floats
-    def passes(self, fail_on: FailOn = "any", baseline: BaselineSource | None = None) -> bool:
-        """Say whether nothing fails. `failures` lists what does.
-
-        Parameters
-        ----------
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
-            The best grade that fails. "any" fails on all but "same", on a warning, and on a node
-            that was not read. An error on the home runtime fails at every level.
-        baseline : str, path, dict or list of dict, optional
-            An earlier audit: what `to_dict` or `--json` gave, or a file of it. A finding that is
-            in it, by file name, node name and target, and with no worse a grade, does not fail.
-        """
-        return not self.failures(fail_on, baseline)
-
-    @in_standard_floats
-    def failures(
-        self, fail_on: FailOn = "any", baseline: BaselineSource | None = None
-    ) -> list[str]:
-        """List what fails, a line for each, with the node, the target, the grade and the reason.
-
-        Parameters
-        ----------
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
-            As for `passes`.
-        baseline : str, path, dict or list of dict, optional
-            As for `passes`.
-        """
-        return failures_of(self, fail_on, baseline)
-
-    @in_standard_floats
-    def to_dict(self) -> dict[str, Any]:
-        """The report in JSON's types, as `qpool audit --json` prints it."""
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            "model": self.model,
-            "home": self.home,
-            "fine": self.passes(),
-            "layers": [_layer_entry(layer) for layer in self.layers],
-            "omitted": self.omitted,
-            "other_reductions": self.other_reductions,
-            "grades": {target: self.grade_of(target) for target in self.targets},
-            "effects": {target: asdict(effect) for target, effect in self.effects.items()},
-            "samples": self.samples,
-            "notes": self.notes,
-        }
-        return cast("dict[str, Any]", as_plain(document))
-
-    @in_standard_floats
-    def save_html(
-        self, path: StrPath, *, fail_on: FailOn = "any", baseline: BaselineSource | None = None
-    ) -> None:
-        """Write the report as one page, with no script and no outside file.
-
-        It needs the extra `report`.
-
-        Parameters
-        ----------
-        path : str or path
-            The file to write.
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
-            As for `passes`. The page says whether the audit passes.
-        baseline : str, path, dict or list of dict, optional
-            As for `passes`.
-        """
-        with needing("report"):
-            from qpool._report.page import render
-        page = render(self, fail_on, baseline)
-        with replacing(path) as file:
-            file.write(page.encode())
-
-
-def _layer_entry(layer: LayerAudit) -> dict[str, object]:
-    return {
-        "index": layer.node.index,
-        "name": layer.node.name,
-        "operator": layer.node.operator,
-        "problem": layer.node.problem,
-        "layer": layer_document(layer.spec) if layer.spec else None,
-        "baseline": layer.baseline,
-        "notes": layer.notes,
-        "problems": [asdict(problem) for problem in layer.problems],
-        "targets": {name: _finding_entry(finding) for name, finding in layer.findings.items()},
-    }
-
-
-def _finding_entry(finding: Finding) -> dict[str, object]:
-    return {
-        "accepted": finding.verdict != "refused",
-        "verdict": finding.verdict,
-        "grade": finding.grade,
-        "condition": finding.condition,
-        "reason": finding.reason,
-        "processor": finding.processor,
-        "differing": finding.differing,
-        "max_steps": finding.max_steps,
-        "bias": finding.bias,
-        "on_data": finding.on_data,
-        "fix": asdict(finding.fix) if finding.fix else None,
-        "translations": finding.translations,
-        "notes": finding.notes,
-        "problems": [asdict(problem) for problem in finding.problems],
-    }

@@ -4,35 +4,34 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from qpool._audit.nodes import layer_of
+from qpool._analysis.deployment import Deployment
+from qpool._analysis.differences import count_differences
+from qpool._analysis.equivalence import decide
 from qpool._audit.results import LayerAudit
-from qpool._converting.converter import on_runtime
-from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
 from qpool._core.layer import output_layout
 from qpool._core.tensor import QuantParams, TensorInfo
-from qpool._proof.equivalence import decide
-from qpool.models._inference.ends import as_source, stored_as
-from qpool.models._inference.network import Key
-from qpool.models._inference.samples import Batch
-from qpool.models._inference.stages import Stage, Tensors
+from qpool._execution.chain import Chain
+from qpool.models._capture import as_source, stored_as
+from qpool.models._network import Cutter, Key, Stage, Tensors
+from qpool.models._samples import Batch
 from qpool.runtimes import Runtime
 
 _KEPT_SHAPES = 8  # so that memory stays flat when every sample has a size of its own
-_FEW_STEPS = 8  # up to this many, a pass for each is quicker than one that sorts
 
 
 @dataclass
 class _Kernel:
     """A layer, and the targets that are proved to give its bytes."""
 
-    layer: RuntimeLayer
+    layer: Chain
     targets: list[str]
 
 
@@ -40,18 +39,18 @@ class _Kernel:
 class _ForOneShape:
     """What depends on the shape of a pool's input."""
 
-    home: RuntimeLayer | None  # None where only the real library knows the bytes
+    home: Chain | None  # None where only the real library knows the bytes
     result_shape: tuple[int, ...]
     example: Array  # of the tensor that the model expects, for its shape and dtype
     kernels: list[_Kernel]
 
 
 class Splice:
-    """One pool, for the `targets` whose bytes may not be the home runtime's.
+    """One pool, for the `targets` whose bytes may not be the reference runtime's.
 
     `real` runs the pool on the real library. `counts` has, for each target, how many outputs were
-    at each difference from the home's. `lost` says why a target has no bytes here, and `doubts`
-    why they are only the likeliest ones.
+    at each difference from the reference's. `lost` says why a target has no bytes here, and
+    `doubts` why they are only the likeliest ones.
     """
 
     def __init__(
@@ -66,7 +65,7 @@ class Splice:
         self.counts: dict[str, Counter[int]] = defaultdict(Counter)
         self.lost: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
-        self._layer, self._real = layer_of(audited.node), real
+        self._spec, self._real = audited.node.spec, real
         self._home, self._targets = home, targets
         self._by_shape: dict[tuple[int, ...], _ForOneShape] = {}
 
@@ -75,22 +74,25 @@ class Splice:
     ) -> list[tuple[set[str], Array]]:
         """The distinct outputs of some runtimes for one input, each with those that give it.
 
-        With the home runtime among them, the input is the real one, so every target is measured.
+        With the reference runtime among them, the input is the real one, so every target is
+        measured.
         """
         assert self.node.src
-        spec, given = self._layer.spec, {**batch.tensors, self.source: tensor}
+        spec, given = self._spec, {**batch.tensors, self.source: tensor}
         x = stored_as(as_source(tensor, self.node), spec.src.dtype, self.node.src.quant)
         sized = self._for_shape(x, given)
         measures = self._home.name in runtimes
-        like_home = runtimes.difference(self.lost, *(each.targets for each in sized.kernels))
-        found = [(like_home, self._home_output(sized, x, given))] if like_home else []
+        like_reference = runtimes.difference(self.lost, *(each.targets for each in sized.kernels))
+        found = (
+            [(like_reference, self._reference_output(sized, x, given))] if like_reference else []
+        )
         for kernel in sized.kernels:
             names = runtimes.intersection(kernel.targets)
             if not (names or measures):
                 continue
-            y = kernel.layer.run(x)
+            y = kernel.layer.output(x)
             if measures and spec.is_integer:
-                counts = _counts_of_steps(*map(batch.without_filling, (y, found[0][1])))
+                counts = count_differences(*map(batch.without_filling, (y, found[0][1])))
                 for name in kernel.targets:
                     self.counts[name].update(counts)
             sharers = next((others for others, seen in found if np.array_equal(seen, y)), None)
@@ -109,7 +111,7 @@ class Splice:
     def _result_axes(self) -> list[int]:
         """For each axis of the node's `dst`, its place in the layer's output."""
         assert self.node.dst
-        own, wanted = output_layout(self._layer.spec.src, self._layer.spec.config), self.node.dst
+        own, wanted = output_layout(self._spec.src, self._spec.config), self.node.dst
         is_reordered = sorted(own) == sorted(wanted.layout)
         return [own.index(letter) for letter in (wanted.layout if is_reordered else own)]
 
@@ -117,17 +119,17 @@ class Splice:
     def _result_quant(self) -> QuantParams | None:
         """The parameters of the layer's output, or of the tensor that it is quantized to."""
         assert self.node.dst
-        spec = self._layer.spec
+        spec = self._spec
         return (spec.out_quant or spec.src.quant) if spec.is_integer else self.node.dst.quant
 
-    def _home_output(self, sized: _ForOneShape, x: Array, given: Tensors) -> Array:
+    def _reference_output(self, sized: _ForOneShape, x: Array, given: Tensors) -> Array:
         # qpool's model comes first: alone, the pool may get another kernel than in its graph.
         if sized.home:
-            return sized.home.run(x)
+            return sized.home.output(x)
         axes = self._result_axes
         real = self._real.run(given)[self.result].reshape([sized.result_shape[at] for at in axes])
         real = real.transpose(np.argsort(axes))
-        return stored_as(real, self._layer.spec.result_dtype, self._result_quant)
+        return stored_as(real, self._spec.result_dtype, self._result_quant)
 
     def _for_shape(self, x: Array, given: Tensors) -> _ForOneShape:
         if x.shape not in self._by_shape:
@@ -137,43 +139,40 @@ class Splice:
         return self._by_shape[x.shape]
 
     def _prepared(self, x: Array, given: Tensors) -> _ForOneShape:
-        spec = self._layer.spec
+        spec = self._spec
         src = TensorInfo(x.shape, spec.src.dtype, spec.src.layout, spec.src.quant)
-        sized = replace(self._layer, spec=replace(spec, src=src))
-        home = on_runtime(sized.spec, sized.runtime_for(self._home), convert=True)
+        sized = self.node.with_spec(replace(spec, src=src))
+        home = Deployment(sized, self._home)
         if home.refusal:
             raise InputValueError(
                 f"{home.name} cannot run {self.node.name!r} on shape {x.shape}: {home.refusal}"
             )
         example = self._real.run(given)[self.result]
-        shape = home.run(x).shape
+        shape = home.output(x).shape
         if math.prod(shape) != example.size:
             raise InputValueError(
                 f"the output of {self.node.name!r} has shape {example.shape} when the model runs, "
                 f"and {shape} by qpool's model of {home.name}"
             )
-        layers = [
-            on_runtime(sized.spec, sized.runtime_for(target), convert=True)
-            for target in self._targets
-        ]
+        layers = [Deployment(sized, target) for target in self._targets]
         is_modelled = spec.is_integer and not (home.caveat or _why_no_bytes(home))
         return _ForOneShape(
             home if is_modelled else None, shape, example, self._kernels(layers, home, x)
         )
 
-    def _kernels(self, layers: list[RuntimeLayer], home: RuntimeLayer, x: Array) -> list[_Kernel]:
+    def _kernels(self, layers: Sequence[Chain], reference: Chain, x: Array) -> list[_Kernel]:
         """A kernel for each set of equal targets. A proof is tried only where `x` allows one."""
         found: list[tuple[_Kernel, Array]] = []
         for layer in layers:
             why_not = _why_no_bytes(layer)
-            if not why_not and layer.counts != home.counts:
+            if not why_not and layer.counts != reference.counts:
                 why_not = "its output has another shape"
             if why_not:
                 self.lost[layer.name] = why_not
                 continue
             if layer.caveat:
                 self.doubts[layer.name] = layer.caveat
-            y = layer.run(x)
+            y = layer.output(x)
             for kernel, seen in found if layer.spec.is_integer else ():
                 if np.array_equal(seen, y) and decide(kernel.layer, layer):
                     kernel.targets.append(layer.name)
@@ -183,7 +182,7 @@ class Splice:
         return [kernel for kernel, _ in found]
 
 
-def _why_no_bytes(layer: RuntimeLayer) -> str | None:
+def _why_no_bytes(layer: Chain) -> str | None:
     if layer.refusal:
         return "it is refused"
     if layer.unknown or any(problem.imitated is False for problem in layer.warnings):
@@ -191,11 +190,27 @@ def _why_no_bytes(layer: RuntimeLayer) -> str | None:
     return None
 
 
-def _counts_of_steps(y: Array, home: Array) -> dict[int, int]:
-    """How many of some integers are at each difference from the home's."""
-    steps = np.subtract(y, home, dtype=np.int16 if y.itemsize == 1 else np.int64)
-    seen = range(int(steps.min(initial=0)), int(steps.max(initial=0)) + 1)
-    if len(seen) <= _FEW_STEPS:
-        return {step: int(np.count_nonzero(steps == step)) for step in seen}
-    values, counts = np.unique(steps, return_counts=True)
-    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+class SplicedModel:
+    """A model in stages: one up to each splice, and the last up to the output."""
+
+    def __init__(self, cutter: Cutter, splices: Iterable[Splice], output: Key) -> None:
+        self._splices = sorted(splices, key=lambda splice: cutter.turn_of(splice.source))
+        self._output = output
+        goals = [*(splice.source for splice in self._splices), output]
+        self._stages = cutter.stages(goals, (splice.result for splice in self._splices))
+
+    def outputs(self, batch: Batch, runtimes: set[str]) -> Iterator[tuple[set[str], Array]]:
+        """The output of each run, with the runtimes that shared it.
+
+        Runtimes share a run up to the first pool at which their bytes differ, on this batch.
+        """
+        waiting = [(0, runtimes, batch.tensors)]
+        while waiting:
+            number, sharers, tensors = waiting.pop()
+            tensors = self._stages[number].run(tensors)
+            if number == len(self._splices):
+                yield sharers, tensors[self._output]
+                continue
+            splice = self._splices[number]
+            for names, result in splice.outcomes(tensors[splice.source], batch, sharers):
+                waiting.append((number + 1, names, {**tensors, splice.result: result}))

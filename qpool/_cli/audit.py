@@ -2,22 +2,88 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import click
+from rich.console import Console
 
 import qpool
-from qpool._cli.audit_screen import details_option, show_audit
+from qpool._audit.presentation import screen
+from qpool._audit.presentation.answers import outcome
+from qpool._audit.presentation.screen import PROCESSOR
+from qpool._audit.results import FailOn
 from qpool._cli.failures import Command, Mistake
 from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen
 from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
 from qpool._cli.samples import inputs_option, showing_progress
-from qpool._cli.several_models import ModelOrTarget, split_models
-from qpool._cli.terminal import finish, json_option, say, show_json
+from qpool._cli.terminal import finish, json_option, say, show_json, text
 from qpool._io.documents import read_fields
 from qpool.runtimes import Runtime
+
+_ROLE_STYLES = {"heading": "bold", "action": "cyan", "aside": "dim"}
+_LABEL_STYLES = {
+    "passed": "bold green",
+    "same": "bold green",
+    "rounding": "bold blue",
+    "bias": "bold yellow",
+    "wrong": "bold red",
+    "refused": "bold red",
+    "home": "bold red",
+    "failed": "bold red",
+}
+_NARROWEST, _WIDEST = 40, 120  # in columns: text is hard to read beyond either
+
+details_option = click.option(
+    "--details", is_flag=True, help="Print all the advice, and each layer on each target."
+)
+
+
+def show_audit(report: qpool.AuditReport, fail_on: FailOn, baseline: Any, *, details: bool) -> None:
+    console = Console()
+    width = min(max(console.width, _NARROWEST), _WIDEST) if console.is_terminal else screen.WIDTH
+    lay_out = screen.details if details else screen.first_screen
+    for line in lay_out(report, outcome(report, fail_on, baseline), width):
+        margin = text(line.margin, _LABEL_STYLES.get(line.label or "", "bold"))
+        words = text(line.words, _ROLE_STYLES.get(line.role, ""))
+        if line.role == "targets":
+            words.highlight_regex(PROCESSOR.pattern, "dim")
+        console.print(margin, words, sep="", soft_wrap=True)
+
+
+_MODEL_SUFFIXES = (".onnx", ".tflite")
+
+
+class ModelOrTarget(click.ParamType):  # type: ignore[type-arg]
+    """A word after the first model: a runtime or a group, or else another model, as a `Path`."""
+
+    name = "model"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value.lower().endswith(_MODEL_SUFFIXES):
+            return _model_path(value, ctx)
+        try:
+            return RUNTIMES.convert(value, param, ctx)
+        except click.BadParameter as error:
+            is_runtime_file = value.endswith(".py") or ".py:" in value
+            if Path(value).exists() and not is_runtime_file:
+                return _model_path(value, ctx)
+            raise click.BadParameter(error.message, ctx, param_hint="MODEL or --target") from error
+
+
+def _model_path(value: str, ctx: click.Context | None) -> Any:
+    try:
+        return FILE.convert(value, None, ctx)
+    except click.BadParameter as error:
+        raise click.BadParameter(error.message, ctx, param_hint="MODEL") from error
+
+
+def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
+    """The models among the words, and the targets."""
+    models = [word for word in words if isinstance(word, Path)]
+    return models, [word for word in words if not isinstance(word, Path)]
 
 
 @click.command(cls=Command)
@@ -32,13 +98,13 @@ from qpool.runtimes import Runtime
     metavar="RUNTIME ...",
     multiple=True,
     help="One or more runtimes that qpool info lists, groups (arm, x86, micro, all), or your "
-    "own as FILE.py:CLASS.  [default: the group default, without exact and the file's own]",
+    "own as FILE.py:CLASS.  [default: the other builds of the file's own runtime]",
 )
 @click.option(
     "--home",
     type=RUNTIME,
     metavar="NAME",
-    help="The runtime to hold the targets against.  [default: tflite-xnnpack or onnxruntime]",
+    help="The runtime to compare the targets with.  [default: tflite-xnnpack or onnxruntime]",
 )
 @inputs_option("to measure the findings on, and each target's effect on one model's output")
 @click.option(
@@ -70,7 +136,7 @@ def audit(
 ) -> None:
     """Check each pooling layer of .tflite or .onnx models on other runtimes.
 
-    Each layer is held against the file's own runtime, and gets a grade on each target. From best
+    Each layer is compared with the file's own runtime, and gets a grade on each target. From best
     to worst, they are same, unknown, rounding, bias, wrong and refused.
 
     \b

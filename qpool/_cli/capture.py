@@ -106,7 +106,7 @@ def _file_name(node: PoolingNode) -> str:
 def _as_its_layer_takes_it(x: NDArray[Any], node: PoolingNode) -> NDArray[Any]:
     """`--model` takes uint16 as int16, and an average whose output is left in float as floats."""
     assert node.src
-    dtype = qpool.layer_of(node).spec.src.dtype
+    dtype = node.spec.src.dtype
     if dtype == x.dtype:
         return x
     if dtype == np.int16:

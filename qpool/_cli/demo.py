@@ -52,7 +52,7 @@ def demo(as_json: bool) -> None:
                 result["layer"],
                 "x".join(map(str, result["shape"])),
                 result["status"],
-                f"{result['max_error_steps']:.2f} steps",
+                f"{result['max_error_steps']:.2f} LSB",
                 result["implementation"],
                 f"{result['microseconds']:.1f} us",
             ]
@@ -61,7 +61,7 @@ def demo(as_json: bool) -> None:
     )
     say()
     say("The error is against the float64 reference on the same quantized input.")
-    say("Half a step is the least that rounding allows.")
+    say("Half an LSB is the least that rounding allows.")
     say("Activations: timm's resnet18.a1_in1k (Apache-2.0) on scikit-image's sample photos.", "dim")
 
 

@@ -23,7 +23,6 @@ from qpool._cli.layers import (
     GivenLayer,
     array_keywords,
     as_int16,
-    as_uint16,
     convert_option,
     key_in_vectors,
     layer_options,
@@ -40,8 +39,9 @@ from qpool._cli.terminal import (
     translated,
     verdict_entries,
 )
+from qpool._core.tensor import flip_sign
 from qpool._io.dumps import read_values, write_dump
-from qpool._io.saved_vectors import holds_vectors
+from qpool._io.vectors import holds_vectors
 from qpool.runtimes import Runtime
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)
@@ -88,7 +88,7 @@ def run(
         else:
             arrays = {"output": result}
         if given.writes_uint16(spec):
-            arrays["output"] = as_uint16(arrays["output"])
+            arrays["output"] = flip_sign(arrays["output"])
         write_dump(output, arrays)
         y = arrays["output"]
         written = {"output": str(output), "shape": y.shape, "dtype": y.dtype.name}
@@ -106,7 +106,7 @@ def run(
 
 @click.command(cls=Command)
 @input_argument
-@runtimes_option("the group default")
+@runtimes_option("all")
 @key_option
 @convert_option
 @json_option
@@ -134,12 +134,9 @@ def compare(
         x,
         spec.config,
         **array_keywords(spec),
-        runtimes=given.runtimes(spec, runtimes or "default"),
+        runtimes=given.deployments(spec, runtimes or "all", convert),
         convert=given.converts(convert),
     )
-    if not runtimes:
-        omitted = tuple(name for name in qpool.runtimes.names() if name not in result)
-        result = qpool.Comparison(dict(result), omitted)
     if as_json:
         figures = (
             "differing",
@@ -187,7 +184,7 @@ def explain(
     convert: bool | None,
     as_json: bool,
 ) -> None:
-    """Trace one output element, and say at which step each runtime parts from exact.
+    """Trace one output element, and say at which step each runtime first differs from exact.
 
     \b
     Example:
@@ -200,7 +197,7 @@ def explain(
         spec.config,
         index,
         **array_keywords(spec),
-        runtimes=given.runtimes(spec, runtimes or "all"),
+        runtimes=given.deployments(spec, runtimes or "all", convert),
         convert=given.converts(convert),
     )
     if as_json:
@@ -256,7 +253,7 @@ def identify(
         y,
         spec.config,
         **keywords,
-        runtimes=given.runtimes(spec, runtimes or "all"),
+        runtimes=given.deployments(spec, runtimes or "all", convert),
         convert=given.converts(convert),
         one_at_a_time=holds_vectors(path),
     )

@@ -45,7 +45,7 @@ def _only_target(
 @output_option("--output", "-o", required=True, help="The .onnx file to write.")
 @json_option
 def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_json: bool) -> None:
-    """Copy an .onnx model, with output scales at which a target gives the home runtime's bytes.
+    """Copy an .onnx model, with output scales at which a target gives the reference's bytes.
 
     Each scale is proved, and within 2% of the old. A pool that still fails the audit is a finding.
     If there is one and nothing could be changed, nothing is written.
@@ -73,8 +73,8 @@ def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_jso
 def _show(fixed: qpool.FixedModel) -> None:
     for change in fixed.changes:
         old, new = np.float32(change.old_scale), np.float32(change.out_scale)
-        nudge = change.out_scale / change.old_scale - 1
-        say(f"Changed {change.name}: output scale {old!s} to {new!s} ({nudge:+.3%}).", "green")
+        adjustment = change.out_scale / change.old_scale - 1
+        say(f"Changed {change.name}: output scale {old!s} to {new!s} ({adjustment:+.3%}).", "green")
         for note in change.notes:
             say(f"  {note}")
     for name, reason in fixed.unfixed:

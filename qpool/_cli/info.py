@@ -11,7 +11,7 @@ from qpool._cli.failures import Command
 from qpool._cli.terminal import finish, json_option, say, show_json, show_table
 from qpool.runtimes import Device, Runtime
 
-_GROUPS = ("arm", "x86", "micro", "default")
+_GROUPS = ("arm", "x86", "micro")
 
 
 @click.command(cls=Command)

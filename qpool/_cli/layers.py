@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,17 +16,18 @@ import qpool
 from qpool._cli import flags
 from qpool._cli.failures import Mistake
 from qpool._cli.flags import Chosen, dtype_named
+from qpool._core.tensor import flip_sign
 from qpool._io.dumps import read_dump
 from qpool._io.layers import FIELDS, Fields, fields_of, read_fields, spec_from
-from qpool._io.saved_vectors import holds_vectors
 from qpool._io.text import printable
+from qpool._io.vectors import holds_vectors
 from qpool.calibration import load_calibration
+from qpool.models import PoolingNode
 from qpool.runtimes import Runtime
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
 _PLAIN_WINDOW = ("stride", "padding", "pad_value", "dilation", "ceil_mode", "count_include_pad")
-_UINT16_OFFSET = 2**15
 _option = click.option
 _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
@@ -51,7 +52,7 @@ _OPTIONS = (
     _option(
         "--pad-value",
         type=flags.REAL,
-        help="Make the padding cells of this real value, as a Pad operator does: 0 or -inf.",
+        help="Make the padding elements of this real value, as a Pad operator does: 0 or -inf.",
     ),
     _option("--dilation", type=flags.INTEGERS, help="The step between a window's taps."),
     _option("--ceil-mode/--no-ceil-mode", default=None, help="Keep a last window that overhangs."),
@@ -93,7 +94,7 @@ _OPTIONS = (
 convert_option = click.option(
     "--convert/--no-convert",
     default=None,
-    help="Hand each runtime the layer as a converter would.  [default: on with --model]",
+    help="Convert the layer for each runtime.  [default: on with --model]",
 )
 
 
@@ -103,7 +104,7 @@ class GivenLayer:
 
     fields: Fields
     converts_by_default: bool
-    node: qpool.NodeLayer | None = None  # with --model
+    node: PoolingNode | None = None  # with --model
 
     def completed_by(self, path: Path) -> GivenLayer:
         """If the user gave no whole layer, the one in a file of vectors, under the user's flags."""
@@ -122,28 +123,35 @@ class GivenLayer:
         """Whether to convert, given the value of `--convert`."""
         return self.converts_by_default if flag is None else flag
 
-    def runtimes(self, spec: qpool.LayerSpec, chosen: Chosen | str) -> tuple[Runtime, ...]:
-        """The chosen runtimes. One that reads the model's format runs the node as it stands there.
-
-        What it does with the node is printed.
-        """
-        selected = qpool.runtimes.select(chosen)
-        if self.node is None:
-            return selected
-        node = replace(self.node, spec=spec)
-        for runtime in selected:
-            for note in node.notes_for(runtime):
-                click.echo(printable(note), err=True)
-        return tuple(map(node.runtime_for, selected))
+    def deployments(
+        self, spec: qpool.LayerSpec, chosen: Chosen | str, convert: bool | None
+    ) -> list[qpool.Deployment]:
+        """The layer on each chosen runtime. What one does with a model's node is printed."""
+        layer = self.node.with_spec(spec) if self.node else spec
+        if self.node and self.node.steps and not self.node.with_spec(spec).steps:
+            click.echo(
+                "The layer is no longer the file's, so it is converted like any other.", err=True
+            )
+        converts = self.converts(convert)
+        deployed = [
+            qpool.Deployment(layer, each, convert=converts)
+            for each in qpool.runtimes.select(chosen)
+        ]
+        unchecked = (each.lowering.unchecked for each in deployed if each.lowering)
+        for note in filter(
+            None, dict.fromkeys([*(note for each in deployed for note in each.notes), *unchecked])
+        ):
+            click.echo(printable(note), err=True)
+        return deployed
 
     def deployed(
         self, spec: qpool.LayerSpec, runtime: Runtime, convert: bool | None
     ) -> qpool.Deployment:
         """The layer on a runtime, for a command that writes its outputs."""
         # Indices are numbered in the runtime's own layout, so a converted layer's would mislead.
-        converts = self.converts(convert) and not spec.return_indices
-        (runtime,) = self.runtimes(spec, (runtime,))
-        return qpool.Deployment(spec, runtime, convert=converts)
+        return self.deployments(
+            spec, (runtime,), self.converts(convert) and not spec.return_indices
+        )[0]
 
     def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
         """The layer and its input, which must agree in all but the batch size."""
@@ -167,19 +175,13 @@ class GivenLayer:
         return self._is_uint16("dst", spec.result_dtype)
 
     def _is_uint16(self, end: Literal["src", "dst"], dtype: DTypeLike) -> bool:
-        stored = getattr(self.node.node, end) if self.node else None
+        stored = getattr(self.node, end) if self.node else None
         return stored is not None and stored.dtype == np.uint16 and dtype_named(dtype) == np.int16
 
 
 def as_int16(values: NDArray[Any]) -> NDArray[Any]:
     """uint16 as int16 that is 32768 lower. Any other dtype stays."""
-    if dtype_named(values.dtype) != np.uint16:
-        return values
-    return (values.astype(np.int32) - _UINT16_OFFSET).astype(np.int16)
-
-
-def as_uint16(values: NDArray[Any]) -> NDArray[Any]:
-    return (values.astype(np.int32) + _UINT16_OFFSET).astype(np.uint16)
+    return flip_sign(values) if dtype_named(values.dtype) == np.uint16 else values
 
 
 def key_in_vectors(path: Path, role: str) -> str | None:
@@ -208,10 +210,10 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(layer: Path | None, model: Path | None, node: str | None, **options: Any) -> None:
         if (layer and model) or (node is not None and not model):
             raise click.UsageError("Give either --layer, or --model with its --node.")
-        node_layer = _node_layer(model, node) if model else None
+        chosen_node = _chosen_node(model, node) if model else None
         fields = read_fields(layer) if layer else {}
-        if node_layer:
-            fields = fields_of(node_layer.spec)
+        if chosen_node:
+            fields = fields_of(chosen_node.spec)
         flagged = {name: value for name in FIELDS if (value := options.pop(name)) is not None}
         if _is_tried_in_floats(fields, flagged):
             fields = {name: fields[name] for name in fields if name not in _QUANTIZATION}
@@ -219,7 +221,7 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
             if path := options.pop(f"{prefix}quant"):
                 fields |= _calibrated(path, prefix, (fields | flagged).get(f"{prefix}dtype"))
         fields = _overridden(fields, flagged)
-        command(given=GivenLayer(fields, model is not None, node_layer), **options)
+        command(given=GivenLayer(fields, model is not None, chosen_node), **options)
 
     decorated: Callable[..., None] = wrapper
     for add_option in reversed(_OPTIONS):
@@ -248,15 +250,14 @@ def _is_tried_in_floats(stored: Fields, flagged: Fields) -> bool:
     return dtype_named(stored["dtype"]).kind in "iu" and dtype_named(flagged["dtype"]).kind == "f"
 
 
-def _node_layer(path: Path, wanted: str | None) -> qpool.NodeLayer:
+def _chosen_node(path: Path, wanted: str | None) -> PoolingNode:
     nodes = qpool.models.read(path)
     chosen = [node for node in nodes if wanted in (None, node.name)]
     chosen = chosen or [node for node in nodes if wanted in (str(node.index), f"#{node.index}")]
     if len(chosen) == 1:
-        layer = qpool.layer_of(chosen[0])
-        for note in layer.notes:
+        for note in chosen[0].notes:
             click.echo(printable(f"Node {chosen[0].index}: {note}"), err=True)
-        return layer
+        return chosen[0]
     if not nodes:
         raise Mistake(f"{path} has no pooling node")
     listed = "".join(f"\n  {node.index}  {node.name!r}" for node in chosen or nodes)

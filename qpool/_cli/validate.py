@@ -17,7 +17,6 @@ from qpool._cli.layers import (
     GivenLayer,
     convert_option,
     layer_options,
-    output_keywords,
 )
 from qpool._cli.outputs import output_option
 from qpool._cli.terminal import (
@@ -56,10 +55,7 @@ def validate(
           --shape 1x56x56x64 --dtype qasymm8 --scale 0.1 --zero-point 128
     """
     spec = given.spec()
-    deployments = [
-        qpool.Deployment(spec, runtime, convert=given.converts(convert))
-        for runtime in given.runtimes(spec, runtimes or "exact")
-    ]
+    deployments = given.deployments(spec, runtimes or "exact", convert)
     if save:
         qpool.save_layer(save, spec)
     if as_json:
@@ -131,13 +127,8 @@ def equivalent(
       qpool equivalent tflite acl --model model.tflite -o counterexample.npy
     """
     spec = given.spec()
-    if a is b:
-        a = b = given.runtimes(spec, (a,))[0]
-    else:
-        (a,), (b,) = given.runtimes(spec, (a,)), given.runtimes(spec, (b,))
-    result = qpool.equivalent(
-        spec.src, spec.config, a, b, **output_keywords(spec), convert=given.converts(convert)
-    )
+    ours = given.deployments(spec, (a,), convert)[0]
+    result = ours.equivalent(ours if a is b else given.deployments(spec, (b,), convert)[0])
     if output and result.counterexample is not None:
         write_dump(output, {"input": result.counterexample})
     if as_json:

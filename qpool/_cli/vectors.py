@@ -95,8 +95,7 @@ def vectors(
             spec.src,
             spec.config,
             **output_keywords(spec),
-            runtime=deployed.runtime,
-            convert=bool(deployed.translations),
+            runtime=deployed,
             count=count,
             seed=seed,
         )

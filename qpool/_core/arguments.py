@@ -74,11 +74,11 @@ def as_name(value: object, names: Collection[str], what: str) -> str:
         return value
     if not isinstance(value, str):
         raise InputTypeError(f"{what} must be one of {', '.join(names)}, not {value!r}")
-    spellings = {name.lower(): name for name in names}
-    if value.lower() in spellings:
-        return spellings[value.lower()]
-    close = difflib.get_close_matches(value.lower(), spellings, n=1)
-    guess = f" Did you mean {spellings[close[0]]!r}?" if close else ""
+    forms = {name.lower(): name for name in names}
+    if value.lower() in forms:
+        return forms[value.lower()]
+    close = difflib.get_close_matches(value.lower(), forms, n=1)
+    guess = f" Did you mean {forms[close[0]]!r}?" if close else ""
     raise InputValueError(f"unknown {what} {value!r}: choose from {', '.join(names)}.{guess}")
 
 

@@ -43,13 +43,13 @@ class Windows:
     total : array of int64
         Each window's sum or maximum, of the integers as stored. The function may change it.
     cells : int
-        How many input cells each window holds.
+        How many input elements each window holds.
     divisor : int
         What an average divides by: the product of `Runtime.divisors` along the axes.
     channel : int
         The band's first channel.
     shape : tuple of int, optional
-        How many cells each window has along each spatial axis. It is empty unless the `Formula`
+        How many elements each window has along each spatial axis. It is empty unless the `Formula`
         has `reads_shape`.
 
     Examples
@@ -68,23 +68,23 @@ class Windows:
 
 @dataclass(frozen=True)
 class Formula:
-    """Integer outputs as a NumPy function of each window's total.
+    """Integer outputs as a NumPy function of each window's sum.
 
     qpool fits its compiled kernels to the function, and proves things by evaluating it.
 
     Parameters
     ----------
     function : callable
-        Takes `Windows`, and returns one whole number for each total. qpool saturates them.
+        Takes `Windows`, and returns one whole number for each sum. qpool saturates them.
     bands : tuple of int, optional
         The channels, after 0, at which the function changes, such as where a vector loop hands
         over to a scalar one.
     reads_shape : bool, default False
         Whether the function needs `Windows.shape`, as one that divides by each size in turn does.
-        Windows of 2x3 and of 3x2 cells are then told apart.
+        Windows of 2x3 and of 3x2 elements are then told apart.
     never_falls : bool, default False
-        Your word that a larger total never gives a smaller output. qpool then checks a kernel for
-        int16 at the output's steps, and not on every total, so large windows get a fast one too.
+        Your word that a larger sum never gives a smaller output. qpool then checks a kernel for
+        int16 at the output's steps, and not on every sum, so large windows get a fast one too.
 
     Examples
     --------
@@ -103,7 +103,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class OrderedSum:
-    """An integer average that adds its dequantized cells in float32, in row-major order.
+    """An integer average that adds its dequantized elements in float32, in row-major order.
 
     The output is `round(sum(scale * (x - zero_point)) / divisor / out_scale + out_zero_point)`,
     with each step in float32. So is the saturation: int32 ends at 2**31 - 128. The sum's rounding
@@ -118,7 +118,8 @@ class OrderedSum:
     reciprocals : bool, default False
         Multiply by `1 / divisor` and `1 / out_scale`, in place of dividing.
     weigh_cells : bool, default False
-        In a window wholly inside the input, multiply each cell by `1 / divisor`, and not the sum.
+        In a window wholly inside the input, multiply each element by `1 / divisor`, and not the
+        sum.
     ties_away : bool, default False
         Round by adding 0.5 and truncating, in place of taking ties to even.
 
@@ -142,15 +143,15 @@ class OrderedSum:
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells of many windows of one size, in one band of channels: what a `CellFormula` gets.
+    """The elements of many windows of one size, in one band of channels: what a `CellFormula` gets.
 
     Parameters
     ----------
     values : array of int64
-        One row for each window, with its input cells as stored, in row-major order. The function
+        One row for each window, with its input elements as stored, in row-major order. The function
         may change it.
     shape : tuple of int
-        How many cells a window has along each spatial axis.
+        How many elements a window has along each spatial axis.
     divisor : int
         What an average divides by.
     channel : int
@@ -174,9 +175,9 @@ class Cells:
 
 @dataclass(frozen=True)
 class CellFormula:
-    """An integer average or sum as a NumPy function of each window's cells.
+    """An integer average or sum as a NumPy function of each window's elements.
 
-    It is for what no function of the total gives, such as floats that are added in some order.
+    It is for what no function of the sum gives, such as floats that are added in some order.
     It runs in NumPy, so far more slowly than the other kinds of arithmetic.
 
     Parameters
@@ -186,8 +187,8 @@ class CellFormula:
     bands : tuple of int, optional
         The channels, after 0, at which the function changes.
     bounds : callable, optional
-        Takes `Windows`, and returns two arrays: for each total, a lower and an upper bound on the
-        output of any window with that total. Without it, `equivalent` can find differences, and
+        Takes `Windows`, and returns two arrays: for each sum, a lower and an upper bound on the
+        output of any window with that sum. Without it, `equivalent` can find differences, and
         can prove nothing. See `rounding.float_sum_range`.
     is_exact : bool, default True
         False if `function` is only one of the results that the runtime may give, as when the order
@@ -213,9 +214,7 @@ class CellFormula:
 class UnorderedSum(CellFormula):
     """A float sum in an order that is not known, which cannot matter to two terms among zeros."""
 
-    zero_points: tuple[int, ...]  # the cell that adds nothing: one for all channels, or one each
-    # Says of each window whether `function` gives the runtime's own result, whatever the order.
-    is_certain: Callable[[Cells], Array]
+    zero_points: tuple[int, ...]  # the element that adds nothing: one for all channels, or one each
 
 
-Arithmetic = Exact | Formula | OrderedSum | CellFormula
+PlannedArithmetic = Exact | Formula | OrderedSum | CellFormula

@@ -29,8 +29,8 @@ MAX_ELEMENTS = 2**48  # of the input, and of the output
 MAX_WINDOW_OPTION = 2**31 - 1  # a kernel size, stride or dilation
 MAX_PADDING = 2**20  # on one side
 MAX_OUTPUT_SIZE = 2**20  # along one axis of an adaptive pool, whose windows are listed one by one
-MAX_WINDOW_CELLS = 2**40  # the product of the kernel's sizes
-MAX_WIDE_WINDOW_CELLS = 2**31  # for sums of int32, and sums of squares of int16
+MAX_WINDOW_ELEMENTS = 2**40  # the product of the kernel's sizes
+MAX_WIDE_WINDOW_ELEMENTS = 2**31  # for sums of int32, and sums of squares of int16
 MAX_THREADS = 256  # a request for more gets this many
 
 
@@ -88,7 +88,7 @@ def _output_size_faults(config: PoolConfig, layout: str) -> Problems:
 
 def option_faults(config: PoolConfig) -> Problems:
     """Options that contradict each other, whatever the input."""
-    is_padded = any(cells != 0 for cells in _numbers(config.padding))
+    is_padded = any(elements != 0 for elements in _numbers(config.padding))
     is_dilated = set(_numbers(config.dilation)) != {1}
     if config.kernel == "global" and (is_padded or is_dilated):
         yield Problem(
@@ -154,9 +154,9 @@ def size_faults(layer: Layer) -> Problems:
     elements = math.prod(max(size, 1) for size in layer.output_shape())
     if elements > MAX_ELEMENTS:
         yield too_large(f"the output has {elements:,} elements", MAX_ELEMENTS)
-    most = MAX_WIDE_WINDOW_CELLS if _adds_32_bit_terms(layer) else MAX_WINDOW_CELLS
+    most = MAX_WIDE_WINDOW_ELEMENTS if _adds_32_bit_terms(layer) else MAX_WINDOW_ELEMENTS
     if abs(layer.kernel_cells) > most:
-        yield too_large(f"a window of {layer.dtype} has {layer.kernel_cells:,} cells", most)
+        yield too_large(f"a window of {layer.dtype} has {layer.kernel_cells:,} elements", most)
 
 
 def _adds_32_bit_terms(layer: Layer) -> bool:

@@ -40,26 +40,26 @@ class PoolConfig:
         How far apart the windows start. The default is the kernel's size.
     padding : int, sequence, or {"valid", "same", "same_lower"}, default 0
         Cells added at both ends of each axis. A sequence has an int or a `(before, after)` for each
-        axis. "valid" is none. "same" pads to give `ceil(size / stride)` outputs, with an odd cell
-        at the end; "same_lower" puts that cell at the start.
+        axis. "valid" is none. "same" pads to give `ceil(size / stride)` outputs, with an odd
+        element at the end; "same_lower" puts that element at the start.
     dilation : int or sequence of int, default 1
         How far apart the taps of one window are.
     ceil_mode : bool, default False
         Whether to keep a last window that reaches past the padded input.
     count_include_pad : bool, default False
-        Whether an average's divisor counts padding as well as input cells.
+        Whether an average's divisor counts padding as well as input elements.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
     keep_dims : bool, default True
         With False, a global pool drops its spatial axes, and the output's layout is "NC".
     pad_value : float, optional
-        Makes the padding cells of this real value, which a window reads like any others, as after
-        a Pad operator. An integer input stores it as its nearest integer, so `-inf` is the lowest.
-        Only "exact" takes it as it is; converting gives the other runtimes a pad step.
+        Makes the padding elements of this real value, which a window reads like any others, as
+        after a Pad operator. An integer input stores it as its nearest integer, so `-inf` is the
+        lowest. Only "exact" takes it as it is; converting gives the other runtimes a pad step.
     output_size : int, or sequence of int or None, optional
         For an adaptive kernel, the number of outputs: one for all spatial axes, or one for each,
-        where None keeps the input's size. Of `m` outputs from `L` cells, output `i` pools the
-        cells from `floor(i * L / m)` up to, but not including, `ceil((i + 1) * L / m)`.
+        where None keeps the input's size. Of `m` outputs from `L` elements, output `i` pools the
+        elements from `floor(i * L / m)` up to, but not including, `ceil((i + 1) * L / m)`.
 
     Examples
     --------

@@ -15,7 +15,7 @@ from qpool._core.errors import InputValueError
 
 
 class WindowTable(Sequence[tuple[int, int]]):
-    """Each output's first cell and its number of cells: a tuple of pairs, held in two arrays."""
+    """Each output's first element and their number: a tuple of pairs, held in two arrays."""
 
     def __init__(self, starts: NDArray[np.int64], taps: NDArray[np.int64]) -> None:
         self.starts, self.taps = starts, taps
@@ -114,8 +114,9 @@ class Axis:
     count : int
         The number of outputs. It is 0 until a runtime's shape rule has counted them.
     table : sequence of (int, int), optional
-        Each output's first cell and its number of cells, as `with_windows` sets them. `kernel` is
-        then the largest of those numbers, there is no padding, and `stride` means nothing.
+        Each output's first element and its number of elements, as `with_windows` sets them.
+        `kernel` is then the largest of those numbers, there is no padding, and `stride` means
+        nothing.
 
     Examples
     --------
@@ -264,7 +265,7 @@ class Axis:
         Parameters
         ----------
         starts, ends : array of int
-            One of each for every output. A window must lie within the input, and hold a cell.
+            One of each for every output. A window must lie within the input, and hold an element.
         """
         firsts, stops = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
         if not firsts.shape == stops.shape == (self.count,):
@@ -277,12 +278,12 @@ class Axis:
             output = int(np.argmin(is_sound))
             raise InputValueError(
                 f"along the {self.name}, window {output} runs from {firsts[output]} to "
-                f"{stops[output]}: it must hold a cell, and lie within the input's {self.size}"
+                f"{stops[output]}: it must hold an element, and lie within the input's {self.size}"
             )
         return _listed_axis(self.name, self.size, firsts.copy(), stops)
 
     def as_regular(self) -> Axis | None:
-        """Find a regular axis with the same cells in every window, or None if there is none.
+        """Find a regular axis with the same elements in every window, or None if there is none.
 
         Its padding, if it has any, must not be counted in an average.
         """
@@ -290,7 +291,7 @@ class Axis:
             return self
         if not self.table or not self.size:
             return None
-        if self.size == 1:  # every window is the one cell, so each must reach it through padding
+        if self.size == 1:  # every window is the one element, so each must reach it through padding
             kernel, stride, padding = self.count, 1, self.count - 1
         elif self.size % self.count <= 1 and self.count <= self.size:
             kernel, stride, padding = ceil_div(self.size, self.count), self.size // self.count, 0
@@ -366,7 +367,7 @@ def covers_input(axis: Axis) -> bool:
 
 
 def requested_axes(config: PoolConfig, sizes: tuple[int, ...]) -> tuple[Axis, ...]:
-    """The axes as the configuration spells them, before a shape rule counts their outputs."""
+    """The axes as the configuration states them, before a shape rule counts their outputs."""
     names = _AXIS_NAMES[-len(sizes) :]
     if config.kernel == "global":
         return tuple(Axis(name, size, size) for name, size in zip(names, sizes, strict=True))
@@ -386,3 +387,9 @@ def requested_axes(config: PoolConfig, sizes: tuple[int, ...]) -> tuple[Axis, ..
         before, after = padding if isinstance(padding, tuple) else (padding, padding)
         axes.append(Axis(name, size, kernel, stride, dilation, before, after))
     return tuple(axes)
+
+
+def has_rank(config: PoolConfig, rank: int) -> bool:
+    """Whether every option that is given per axis has `rank` entries."""
+    per_axis = (config.kernel, config.stride, config.padding, config.dilation)
+    return all(len(each) == rank for each in per_axis if isinstance(each, tuple))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,10 +17,15 @@ from qpool._core.geometry import Axis, Ints, requested_axes
 from qpool._core.tensor import (
     QuantParams,
     TensorInfo,
+    moved_to,
+    on_channels_of,
     scales_of,
     spatial_axes,
     zero_points_of,
 )
+
+# A window that leaves an axis as it is.
+_IDENTITY_WINDOW = {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0, "output_size": 1}
 
 
 @dataclass(frozen=True, init=False)
@@ -205,12 +210,12 @@ class Layer:
 
     @cached_property
     def largest_window(self) -> int:
-        """The most input cells that any window holds."""
+        """The most input elements that any window holds."""
         return math.prod([max(axis.cells.tolist(), default=0) for axis in self.axes])
 
     @property
     def plane_cells(self) -> int:
-        """The number of input cells in one channel of one image."""
+        """The number of input elements in one channel of one image."""
         return math.prod(axis.size for axis in self.axes)
 
     @property
@@ -225,7 +230,7 @@ class Layer:
 
     @property
     def requested_axes(self) -> tuple[Axis, ...]:
-        """The axes as the configuration spells them, before any shape rule."""
+        """The axes as the configuration states them, before any shape rule."""
         sizes = (self.src.shape[axis] for axis in spatial_axes(self.src.layout))
         return requested_axes(self.config, cast("tuple[int, ...]", tuple(sizes)))
 
@@ -267,7 +272,7 @@ class Layer:
     def standard_divisors(self, axis: Axis) -> Ints:
         """Give the divisors that the configuration asks for, one for each of `axis.starts`.
 
-        They count the input cells, and with `count_include_pad` the padding too, but never what
+        They count the input elements, and with `count_include_pad` the padding too, but never what
         hangs past the padding.
 
         Parameters
@@ -301,3 +306,17 @@ class Layer:
 def output_layout(src: TensorInfo, config: PoolConfig) -> str:
     """The input's layout, or NC where the spatial axes are dropped."""
     return src.layout if config.keep_dims else "NC"
+
+
+def in_layout(spec: LayerSpec, layout: str) -> LayerSpec:
+    """The same layer on tensors in another layout, which may make a 1-D one an image of one row."""
+    config = spec.config
+    if len(layout) > len(spec.src.layout) and config.kernel != "global":
+        changes: dict[str, Any] = {}
+        for name, identity in _IDENTITY_WINDOW.items():
+            value = getattr(config, name)
+            if isinstance(value, int | tuple):
+                changes[name] = (identity, value) if isinstance(value, int) else (identity, *value)
+        config = replace(config, **changes)
+    out_quant = on_channels_of(layout, spec.out_quant)
+    return replace(spec, src=moved_to(spec.src, layout), config=config, out_quant=out_quant)

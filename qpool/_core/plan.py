@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import Arithmetic, CellFormula, Cells, Exact, Formula, Windows
+from qpool._core.arithmetic import CellFormula, Cells, Exact, Formula, PlannedArithmetic, Windows
 from qpool._core.errors import InputValueError
 from qpool._core.geometry import Axis, Ints, distinct_outputs
 from qpool._core.tensor import value_range
 
 Reduction = Literal["max", "sum", "squares"]
-# What a max reads for a tap outside the input: nothing, the nearest edge cell, or a stored 0.
+# What a max reads for a tap outside the input: nothing, the nearest edge element, or a stored 0.
 Outside = Literal["skip", "edge", "zero"]
 
 
@@ -62,7 +62,7 @@ class Plan:
     channels_last: bool
     axes: tuple[Axis, ...]
     divisors: tuple[Ints, ...]  # per axis and distinct window; a window's is their product
-    arithmetic: Arithmetic
+    arithmetic: PlannedArithmetic
     bounds: tuple[Array, Array] | None  # the activation, as stored values; per channel or single
     outside: Outside
     numbering: Numbering | None  # None without indices
@@ -75,18 +75,20 @@ class Plan:
 
     @property
     def reads_shape(self) -> bool:
-        """Whether a `Formula` tells apart windows with the same number of cells."""
+        """Whether a `Formula` tells apart windows with the same number of elements."""
         return isinstance(self.arithmetic, Formula) and self.arithmetic.reads_shape
 
     @property
     def averages(self) -> bool:
-        """Whether every window is divided by at least its cells, as in a mean."""
-        return all(divisor >= cells for sizes in self.window_sizes for cells, divisor in sizes)
+        """Whether every window is divided by at least its elements, as in a mean."""
+        return all(
+            divisor >= elements for sizes in self.window_sizes for elements, divisor in sizes
+        )
 
     def is_whole(self, shape: Sequence[int]) -> bool:
-        """Whether a window with so many cells along each axis lies wholly inside the input."""
+        """Whether a window with so many elements along each axis lies wholly inside the input."""
         along_axes = zip(shape, self.axes, strict=True)
-        return all(cells == axis.kernel for cells, axis in along_axes if axis.is_regular)
+        return all(elements == axis.kernel for elements, axis in along_axes if axis.is_regular)
 
     @property
     def pixel_channels(self) -> int:
@@ -99,8 +101,8 @@ class Plan:
         return self.arithmetic == Exact() and self.dtype == self.out_dtype
 
     @cached_property
-    def max_cells(self) -> int:
-        """The most input cells that any window holds."""
+    def max_elements(self) -> int:
+        """The most input elements that any window holds."""
         return math.prod([sizes[-1][0] if sizes else 0 for sizes in self.window_sizes])
 
     @cached_property
@@ -110,7 +112,7 @@ class Plan:
 
     @cached_property
     def window_sizes(self) -> tuple[list[tuple[int, int]], ...]:
-        """Per axis, the different (cells, divisor) pairs among its windows, in order."""
+        """Per axis, the different (elements, divisor) pairs among its windows, in order."""
         return tuple(
             sorted(set(zip(axis.cells.tolist(), divisors.tolist(), strict=True)))
             for axis, divisors in zip(self.axes, self.divisors, strict=True)
@@ -134,34 +136,35 @@ class Plan:
             divisors.append(distinct_divisors[row : row + 1])
         return replace(self, axes=tuple(axes), divisors=tuple(divisors))
 
-    def total_range(self, cells: int) -> tuple[int, int]:
-        """The least and the greatest total of a window of integers."""
+    def sum_range(self, cells: int) -> tuple[int, int]:
+        """The least and the greatest accumulator of a window of integers."""
         low, high = value_range(self.dtype)
         return (low, high) if self.reduction == "max" else (low * cells, high * cells)
 
     def apply_formula(self, windows: Windows) -> Array:
         """The outputs of a plan with a `Formula`, before the activation."""
-        # A function that works in place must not change the totals that another is given next.
+        # A function that works in place must not change the accumulators that another is given
+        # next.
         return self.apply_formula_in_place(
             windows.total.copy(), windows.cells, windows.divisor, windows.channel, windows.shape
         )
 
     def apply_formula_in_place(
-        self, totals: Ints, cells: int, divisor: int, channel: int, shape: tuple[int, ...]
+        self, totals: Ints, elements: int, divisor: int, channel: int, shape: tuple[int, ...]
     ) -> Array:
         """The same for the fields of `Windows`. The formula may overwrite `totals`."""
         assert isinstance(self.arithmetic, Formula)
         shape = (self.folded_shape or shape) if self.arithmetic.reads_shape else ()
-        windows = Windows(totals, cells, divisor, channel, shape)
+        windows = Windows(totals, elements, divisor, channel, shape)
         with np.errstate(all="ignore"):
             return self._saturated(self.arithmetic.function(windows), len(totals))
 
-    def apply_cell_formula(self, cells: Cells) -> Array:
+    def apply_cell_formula(self, elements: Cells) -> Array:
         """The outputs of a plan with a `CellFormula`, before the activation."""
         assert isinstance(self.arithmetic, CellFormula)
-        own_copy = replace(cells, values=cells.values.astype(np.int64))
+        own_copy = replace(elements, values=elements.values.astype(np.int64))
         with np.errstate(all="ignore"):
-            return self._saturated(self.arithmetic.function(own_copy), len(cells.values))
+            return self._saturated(self.arithmetic.function(own_copy), len(elements.values))
 
     def _saturated(self, results: Any, windows: int) -> Array:
         results = np.asarray(results)

@@ -58,6 +58,12 @@ class Problem:
 Problems = Iterable[Problem]
 
 
+def not_modelled(name: str, what: str) -> Problem:
+    """The warning for a layer whose bytes on a runtime are not known."""
+    message = f"qpool does not model how {name} runs {what}"
+    return Problem(NOT_MODELLED, message, "Run it on the real runtime to see its bytes.", "warning")
+
+
 @dataclass(frozen=True)
 class Status:
     """Every fault found in a layer. True when none is an error.

@@ -43,7 +43,7 @@ class QuantParams:
     Parameters
     ----------
     scale : float or sequence of float
-        The real size of one step. It is rounded to float32, as a model file would store it.
+        The real size of one LSB. It is rounded to float32, as a model file would store it.
     zero_point : int or sequence of int, default 0
         The stored value that stands for real 0.
     axis : int, optional
@@ -183,3 +183,75 @@ def value_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest value of an integer dtype."""
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+def accumulators(dtype: np.dtype[Any], elements: int, *, is_max: bool) -> range:
+    """Every maximum, or every sum, that a window of so many integers can have."""
+    low, high = value_range(dtype)
+    if is_max:
+        return range(low, (high if elements else low) + 1)
+    return range(low * elements, high * elements + 1)
+
+
+def of_channel(quant: QuantParams | None, channel: int) -> tuple[float, int]:
+    """One channel's scale and zero point."""
+    scales, zero_points = scales_of(quant), zero_points_of(quant)
+    return scales[channel % len(scales)], zero_points[channel % len(zero_points)]
+
+
+def is_per_channel(*quants: QuantParams | None) -> bool:
+    """Whether any of some quantizations has an axis."""
+    return any(quant is not None and quant.axis is not None for quant in quants)
+
+
+def with_other_sign(tensor: TensorInfo) -> TensorInfo:
+    """The same real values in the signed dtype of an unsigned tensor's width, or the reverse."""
+    dtype, quant = _other_sign(tensor.dtype), tensor.quant
+    if quant:
+        shift = value_range(dtype)[0] - value_range(tensor.dtype)[0]
+        quant = QuantParams(quant.scale, np.add(quant.zero_point, shift).tolist(), axis=quant.axis)
+    return TensorInfo(tensor.shape, dtype, tensor.layout, quant)
+
+
+def flip_sign(values: Array) -> Array:
+    """Stored values as `with_other_sign` describes them: uint16 as int16 is 32768 lower."""
+    dtype = _other_sign(values.dtype)
+    shift = value_range(dtype)[0] - value_range(values.dtype)[0]
+    return (values.astype(np.int32) + shift).astype(dtype)
+
+
+def _other_sign(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"{'u' if dtype.kind == 'i' else 'i'}{dtype.itemsize}")
+
+
+def layout_of_rank(rank: int, is_channels_last: bool) -> str | None:
+    """The layout that has a rank, if qpool pools that rank."""
+    layouts = CHANNELS_LAST if is_channels_last else CHANNELS_FIRST
+    return next((layout for layout in layouts if len(layout) == rank), None)
+
+
+def channels_last(x: Array, layout: str) -> Array:
+    """A view of `x`, as [image, *position, channel]."""
+    return np.moveaxis(x, 1, -1) if layout.startswith("NC") else x
+
+
+def moved_to(tensor: TensorInfo, layout: str) -> TensorInfo:
+    """The same tensor in another layout, which may add or drop a leading axis of size 1."""
+    sizes = dict(zip(tensor.layout, tensor.shape, strict=True))
+    shape = [sizes.get(letter, 1) for letter in layout]
+    return TensorInfo(shape, tensor.dtype, layout, on_channels_of(layout, tensor.quant))
+
+
+def on_channels_of(layout: str, quant: QuantParams | None) -> QuantParams | None:
+    """The same parameters, with a per-channel one's axis where a layout has the channels."""
+    if quant is None or quant.axis is None:
+        return quant
+    return QuantParams(quant.scale, quant.zero_point, axis=-1 if layout.endswith("C") else 1)
+
+
+def along_axis(quant: QuantParams, rank: int) -> tuple[Array, Array]:
+    """The scales and the zero points, shaped to broadcast against a tensor of this rank."""
+    shape = [1] * rank
+    if quant.axis is not None:
+        shape[quant.axis] = -1
+    return np.reshape(quant.scale, shape), np.reshape(quant.zero_point, shape)

@@ -1,1 +1,1 @@
-"""Layer 3: chooses a kernel for a plan, and hands the plan to it."""
+"""Chooses a kernel for a plan, and passes the plan to it."""

@@ -1,4 +1,4 @@
-"""Hands a plan to the loop "buffered", which takes the arithmetic that the other loops lack."""
+"""Passes a plan to the loop "buffered", which takes the arithmetic that the other loops lack."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from qpool._dispatch.vectors import Fallback, VectorBinding, suits_vectors
 from qpool._dispatch.wide_stages import checks_steps_alone, wide_stages
 from qpool._native import calls
 
-# Checking a formula takes some nanoseconds for each total, which a small layer would never repay.
-_MOST_CHECKED_TOTALS = 1 << 23
-_MOST_CHECKED_TOTALS_PER_ITEM = 1024
+# Checking a formula takes some nanoseconds for each accumulator, which a small layer would never
+# repay.
+_MOST_CHECKED_SUMS = 1 << 23
+_MOST_CHECKED_SUMS_PER_ITEM = 1024
 _SLOWNESS = 3  # as a multiple of the other vector loops' time
 
 
@@ -34,17 +35,17 @@ def buffered_kernel(build: str, plan: Plan) -> calls.Kernel | None:
     if isinstance(plan.arithmetic, Exact):
         fallback = Fallback(plan) if plan.dtype.kind == "f" else None
         return _kernel(loop, plan, plan.out_dtype.name, fallback)
-    if max(map(abs, plan.total_range(plan.max_cells))) >= 2**31 - 1:
-        return None  # a formula's totals and outputs pass through 32 bits
+    if max(map(abs, plan.sum_range(plan.max_elements))) >= 2**31 - 1:
+        return None  # a formula's accumulators and outputs pass through 32 bits
     if _is_worth_checking(plan) and (fitted := _kernel(loop, plan, plan.out_dtype.name)):
         return fitted
-    # NumPy applies the formula to totals from the loop.
+    # NumPy applies the formula to accumulators from the loop.
     ones = tuple(np.ones_like(divisors) for divisors in plan.divisors)
-    of_totals = replace(
+    of_sums = replace(
         plan, arithmetic=Exact(), out_dtype=np.dtype(np.int32), divisors=ones, bounds=None
     )
-    totals = _kernel(loop, of_totals, "int32")
-    return totals and FormulaKernel(plan, totals, of_totals.out_dtype)
+    sums = _kernel(loop, of_sums, "int32")
+    return sums and FormulaKernel(plan, sums, of_sums.out_dtype)
 
 
 def buffered_bfloat16_kernel(build: str, plan: Plan, fallback: calls.Kernel) -> calls.Kernel | None:
@@ -62,7 +63,7 @@ def _takes(plan: Plan, loop: calls.CompiledLoop) -> bool:
         return False
     return (
         suits_vectors(plan)
-        and max(plan.max_cells, plan.max_divisor) <= loop.max_terms
+        and max(plan.max_elements, plan.max_divisor) <= loop.max_terms
         and (plan.dtype.kind != "f" or _keeps_float_bound(plan))
     )
 
@@ -77,14 +78,14 @@ def _keeps_float_bound(plan: Plan) -> bool:
 
 
 def _is_worth_checking(plan: Plan) -> bool:
-    """Whether a formula is the same in all channels, and has few enough totals to check."""
+    """Whether a formula is the same in all channels, and has few enough accumulators to check."""
     sizes = set(window_sizes_of(plan))
-    totals = sum(high - low for low, high in (plan.total_range(size.cells) for size in sizes))
+    sums = sum(high - low for low, high in (plan.sum_range(size.cells) for size in sizes))
     if checks_steps_alone(plan):
-        totals = min(totals, 2 * 256**plan.out_dtype.itemsize * len(sizes))
+        sums = min(sums, 2 * 256**plan.out_dtype.itemsize * len(sizes))
     items = plan.channels * math.prod(axis.size for axis in plan.axes)
-    most = min(_MOST_CHECKED_TOTALS, _MOST_CHECKED_TOTALS_PER_ITEM * items)
-    return len(plan.bands) == 1 and totals <= most
+    most = min(_MOST_CHECKED_SUMS, _MOST_CHECKED_SUMS_PER_ITEM * items)
+    return len(plan.bands) == 1 and sums <= most
 
 
 def _kernel(

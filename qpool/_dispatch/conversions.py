@@ -1,4 +1,4 @@
-"""Hands a tensor to the compiled loops of `quantize` and `dequantize`."""
+"""Passes a tensor to the compiled loops of `quantize` and `dequantize`."""
 
 from __future__ import annotations
 

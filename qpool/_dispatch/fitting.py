@@ -30,13 +30,13 @@ from qpool._dispatch.stages import (
     Stage,
     ThresholdStage,
 )
-from qpool._dispatch.steps import WindowSize, code_of_each_total, exact_line, step_function
+from qpool._dispatch.steps import WindowSize, code_of_each_sum, exact_line, step_function
 from qpool._native.calls import WIDEST_VECTOR_BYTES
 from qpool._native.steps import StepFunction, nearest_floats
 
 # These bound the time and memory that planning takes.
 MAX_WINDOW_SIZES = 1 << 13
-_MAX_FORMULA_TOTALS = 1 << 24
+_MAX_FORMULA_SUMS = 1 << 24
 _MAX_BANDS = 256  # a channel's band is stored in a byte
 _LARGEST_UINT16 = 2**16 - 1
 # Adding this even number keeps any code within 1024..2048, where float32 has only 13 bits of
@@ -57,24 +57,24 @@ class _Line(NamedTuple):
 
 
 def can_fit(plan: Plan) -> bool:
-    """Whether an 8-bit plan's outputs follow from its totals, and are quick enough to fit."""
+    """Whether an 8-bit plan's outputs follow from its accumulators, and are quick enough to fit."""
     arithmetic, sizes = plan.arithmetic, math.prod(map(len, plan.window_sizes))
     if sizes > MAX_WINDOW_SIZES:
         return False
     if isinstance(arithmetic, Formula):
-        bands, (low, high) = len(plan.bands), plan.total_range(plan.max_cells)
-        totals = sizes * (high - low)  # at most, which nearly always settles it
-        if totals * bands > _MAX_FORMULA_TOTALS:
-            ranges = (plan.total_range(size.cells) for size in set(window_sizes_of(plan)))
-            totals = sum(high - low for low, high in ranges)
-        return bands <= _MAX_BANDS and totals * bands <= _MAX_FORMULA_TOTALS
+        bands, (low, high) = len(plan.bands), plan.sum_range(plan.max_elements)
+        sums = sizes * (high - low)  # at most, which nearly always settles it
+        if sums * bands > _MAX_FORMULA_SUMS:
+            ranges = (plan.sum_range(size.cells) for size in set(window_sizes_of(plan)))
+            sums = sum(high - low for low, high in ranges)
+        return bands <= _MAX_BANDS and sums * bands <= _MAX_FORMULA_SUMS
     return isinstance(arithmetic, Exact) and all(
         quant is None or quant.axis is None for quant in (arithmetic.quant, arithmetic.out_quant)
     )
 
 
 def stages_for(
-    plan: Plan, reduction: str, totals_in_doubles: bool, tries_float32: bool = False
+    plan: Plan, reduction: str, sums_in_doubles: bool, tries_float32: bool = False
 ) -> list[Stage] | None:
     """One stage for each size of window, or None if no stage reproduces the plan's arithmetic."""
     if reduction in ("max", "indexed"):
@@ -85,7 +85,7 @@ def stages_for(
         sizes = [WindowSize(1, 1)] * len(sizes)
     stages = {}
     for size in set(sizes):
-        stage = _stage(plan, size, totals_in_doubles, tries_float32)
+        stage = _stage(plan, size, sums_in_doubles, tries_float32)
         if stage is None:
             return None
         stages[size] = stage
@@ -97,16 +97,16 @@ def window_sizes_of(plan: Plan) -> list[WindowSize]:
     combined: list[tuple[int, int, tuple[int, ...]]] = [(1, 1, ())]
     for sizes in plan.window_sizes:
         combined = [
-            (cells * more_cells, divisor * factor, (*shape, more_cells))
-            for cells, divisor, shape in combined
-            for more_cells, factor in sizes
+            (elements * more_elements, divisor * factor, (*shape, more_elements))
+            for elements, divisor, shape in combined
+            for more_elements, factor in sizes
         ]
     reads_shape, is_ordered = plan.reads_shape, isinstance(plan.arithmetic, OrderedSum)
     return [
         WindowSize(
-            cells, divisor, shape if reads_shape else (), is_ordered and plan.is_whole(shape)
+            elements, divisor, shape if reads_shape else (), is_ordered and plan.is_whole(shape)
         )
-        for cells, divisor, shape in combined
+        for elements, divisor, shape in combined
     ]
 
 
@@ -117,7 +117,7 @@ def _band_of_each_channel(plan: Plan) -> Array:
 
 
 def _stage(
-    plan: Plan, size: WindowSize, totals_in_doubles: bool, tries_float32: bool
+    plan: Plan, size: WindowSize, sums_in_doubles: bool, tries_float32: bool
 ) -> Stage | None:
     divisor = size.divisor
     if isinstance(plan.arithmetic, OrderedSum):
@@ -133,14 +133,14 @@ def _stage(
     first, *others = by_band
     if all(other.thresholds == first.thresholds for other in others):
         in_float32 = _fit_in_float32(first, _lines(plan, first, size)) if tries_float32 else None
-        if fitted := in_float32 or _fit(plan, first, size, totals_in_doubles):
+        if fitted := in_float32 or _fit(plan, first, size, sums_in_doubles):
             return fitted
     elif not plan.channels_last:
         return None  # the loops see a plane as a one-channel image, and cannot tell its band
     bands = _band_of_each_channel(plan)
-    if totals_in_doubles:
+    if sums_in_doubles:
         return ThresholdStage(np.array([steps.thresholds for steps in by_band], np.float64), bands)
-    return LookupStage(np.array([code_of_each_total(steps) for steps in by_band]), bands)
+    return LookupStage(np.array([code_of_each_sum(steps) for steps in by_band]), bands)
 
 
 def _ordered_stage(ordered: OrderedSum, count: int, is_whole: bool) -> OrderedStage:
@@ -164,18 +164,18 @@ def _ordered_stage(ordered: OrderedSum, count: int, is_whole: bool) -> OrderedSt
 
 
 def _fit(
-    plan: Plan, steps: StepFunction, size: WindowSize, totals_in_doubles: bool
+    plan: Plan, steps: StepFunction, size: WindowSize, sums_in_doubles: bool
 ) -> FittedStage | None:
     """The fastest stage that gives the step function, if any does."""
     lines = _lines(plan, steps, size)
-    if totals_in_doubles:
+    if sums_in_doubles:
         return next((DoubleLineStage(*line) for line in lines if steps.is_double_line(*line)), None)
     return _fit_multiplication(steps, max(size.divisor, 1)) or _fit_in_float32(steps, lines)
 
 
 def _fit_multiplication(steps: StepFunction, divisor: int) -> FittedStage | None:
     """Try the usual ways to divide by a multiplication in 16 bits."""
-    if steps.top + 2 * divisor > _LARGEST_UINT16:  # a biased total could wrap
+    if steps.top + 2 * divisor > _LARGEST_UINT16:  # a biased accumulator could wrap
         return None
     half = divisor // 2
     rounded_up = min(math.ceil(2**16 / divisor), _LARGEST_UINT16)
@@ -223,5 +223,5 @@ def _lines(plan: Plan, steps: StepFunction, size: WindowSize) -> Iterator[_Line]
             yield _Line(edge - period / 2, 1, period, 0, code - 1)
             yield _Line(edge + period / 2, 1, period, 0, code)
     # Ties that go away from a stored 0.
-    lowest_total = plan.total_range(size.cells)[0]
-    yield _Line(-lowest_total, _JUST_OVER_ONE, divisor, 0, -value_range(plan.out_dtype)[0])
+    lowest_sum = plan.sum_range(size.cells)[0]
+    yield _Line(-lowest_sum, _JUST_OVER_ONE, divisor, 0, -value_range(plan.out_dtype)[0])

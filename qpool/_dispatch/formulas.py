@@ -1,22 +1,24 @@
-"""Runs a `Formula` in NumPy, on window totals from a compiled kernel."""
+"""Runs a `Formula` or a `CellFormula` in NumPy, where no compiled loop fits it."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import Windows
+from qpool._core.arithmetic import Cells, Windows
 from qpool._core.floats import in_standard_floats
-from qpool._core.geometry import Ints, per_output
+from qpool._core.geometry import Axis, Ints, per_output, taps_below
 from qpool._core.plan import Plan
 from qpool._native import calls
 
-_TOTALS_AT_ONCE = 1 << 18  # bounds the memory that they take
+_SUMS_AT_ONCE = 1 << 18  # bounds the memory that they take
 
 
 class FormulaKernel(calls.Kernel):
@@ -29,43 +31,147 @@ class FormulaKernel(calls.Kernel):
 
     @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
-        step = max(_TOTALS_AT_ONCE // math.prod(self._shape), 1)
+        step = max(_SUMS_AT_ONCE // math.prod(self._shape), 1)
         for first in range(0, len(x), step):
             part = slice(first, first + step)
             outputs = y[part].reshape(-1, *self._shape)
-            totals = np.empty(outputs.shape, self._dtype)
-            self._totals.run(x[part], totals, None if indices is None else indices[part], threads)
+            sums = np.empty(outputs.shape, self._dtype)
+            self._totals.run(x[part], sums, None if indices is None else indices[part], threads)
             if not self._plan.channels_last:
-                totals, outputs = np.moveaxis(totals, 1, -1), np.moveaxis(outputs, 1, -1)
-            self._finish(totals, outputs)
+                sums, outputs = np.moveaxis(sums, 1, -1), np.moveaxis(outputs, 1, -1)
+            self._finish(sums, outputs)
         return 0
 
     @cached_property
     def _sizes(self) -> list[list[tuple[int, int, Ints]]]:
-        """For each axis and each size of window along it: the cells, divisor and outputs."""
+        """For each axis and each size of window along it: the elements, divisor and outputs."""
         plan, sizes = self._plan, []
         for axis, divisors, pairs in zip(plan.axes, plan.divisors, plan.window_sizes, strict=True):
-            cells, divisors = per_output(axis, axis.cells), per_output(axis, divisors)
+            elements, divisors = per_output(axis, axis.cells), per_output(axis, divisors)
             sizes.append(
                 [
-                    (count, divisor, np.flatnonzero((cells == count) & (divisors == divisor)))
+                    (count, divisor, np.flatnonzero((elements == count) & (divisors == divisor)))
                     for count, divisor in pairs
                 ]
             )
         return sizes
 
-    def _finish(self, totals: Array, outputs: Array) -> None:
+    def _finish(self, sums: Array, outputs: Array) -> None:
         """Applies the formula to each size of window and band of channels in turn."""
         plan = self._plan
         has_one_size = all(len(sizes) == 1 for sizes in self._sizes)
         for group in itertools.product(*self._sizes):
-            all_cells, all_divisors, places = zip(*group, strict=True)
+            all_elements, all_divisors, places = zip(*group, strict=True)
             spatial = (Ellipsis,) if has_one_size else np.ix_(*places)
             for first, end in itertools.pairwise((*plan.bands, plan.channels)):
                 where = (slice(None), *spatial, slice(first, end))
-                chosen = totals[where].astype(np.int64, copy=False)
-                size = math.prod(all_cells), math.prod(all_divisors)
-                results = plan.apply_formula(Windows(chosen.ravel(), *size, first, all_cells))
+                chosen = sums[where].astype(np.int64, copy=False)
+                size = math.prod(all_elements), math.prod(all_divisors)
+                results = plan.apply_formula(Windows(chosen.ravel(), *size, first, all_elements))
                 outputs[where] = results.reshape(chosen.shape)
         if plan.bounds:
             np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)
+
+
+_ELEMENTS_AT_ONCE = 1 << 16  # so that the function's temporaries stay in the cache
+# A function may loop over a window's elements in Python, so large windows come many at a time too.
+_LEAST_WINDOWS_AT_ONCE, _MOST_ELEMENTS_AT_ONCE = 1 << 9, 1 << 21
+
+
+class _Group(NamedTuple):
+    """The windows along one axis that have the same size and divisor."""
+
+    outputs: Ints
+    first_elements: Ints  # for each output, the position of its first input element
+    cells: int
+    divisor: int
+
+
+class CellKernel(calls.Kernel):
+    """All in NumPy, on one thread."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @cached_property
+    def _groups(self) -> list[list[_Group]]:
+        """Made at the first call, so that planning takes no memory for a long axis."""
+        along_axes = zip(self._plan.axes, self._plan.divisors, strict=True)
+        return [list(_groups(axis, divisors)) for axis, divisors in along_axes]
+
+    @in_standard_floats
+    def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
+        plan = self._plan
+        pixels = self._as_pixels(x, math.prod(axis.size for axis in plan.axes))
+        outputs = self._as_pixels(y, math.prod(axis.count for axis in plan.axes))
+        for groups in itertools.product(*self._groups):
+            self._pool_alike_windows(groups, pixels, outputs)
+        if plan.bounds:
+            np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)
+        return 0
+
+    def _as_pixels(self, array: Array, plane: int) -> Array:
+        """A view as [image, position in the plane, channel], with the dtype that the plan reads."""
+        plan = self._plan
+        if array.dtype.itemsize == 1 and plan.dtype == plan.out_dtype:
+            array = array.view(plan.dtype)
+        if plan.channels_last:
+            return array.reshape(len(array), plane, plan.channels)
+        return array.reshape(len(array), plan.channels, plane).swapaxes(1, 2)
+
+    def _pool_alike_windows(
+        self, groups: tuple[_Group, ...], pixels: Array, outputs: Array
+    ) -> None:
+        plan = self._plan
+        sizes, counts = [axis.size for axis in plan.axes], [axis.count for axis in plan.axes]
+        shape = tuple(group.cells for group in groups)
+        taps = [
+            np.arange(elements) * a.dilation for elements, a in zip(shape, plan.axes, strict=True)
+        ]
+        offsets = _flat_positions(taps, sizes)
+        starts = _flat_positions([group.first_elements for group in groups], sizes)
+        places = _flat_positions([group.outputs for group in groups], counts)
+        divisor = math.prod(group.divisor for group in groups)
+        is_whole = plan.is_whole(shape)
+
+        elements = max(len(offsets), 1)
+        elements_at_once = min(
+            max(_ELEMENTS_AT_ONCE, elements * _LEAST_WINDOWS_AT_ONCE), _MOST_ELEMENTS_AT_ONCE
+        )
+        windows_at_once = max(elements_at_once // elements, 1)
+        for band, channels in self._channel_runs(windows_at_once):
+            width = channels.stop - channels.start
+            step = max(windows_at_once // width, 1)
+            end = len(pixels) * len(starts)
+            for first in range(0, end, step):
+                images, numbers = np.divmod(np.arange(first, min(first + step, end)), len(starts))
+                gathered = pixels[images, offsets[:, None] + starts[numbers], channels]
+                values = gathered.reshape(len(offsets), len(images) * width).T
+                results = plan.apply_cell_formula(Cells(values, shape, divisor, band, is_whole))
+                outputs[images, places[numbers], channels] = results.reshape(-1, width)
+
+    def _channel_runs(self, longest: int) -> Iterator[tuple[int, slice]]:
+        """Each band's first channel, with its channels in runs of at most `longest`."""
+        for band, end in itertools.pairwise((*self._plan.bands, self._plan.channels)):
+            for first in range(band, end, longest):
+                yield band, slice(first, min(first + longest, end))
+
+
+def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
+    elements, divisors = per_output(axis, axis.cells), per_output(axis, distinct_divisors)
+    skipped = per_output(axis, taps_below(axis, 0))
+    starts = np.arange(axis.count) * axis.stride - axis.before if axis.is_regular else axis.starts
+    first_elements = starts + skipped * axis.dilation
+    for size, divisor in sorted(
+        set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))
+    ):
+        outputs = np.flatnonzero((elements == size) & (divisors == divisor))
+        yield _Group(outputs, first_elements[outputs], size, divisor)
+
+
+def _flat_positions(along_axes: list[Ints], sizes: list[int]) -> Ints:
+    """Every combination of positions along the axes, as row-major offsets into a plane."""
+    flat = np.zeros(1, np.int64)
+    for positions, size in zip(along_axes, sizes, strict=True):
+        flat = (flat[:, None] * size + positions).ravel()
+    return flat

@@ -64,7 +64,7 @@ _UNIT_AXIS = KernelAxis(
 
 
 def with_unit_axes_first(plan: Plan) -> Plan:
-    """The same pool of the same memory, with the axes of one cell in front.
+    """The same pool of the same memory, with the axes of one element in front.
 
     The loops are fastest along the last axis, and a 1-D pool is often stored with a width of 1.
     """
@@ -110,9 +110,10 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
     else:
         skips, taps = _taps(axis, repeats_edges=plan.outside == "edge")
     if not axis.is_regular:
-        # Every output has a slot, whose skip leads from where the stride puts it to its first cell.
+        # Every output has a slot, whose skip leads from where the stride puts it to its first
+        # element.
         skips = axis.starts - np.arange(axis.count) * axis.stride
-    # A window that counts no cell has a total of 0, which any divisor leaves alone.
+    # A window that counts no element has a accumulator of 0, which any divisor leaves alone.
     slots = np.array([skips, taps, np.maximum(divisors, 1), stages], np.int64).T.copy()
     return KernelAxis(
         size=axis.size,
@@ -141,7 +142,9 @@ def _nanoseconds_per_image(plan: Plan, reuses_taps: bool) -> float:
     """A vector loop's time, which is bound either by memory or by the taps that it reads."""
     inputs = math.prod(axis.size for axis in plan.axes)
     outputs = math.prod(axis.count for axis in plan.axes)
-    taps = outputs * (min(plan.max_cells, _TAPS_WITH_REUSE) if reuses_taps else plan.max_cells)
+    taps = outputs * (
+        min(plan.max_elements, _TAPS_WITH_REUSE) if reuses_taps else plan.max_elements
+    )
     pixel_bytes = max(plan.pixel_channels * plan.dtype.itemsize, _FEWEST_PIXEL_BYTES)
     for_memory = (min(inputs, taps) + outputs) * pixel_bytes / _MEMORY_BYTES_PER_NANOSECOND
     for_taps = taps * pixel_bytes / _TAP_BYTES_PER_NANOSECOND

@@ -1,4 +1,4 @@
-"""Hands a plan to the line kernel, the memoryview kernel for the usual maxima and means."""
+"""Passes a plan to the line kernel, the memoryview kernel for the usual maxima and means."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LONG_STRIDE = 16  # from here on, a window of one row is worth folding
 _MOST_PICK_BYTES = 64  # from one picked pixel to the next
 _FOLD_BYTES = 256  # a shorter pass costs more to start than to run
 # Up to this, float64 holds a sum of int32 and decides its ties, and a sum of float32 needs no care.
-_MOST_WIDE_CELLS = 1 << 18
+_MOST_WIDE_ELEMENTS = 1 << 18
 
 
 class LineBinding(NamedTuple):
@@ -105,7 +105,7 @@ def _has_plain_arithmetic(plan: Plan) -> bool:
         return False
     if plan.dtype.itemsize == plan.out_dtype.itemsize == 1:
         return can_fit(plan)
-    if not plan.keeps_values or plan.max_cells > _MOST_WIDE_CELLS:
+    if not plan.keeps_values or plan.max_elements > _MOST_WIDE_ELEMENTS:
         return False
     return plan.dtype == _FLOAT32 or (plan.dtype.kind == "i" and plan.averages)
 
@@ -113,7 +113,7 @@ def _has_plain_arithmetic(plan: Plan) -> bool:
 def _working_dtypes(
     plan: Plan, expects_special_floats: bool
 ) -> tuple[np.dtype[Any], np.dtype[Any]]:
-    """The dtypes of the line, and of a window's total."""
+    """The dtypes of the line, and of a window's sum."""
     if plan.reduction == "max":
         return plan.dtype, plan.dtype
     line: np.dtype[Any] = _FLOAT64
@@ -121,7 +121,7 @@ def _working_dtypes(
         line = _UINT16
     elif plan.dtype == _FLOAT32 and not expects_special_floats:
         line = _FLOAT32
-    return line, line if plan.max_cells <= MOST_LINE_TAPS else _FLOAT64
+    return line, line if plan.max_elements <= MOST_LINE_TAPS else _FLOAT64
 
 
 def _cut(plan: Plan, line_dtype: np.dtype[Any], most_block_columns: int) -> _Cut:
@@ -151,7 +151,7 @@ def _cut(plan: Plan, line_dtype: np.dtype[Any], most_block_columns: int) -> _Cut
 def _fold_columns(plan: Plan) -> int:
     """A power of two. The passes are fewest when the folded row is about square."""
     columns, width = plan.axes[-1], 1
-    pixel_bytes, cells = plan.pixel_channels * plan.dtype.itemsize, int(columns.cells.max())
-    while columns.dilation == 1 and width * pixel_bytes < _FOLD_BYTES and 2 * width**2 <= cells:
+    pixel_bytes, elements = plan.pixel_channels * plan.dtype.itemsize, int(columns.cells.max())
+    while columns.dilation == 1 and width * pixel_bytes < _FOLD_BYTES and 2 * width**2 <= elements:
         width *= 2
     return width

@@ -24,19 +24,19 @@ NARROWEST_VECTOR_BYTES = 16
 _FLAT_MOST_TAPS = 128
 _FLAT_MOST_COLUMNS = 1 << 16
 
-_SEPARABLE_FEWEST_CELLS = 16
+_SEPARABLE_FEWEST_ELEMENTS = 16
 _SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
 _SEPARABLE_MOST_TILES = 1 << 16  # of scratch memory, each of up to four vectors
 
-_STREAMED_FEWEST_CELLS = 32
+_STREAMED_FEWEST_ELEMENTS = 32
 # A pass adds up several taps first, so this many floats round no more often than a full
 # accumulator's do one by one.
-_STREAMED_MOST_CELLS = 500
+_STREAMED_MOST_ELEMENTS = 500
 _STREAMED_FEWEST_CHANNELS = 512
 
-# A row of outputs is the least task of "binned", and it keeps a total for each input column.
+# A row of outputs is the least task of "binned", and it keeps an accumulator for each input column.
 _BINNED_MOST_COLUMNS = 1 << 16
-_BINNED_MOST_ROW_CELLS = 1 << 24
+_BINNED_MOST_ROW_ELEMENTS = 1 << 24
 # Regular windows must have this many rows to repay adding their columns one by one.
 _BINNED_FEWEST_ROWS = 6
 
@@ -44,7 +44,7 @@ _BINNED_FEWEST_ROWS = 6
 _LARGE_MOST_TERMS = 2**40
 _LARGE_MOST_INT32_TERMS = 2**20
 # "large" also pays for a window that fits the lanes, if its rows are this long.
-_LONG_ROW_CELLS = 256
+_LONG_ROW_ELEMENTS = 256
 _LONG_ROW_VECTORS = 2048
 
 
@@ -55,7 +55,7 @@ class Loop:
     name: str
     takes: str  # in words, to follow "it takes" in a message
     supports: Callable[[Plan, CompiledLoop], bool]
-    totals_in_doubles: bool = False  # it finishes totals as doubles, and not in vector lanes
+    sums_in_doubles: bool = False  # it finishes accumulators as doubles, and not in vector lanes
     tries_float32: bool = False  # before doubles, it takes a `FloatLineStage` if one fits
     reads_blank_row: bool = False  # it reads a row of blanks in place of a row of padding
     adds_in_order: bool = False  # it adds a window's taps one by one, in row-major order
@@ -64,7 +64,7 @@ class Loop:
 
 def _fits_lanes(plan: Plan, loop: CompiledLoop) -> bool:
     """Whether an accumulator holds a whole window."""
-    terms = plan.max_cells
+    terms = plan.max_elements
     if plan.dtype.kind == "i" and plan.dtype.itemsize > 1:
         terms = max(terms, plan.max_divisor)  # their exact division has the same limit
     return terms <= loop.max_terms
@@ -138,7 +138,7 @@ def _flat_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 
 def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    window_bytes = plan.max_cells * _pixel_bytes(plan)
+    window_bytes = plan.max_elements * _pixel_bytes(plan)
     # Only in the loop "large" can threads share one window.
     return is_global(plan) and window_bytes < SHARED_WINDOW_BYTES and _window_takes(plan, loop)
 
@@ -148,9 +148,9 @@ def _overlaps_widely(plan: Plan, loop: CompiledLoop) -> bool:
     if not _is_dense_2d(plan, stride=1) or plan.pixel_channels < loop.lanes:
         return False
     rows, columns = plan.axes
-    taps = rows.count * columns.count * plan.max_cells
+    taps = rows.count * columns.count * plan.max_elements
     return (
-        plan.max_cells >= _SEPARABLE_FEWEST_CELLS
+        plan.max_elements >= _SEPARABLE_FEWEST_ELEMENTS
         and taps >= _SEPARABLE_FEWEST_READS * rows.size * columns.size
     )
 
@@ -183,26 +183,26 @@ def _planes_takes(plan: Plan, loop: CompiledLoop) -> bool:
     return (
         plan.pixel_channels == 1
         and is_global(plan)
-        and plan.max_cells * plan.dtype.itemsize < SHARED_WINDOW_BYTES
+        and plan.max_elements * plan.dtype.itemsize < SHARED_WINDOW_BYTES
         and _fits_doubles(plan)
     )
 
 
 def _streamed_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    window_bytes = plan.max_cells * _pixel_bytes(plan)
+    window_bytes = plan.max_elements * _pixel_bytes(plan)
     if is_global(plan) and window_bytes >= SHARED_WINDOW_BYTES:
         return False  # only in the loop "large" can threads share one window
     return (
         plan.pixel_channels >= _STREAMED_FEWEST_CHANNELS
-        and _STREAMED_FEWEST_CELLS <= plan.max_cells <= _STREAMED_MOST_CELLS
+        and _STREAMED_FEWEST_ELEMENTS <= plan.max_elements <= _STREAMED_MOST_ELEMENTS
     )
 
 
 def _fits_doubles(plan: Plan) -> bool:
-    """Whether a double holds a whole window's total."""
+    """Whether a double holds a whole window's sum."""
     sums_int32 = plan.dtype == "int32" and plan.reduction == "sum"
     most_terms = _LARGE_MOST_INT32_TERMS if sums_int32 else _LARGE_MOST_TERMS
-    return max(plan.max_cells, plan.max_divisor) <= most_terms
+    return max(plan.max_elements, plan.max_divisor) <= most_terms
 
 
 def _binned_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -211,12 +211,12 @@ def _binned_takes(plan: Plan, loop: CompiledLoop) -> bool:
         return False
     rows = math.prod(int(axis.cells.max()) for axis in outer)
     is_short = max(columns.size, columns.count) <= _BINNED_MOST_COLUMNS
-    if not is_short or rows * columns.size > _BINNED_MOST_ROW_CELLS:
+    if not is_short or rows * columns.size > _BINNED_MOST_ROW_ELEMENTS:
         return False
     if not all(axis.cells.all() for axis in plan.axes):
         return False
     if rows < _BINNED_FEWEST_ROWS:
-        return not columns.is_regular and columns.kernel <= _LONG_ROW_CELLS
+        return not columns.is_regular and columns.kernel <= _LONG_ROW_ELEMENTS
     tiles_the_row = _BINNED_FEWEST_ROWS <= columns.stride <= columns.kernel <= 2 * columns.stride
     return tiles_the_row or not columns.is_regular
 
@@ -227,16 +227,16 @@ def _large_takes(plan: Plan, loop: CompiledLoop) -> bool:
         return False
     if not _fits_lanes(plan, loop):
         return True
-    row_cells = int(columns.cells.max())
+    row_elements = int(columns.cells.max())
     is_narrow = plan.pixel_channels < loop.lanes
-    has_many_vectors = row_cells * plan.pixel_channels >= _LONG_ROW_VECTORS * loop.lanes
-    return row_cells > _LONG_ROW_CELLS and (is_narrow or has_many_vectors)
+    has_many_vectors = row_elements * plan.pixel_channels >= _LONG_ROW_VECTORS * loop.lanes
+    return row_elements > _LONG_ROW_ELEMENTS and (is_narrow or has_many_vectors)
 
 
 def _indexed_takes(plan: Plan, loop: CompiledLoop) -> bool:
     positions = math.prod(axis.size for axis in plan.axes)
-    every_window_has_a_cell = all(axis.cells.all() for axis in plan.axes)
-    return positions <= loop.max_terms and every_window_has_a_cell
+    every_window_has_an_element = all(axis.cells.all() for axis in plan.axes)
+    return positions <= loop.max_terms and every_window_has_an_element
 
 
 def _sliding(name: str, takes: str, supports: Callable[[Plan, CompiledLoop], bool]) -> Loop:
@@ -252,7 +252,7 @@ BINNED = Loop(
     "binned",
     "adaptive or tall windows, with the channels first",
     _binned_takes,
-    totals_in_doubles=True,
+    sums_in_doubles=True,
 )
 FLAT = Loop("flat", "a 2-D max with stride 1 on narrow pixels", _flat_takes, reuses_taps=True)
 LOOPS = (
@@ -264,36 +264,36 @@ LOOPS = (
     FLAT,
     Loop(
         "fixed",
-        f"windows of {_in_words(UNROLLED_TAPS)} cells, unrolled",
+        f"windows of {_in_words(UNROLLED_TAPS)} elements, unrolled",
         _fixed_takes,
         adds_in_order=True,
     ),
     Loop(
         "separable",
-        f"overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more with stride 1",
+        f"overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements or more with stride 1",
         _separable_takes,
         reuses_taps=True,
     ),
     Loop(
         "running",
-        f"8-bit sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells or more "
+        f"8-bit sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements or more "
         "with stride 1",
         _running_takes,
-        totals_in_doubles=True,
+        sums_in_doubles=True,
         tries_float32=True,
         reuses_taps=True,
     ),
     Loop(
         "separable64",
-        f"float32 and int16 sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_CELLS} cells "
-        "or more with stride 1",
+        f"float32 and int16 sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} "
+        "elements or more with stride 1",
         _separable64_takes,
         reuses_taps=True,
     ),
-    Loop("planes", "global pooling with the channels first", _planes_takes, totals_in_doubles=True),
+    Loop("planes", "global pooling with the channels first", _planes_takes, sums_in_doubles=True),
     BINNED,
-    Loop("streamed", "float32 windows of many cells, on wide pixels", _streamed_takes),
-    Loop("large", "large windows, global ones above all", _large_takes, totals_in_doubles=True),
+    Loop("streamed", "float32 windows of many elements, on wide pixels", _streamed_takes),
+    Loop("large", "large windows, global ones above all", _large_takes, sums_in_doubles=True),
     Loop("window", "any window whose sum fits the lanes", _window_takes, adds_in_order=True),
 )
 PACKED = Loop(

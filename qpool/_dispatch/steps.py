@@ -1,6 +1,6 @@
-"""A plan's 8-bit output as a step function of the window's total.
+"""A plan's 8-bit output as a step function of the window's sum.
 
-Here, as in the vector loops, int8 is moved to 0..255: totals start at 0, and so do the codes.
+Here, as in the vector loops, int8 is moved to 0..255: accumulators start at 0, and so do the codes.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from qpool._core.tensor import scales_of, value_range, zero_points_of
 from qpool._native.calls import CODES
 from qpool._native.steps import StepFunction
 
-_TOTALS_AT_ONCE = 16_000  # the allocator hands larger temporaries back to the system each time
+_SUMS_AT_ONCE = 16_000  # the allocator hands larger temporaries back to the system each time
 
 
 class WindowSize(NamedTuple):
@@ -51,18 +51,20 @@ def exact_line(plan: Plan, exact: Exact, size: WindowSize) -> ExactLine:
 
 
 def step_function(plan: Plan, size: WindowSize, channel: int) -> StepFunction | None:
-    """The plan's output for such windows, or None if it ever falls as the total rises."""
-    low, high = plan.total_range(size.cells)
+    """The plan's output for such windows, or None if it ever falls as the accumulator rises."""
+    low, high = plan.sum_range(size.cells)
     if isinstance(plan.arithmetic, Exact):
         return StepFunction.exact(*exact_line(plan, plan.arithmetic, size), high - low)
     codes = _every_value(plan.out_dtype)
     thresholds, last = np.zeros(CODES, np.int64), codes[0]
-    for first in range(low, high + 1, _TOTALS_AT_ONCE):
-        totals = np.arange(first, min(first + _TOTALS_AT_ONCE, high + 1))
-        outputs = plan.apply_formula_in_place(totals, size.cells, size.divisor, channel, size.shape)
+    for first in range(low, high + 1, _SUMS_AT_ONCE):
+        sums = np.arange(first, min(first + _SUMS_AT_ONCE, high + 1))
+        outputs = plan.apply_formula_in_place(sums, size.cells, size.divisor, channel, size.shape)
         if outputs[0] < last or np.count_nonzero(outputs[1:] < outputs[:-1]):
             return None
-        thresholds += outputs.searchsorted(codes)  # a threshold is the number of totals below it
+        thresholds += outputs.searchsorted(
+            codes
+        )  # a threshold is the number of accumulators below it
         last = outputs[-1]
     return StepFunction.of(thresholds.tolist(), high - low)
 
@@ -73,5 +75,5 @@ def _every_value(dtype: np.dtype[Any]) -> Array:
     return np.arange(lowest, lowest + CODES, dtype=dtype)
 
 
-def code_of_each_total(steps: StepFunction) -> Array:
+def code_of_each_sum(steps: StepFunction) -> Array:
     return np.arange(CODES, dtype=np.uint8).repeat(np.diff([*steps.thresholds, steps.top + 1]))

@@ -14,7 +14,7 @@ from qpool._core.arithmetic import CellFormula
 from qpool._core.errors import InputValueError
 from qpool._core.plan import Plan
 from qpool._dispatch.buffered import buffered_bfloat16_kernel, buffered_kernel, has_buffered
-from qpool._dispatch.cells import CellKernel
+from qpool._dispatch.formulas import CellKernel
 from qpool._dispatch.geometry import geometry_of, with_unit_axes_first
 from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.lines import memoryview_kernel
@@ -92,7 +92,7 @@ TABLE = (
         Implementation(
             f"buffered_{build}",
             isa,
-            "squares, float64, and any output dtype or scales, by way of totals in doubles",
+            "squares, float64, and any output dtype or scales, by way of accumulators in doubles",
             partial(buffered_kernel, build),
         )
         for build, isa in calls.ISA_OF_BUILD.items()

@@ -34,7 +34,7 @@ _GROUP_BYTES = 24 << 10
 _MOST_SCRATCH_BYTES = 32 << 20  # for each thread
 _MOVED_BYTES_PER_NANOSECOND = 40
 _LONG_ROW_BYTES, _LONG_ROW_BYTES_WITHOUT_BORDERS = 1024, 64
-_LONG_FLAT_ROW_CELLS = 128
+_LONG_FLAT_ROW_ELEMENTS = 128
 _TALL_WINDOW_BYTES = 512  # from here on "binned" is faster, where it applies
 _FEWEST_BYTES_READ_FOR_A_PIXEL = 256  # by a direct loop, whose windows overlap
 
@@ -115,7 +115,7 @@ def _round_alike(plan: Plan, loop: Loop | None, other: Loop | None) -> bool:
     if loop is None or other is None:
         return False
     # The loops for global and large windows choose their order by the number of channels.
-    is_same = loop is other and not (is_global(plan) or loop.totals_in_doubles)
+    is_same = loop is other and not (is_global(plan) or loop.sums_in_doubles)
     return is_same or (loop.adds_in_order and other.adds_in_order)
 
 
@@ -125,7 +125,7 @@ def _has_few_channels(plan: Plan) -> bool:
 
 def _is_faster_flat(build: str, plan: Plan) -> bool:
     """Whether the loop "flat" takes the plan, and the channels are few or the rows long."""
-    is_long = plan.axes[-1].size >= _LONG_FLAT_ROW_CELLS
+    is_long = plan.axes[-1].size >= _LONG_FLAT_ROW_ELEMENTS
     return (_has_few_channels(plan) or is_long) and vector_kernel(build, FLAT, plan) is not None
 
 
@@ -134,7 +134,7 @@ def _is_faster_in_planes(build: str, plan: Plan) -> bool:
         return True
     if _has_few_channels(plan):
         return not _repays_spare_channels(plan)
-    if plan.max_cells * plan.dtype.itemsize >= _TALL_WINDOW_BYTES:
+    if plan.max_elements * plan.dtype.itemsize >= _TALL_WINDOW_BYTES:
         return vector_kernel(build, BINNED, plan) is not None
     return _has_long_rows(plan) and vector_kernel(build, PACKED, plan) is not None
 
@@ -143,9 +143,9 @@ def _has_long_rows(plan: Plan) -> bool:
     """Whether the loop "packed" would be faster. It takes each window at a border by itself."""
     columns = plan.axes[-1]
     row_bytes = columns.size * plan.dtype.itemsize
-    if len(interior(columns)) == columns.count and plan.max_cells <= 4:
+    if len(interior(columns)) == columns.count and plan.max_elements <= 4:
         return row_bytes >= _LONG_ROW_BYTES_WITHOUT_BORDERS
-    return columns.is_regular and plan.max_cells <= 9 and row_bytes >= _LONG_ROW_BYTES
+    return columns.is_regular and plan.max_elements <= 9 and row_bytes >= _LONG_ROW_BYTES
 
 
 def _repays_spare_channels(plan: Plan) -> bool:
@@ -153,7 +153,7 @@ def _repays_spare_channels(plan: Plan) -> bool:
     if not _has_few_channels(plan):
         return False
     inputs, outputs = _pixels(plan)
-    reads = outputs * plan.max_cells * plan.channels * plan.dtype.itemsize
+    reads = outputs * plan.max_elements * plan.channels * plan.dtype.itemsize
     return reads >= _FEWEST_BYTES_READ_FOR_A_PIXEL * inputs and _treats_channels_alike(plan)
 
 

@@ -1,4 +1,4 @@
-"""Hands a plan to a vector loop."""
+"""Passes a plan to a vector loop."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> calls.Kernel | None:
     compiled = calls.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
     if compiled is None or not loop.supports(plan, compiled):
         return None
-    stages = stages_for(plan, reduction, loop.totals_in_doubles, loop.tries_float32)
+    stages = stages_for(plan, reduction, loop.sums_in_doubles, loop.tries_float32)
     if stages is None:
         return None
     # A row's last vector may run on past its end.
@@ -137,7 +137,7 @@ def suits_vectors(plan: Plan) -> bool:
 
 
 def _blank(plan: Plan) -> float:
-    """The item that leaves a total as it is."""
+    """The item that leaves an accumulator as it is."""
     if plan.reduction == "max":
         return -math.inf if plan.dtype.kind == "f" else value_range(plan.dtype)[0]
     # The loops add int8 as codes, and the lowest value is code 0.

@@ -1,4 +1,4 @@
-"""Hands a plan to the walk kernel, the memoryview kernel that takes every plan."""
+"""Passes a plan to the walk kernel, the memoryview kernel that takes every plan."""
 
 from __future__ import annotations
 
@@ -87,9 +87,9 @@ def _double_decides(plan: Plan, exact: Exact) -> bool:
     """
     if plan.reduction == "squares":
         return False
-    low, high = plan.total_range(plan.max_cells)
+    low, high = plan.sum_range(plan.max_elements)
     if set(scales_of(exact.quant) + scales_of(exact.out_quant)) == {1.0}:
         return high - low < 2**50  # `small_to_double` and the tie each need a bit of the 53
-    # A scale has 24 bits, which leaves 27 for the total, and for the divisor times an output of
-    # 16 bits and a half.
+    # A scale has 24 bits, which leaves 27 for the accumulator, and for the divisor times an output
+    # of 16 bits and a half.
     return plan.out_dtype.itemsize <= 2 and max(high - low, plan.max_divisor << 17) < 2**27

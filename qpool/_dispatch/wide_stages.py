@@ -1,7 +1,7 @@
-"""The output stages of the loop "buffered", which finish totals in doubles as any dtype.
+"""The output stages of the loop "buffered", which finish accumulators in doubles as any dtype.
 
 `_native/wide_stages.h` has their struct. An `Exact` integer output is proved right from its scales,
-or else the loop settles its near-ties. A `Formula` is checked on every total, or, if it never
+or else the loop settles its near-ties. A `Formula` is checked on every accumulator, or, if it never
 falls, on both sides of every step.
 """
 
@@ -25,9 +25,9 @@ from qpool._native.calls import WIDEST_VECTOR_BYTES
 _MOST_TABLE_ENTRIES = 1 << 20  # over all sizes of window
 _FLOAT32_BITS, _FLOAT64_FRACTION_BITS = 24, 52
 # Moves a tie off its half, and is far too small to take any other quotient across one.
-_NUDGE = 2.0**-34
-_SAMPLED_TOTALS = 512  # at the ends of the range and around 0, to choose among the lines
-_TOTALS_AT_ONCE = 1 << 13  # few enough for NumPy's temporary arrays to stay in the cache
+_ADJUSTMENT = 2.0**-34
+_SAMPLED_SUMS = 512  # at the ends of the range and around 0, to choose among the lines
+_SUMS_AT_ONCE = 1 << 13  # few enough for NumPy's temporary arrays to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -143,14 +143,14 @@ def _exact_stage(plan: Plan, channels: Channels, size: WindowSize) -> WideStage 
 
 
 def _has_one_zero_point_in_range(plan: Plan, channels: Channels) -> bool:
-    """Whether the loop can take the zero point from its cells, and square them exactly."""
+    """Whether the loop can take the zero point from its elements, and square them exactly."""
     if plan.dtype.kind == "f":
         return True
     low, high = value_range(plan.dtype)
     return bool(low <= channels.zero_points.min() == channels.zero_points.max() <= high)
 
 
-def _rounding(plan: Plan, stage: WideStage, cells: int) -> WideStage:
+def _rounding(plan: Plan, stage: WideStage, elements: int) -> WideStage:
     """The stage with a large even bias, near which the doubles lie `spacing` apart.
 
     A value has at most six roundings behind it. Unless it is clamped, they come to under half that
@@ -160,7 +160,7 @@ def _rounding(plan: Plan, stage: WideStage, cells: int) -> WideStage:
     channels = stage.channels
     largest = math.inf
     if not stage.takes_root:
-        farthest = max(map(abs, plan.total_range(cells))) + np.abs(stage.centres).max()
+        farthest = max(map(abs, plan.sum_range(elements))) + np.abs(stage.centres).max()
         largest = farthest * stage.slopes.max()
     unclamped = min(largest, max(-channels.lows.min(), channels.highs.max())) + 1
     _, exponent = math.frexp(4 * unclamped)
@@ -200,45 +200,45 @@ def _least_gap(channels: Channels, divisor: int) -> float:
 
 
 def _formula_stage(plan: Plan, channels: Channels, size: WindowSize) -> WideStage | None:
-    """A plain division that agrees with the formula on every total, or else a table of it."""
+    """A plain division that agrees with the formula on every accumulator, or else a table of it."""
     assert isinstance(plan.arithmetic, Formula)
     if _has_bounds_per_channel(plan):
         return None
-    low, high = plan.total_range(size.cells)
+    low, high = plan.sum_range(size.cells)
     divisor = max(size.divisor, 1)
     zeros = np.zeros(len(channels.scales))
     plain = WideStage(channels, zeros, zeros + 1 / divisor, zeros.astype(np.uint32), divisor)
 
-    def formula_at(totals: Ints) -> Array:
-        outputs = plan.apply_formula(Windows(totals, size.cells, size.divisor, 0, size.shape))
+    def formula_at(sums: Ints) -> Array:
+        outputs = plan.apply_formula(Windows(sums, size.cells, size.divisor, 0, size.shape))
         least, most = map(int, channels.bounds)
         return outputs.clip(least, most) if plan.bounds else outputs
 
-    sample = np.add.outer([low, 0, high], np.arange(-_SAMPLED_TOTALS, _SAMPLED_TOTALS))
+    sample = np.add.outer([low, 0, high], np.arange(-_SAMPLED_SUMS, _SAMPLED_SUMS))
     sample = sample.ravel().clip(low, high)
     wanted = formula_at(sample)
     for line in _divisions(plain):
         if (_outputs_at(line, sample) != wanted).any():
             continue
         parts = _corners(line, low, high) if checks_steps_alone(plan) else _in_parts(low, high)
-        if all((_outputs_at(line, totals) == formula_at(totals)).all() for totals in parts):
+        if all((_outputs_at(line, sums) == formula_at(sums)).all() for sums in parts):
             return line
     if (high - low) * math.prod(map(len, plan.window_sizes)) > _MOST_TABLE_ENTRIES:
         return None
-    outputs = np.concatenate([formula_at(totals) for totals in _in_parts(low, high)])
+    outputs = np.concatenate([formula_at(sums) for sums in _in_parts(low, high)])
     return replace(plain, centres=zeros + low, outputs=outputs.astype(np.int32))
 
 
 def checks_steps_alone(plan: Plan) -> bool:
-    """Whether the plan's formula is known from far fewer totals than all."""
+    """Whether the plan's formula is known from far fewer accumulators than all."""
     never_falls = isinstance(plan.arithmetic, Formula) and plan.arithmetic.never_falls
     return never_falls and plan.out_dtype.itemsize <= 2
 
 
-def _outputs_at(division: WideStage, totals: Ints) -> Array:
+def _outputs_at(division: WideStage, sums: Ints) -> Array:
     """The loop's own arithmetic, in NumPy."""
     offset = int(division.offsets.view(np.int32)[0])
-    rounded = np.rint(totals * division.slopes[0] + division.bias) + offset
+    rounded = np.rint(sums * division.slopes[0] + division.bias) + offset
     outputs: Array = rounded.clip(*division.channels.bounds)
     return outputs
 
@@ -262,13 +262,13 @@ def _corners(division: WideStage, low: int, high: int) -> Iterator[Ints]:
 def _divisions(plain: WideStage) -> Iterator[WideStage]:
     """A division with its ties taken away from 0, up, down and to even; and one that floors."""
     yield replace(plain, slopes=plain.slopes * (1 + 2.0**-48))
-    yield replace(plain, bias=_NUDGE)
-    yield replace(plain, bias=-_NUDGE)
+    yield replace(plain, bias=_ADJUSTMENT)
+    yield replace(plain, bias=-_ADJUSTMENT)
     lift = 3 * 2**18  # as in `_rounding`, for 16 bits
     yield replace(plain, bias=lift, offsets=plain.offsets - np.uint32(lift))
-    yield replace(plain, bias=_NUDGE - 0.5)
+    yield replace(plain, bias=_ADJUSTMENT - 0.5)
 
 
 def _in_parts(low: int, high: int) -> Iterator[Ints]:
-    for first in range(low, high + 1, _TOTALS_AT_ONCE):
-        yield np.arange(first, min(first + _TOTALS_AT_ONCE, high + 1))
+    for first in range(low, high + 1, _SUMS_AT_ONCE):
+        yield np.arange(first, min(first + _SUMS_AT_ONCE, high + 1))

@@ -65,7 +65,8 @@ class PoolingLayer(calls.Caller):
     implementation : str
         The name of the compiled code that runs it.
     operations : int
-        The output's elements times a window's cells, or the runtime's own count where it has one.
+        The output's elements times a window's elements, or the runtime's own count where it has
+        one.
 
     Raises
     ------
@@ -153,9 +154,9 @@ class PoolingLayer(calls.Caller):
         self._depends_on_batch = reviewed.runtime.depends_on_batch(reviewed.layer)
         self._other_batch: PoolingLayer | None = None
         self._pad = reviewed.pad
-        self._cells_read = cells_read(reviewed.layer)
+        self._elements_read = elements_read(reviewed.layer)
         # Unless it is direct, each call is to `_call_with_checks`.
-        changes_input = self._pad or self._cells_read
+        changes_input = self._pad or self._elements_read
         is_direct = not (is_empty or return_indices or self._depends_on_batch or changes_input)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
@@ -186,8 +187,8 @@ class PoolingLayer(calls.Caller):
             return self._for_batch(len(x))._call_with_checks(x, out)
         if self._pad:
             x = self._pad.run(x)
-        if self._cells_read:
-            x = np.ascontiguousarray(x[self._cells_read])
+        if self._elements_read:
+            x = np.ascontiguousarray(x[self._elements_read])
         if out is not None:
             self._check_out(out, len(x))
         if out is not None and out.flags.carray and not np.may_share_memory(x, out):
@@ -247,7 +248,7 @@ class UnfittedLayer(PoolingLayer):
         return "generic", unfitted_kernel(plan)
 
 
-def cells_read(layer: Layer) -> tuple[slice, ...] | None:
+def elements_read(layer: Layer) -> tuple[slice, ...] | None:
     """The part of the input that is left, if the runtime's shape rule cut some axis short."""
     sizes = [axis.size for axis in layer.axes]
     if sizes == [layer.src.shape[axis] for axis in spatial_axes(layer.src.layout)]:

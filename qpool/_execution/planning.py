@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from qpool._core.arguments import Array, as_name
-from qpool._core.arithmetic import Arithmetic, CellFormula, Exact, Formula, Windows
+from qpool._core.arithmetic import CellFormula, Exact, Formula, PlannedArithmetic, Windows
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.geometry import Axis, Ints, covers_input, distinct_outputs, per_output
 from qpool._core.layer import Layer
@@ -24,6 +26,7 @@ from qpool._core.tensor import (
 )
 from qpool._dispatch.fitting import window_sizes_of
 from qpool.runtimes import KernelPath, Runtime
+from qpool.runtimes._float_pool import FloatPool, FloatPoolOnLayer
 
 _REDUCTIONS: dict[str, Reduction] = {
     "max": "max",
@@ -42,13 +45,19 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     axes = layer.axes
     divisors = tuple(divisors_along(layer, runtime, axis) for axis in axes)
     arithmetic = Exact(None, layer.dst.quant) if layer.is_float else runtime.arithmetic(layer)
+    bounds = stored_bounds(layer, runtime)
+    if isinstance(arithmetic, FloatPool):
+        floats = FloatPoolOnLayer.of(arithmetic, layer)
+        arithmetic = floats.planned(_window_sizes(axes, divisors))
+        if layer.config.activation is not None:  # its bounds are quantized like any other float
+            bounds = _unless_idle(floats.stored_bounds(), layer)
     if layer.is_adaptive:
         along_axes = zip(axes, divisors, strict=True)
         axes, divisors = zip(
             *(_regular_if_any(*each, arithmetic) for each in along_axes), strict=True
         )
     folded_shape: tuple[int, ...] = ()
-    # One window is one contiguous run of pixels. Only a function of the cells needs its shape.
+    # One window is one contiguous run of pixels. Only a function of the elements needs its shape.
     if all(map(covers_input, axes)) and not isinstance(arithmetic, CellFormula):
         folded_shape = tuple(axis.size for axis in axes)
         axes = (Axis("plane", layer.plane_cells, layer.plane_cells, count=1),)
@@ -63,7 +72,7 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
         axes=axes,
         divisors=divisors,
         arithmetic=arithmetic,
-        bounds=stored_bounds(layer, runtime),
+        bounds=bounds,
         outside=_outside_taps(path),
         numbering=runtime.numbering(layer) if layer.indices else None,
         folded_shape=folded_shape,
@@ -73,7 +82,18 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
     return plan if simplest is arithmetic else replace(plan, arithmetic=simplest)
 
 
-def _regular_if_any(axis: Axis, divisors: Ints, arithmetic: Arithmetic) -> tuple[Axis, Ints]:
+def _window_sizes(axes: tuple[Axis, ...], divisors: tuple[Ints, ...]) -> Iterator[tuple[int, int]]:
+    """Each combination of a window's elements and its divisor."""
+    along_axes = (
+        set(zip(a.cells.tolist(), d.tolist(), strict=True))
+        for a, d in zip(axes, divisors, strict=True)
+    )
+    for sizes in itertools.product(*along_axes):
+        elements, divisor = map(math.prod, zip(*sizes, strict=True))
+        yield elements, divisor
+
+
+def _regular_if_any(axis: Axis, divisors: Ints, arithmetic: PlannedArithmetic) -> tuple[Axis, Ints]:
     """An adaptive axis and its divisors as a plain pool's, which opens faster loops to the plan."""
     regular = None if axis.is_regular else axis.as_regular()
     # The other kinds of arithmetic may treat a window that reaches into padding in another way.
@@ -121,8 +141,12 @@ def stored_bounds(layer: Layer, runtime: Runtime) -> tuple[Array, Array] | None:
         return np.array([low]), np.array([high])
     path = runtime.choose_path(layer)
     lows, highs = (_stored_bound(path, bound) for bound in layer.activation_bounds)
-    least, most = value_range(dtype)
-    return None if (lows == least).all() and (highs == most).all() else (lows, highs)
+    return _unless_idle((lows, highs), layer)
+
+
+def _unless_idle(bounds: tuple[Array, Array], layer: Layer) -> tuple[Array, Array] | None:
+    least, most = value_range(layer.dst.dtype)
+    return None if (bounds[0] == least).all() and (bounds[1] == most).all() else bounds
 
 
 def _stored_bound(path: KernelPath, bound: float) -> Array:
@@ -155,16 +179,17 @@ def _outside_taps(path: KernelPath) -> Outside:
         return "skip"
     outside = path.outside_taps()
     as_name(outside, ("skip", "edge", "zero"), f"outside_taps of {path.runtime.name}")
-    # An edge cell is already in every dense window that reaches past it, unless that is empty.
+    # An edge element is already in every dense window that reaches past it, unless that is empty.
     is_dense = all(axis.dilation == 1 and axis.cells.all() for axis in axes)
     return "skip" if outside == "edge" and is_dense else outside
 
 
 def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
     arithmetic = plan.arithmetic
-    if not isinstance(arithmetic, Arithmetic):
+    if not isinstance(arithmetic, PlannedArithmetic):
         raise InputTypeError(
-            f"{runtime.name}'s arithmetic must be Exact, Formula, OrderedSum or CellFormula"
+            f"{runtime.name}'s arithmetic must be Exact, Formula, FloatPool, OrderedSum "
+            "or CellFormula"
         )
     if isinstance(arithmetic, Exact):
         quants = (arithmetic.quant, arithmetic.out_quant)
@@ -177,7 +202,7 @@ def _check_arithmetic(plan: Plan, runtime: Runtime) -> None:
         raise InputValueError(f"{runtime.name}'s arithmetic does not suit this layer: {arithmetic}")
 
 
-def _simplest_arithmetic(plan: Plan) -> Arithmetic:
+def _simplest_arithmetic(plan: Plan) -> PlannedArithmetic:
     """Drop the parameters that cancel, which opens faster kernels to the plan."""
     if not isinstance(plan.arithmetic, Exact):
         return Exact() if _keeps_every_maximum(plan) else plan.arithmetic
@@ -199,7 +224,7 @@ def _keeps_every_maximum(plan: Plan) -> bool:
         return False
     if math.prod(map(len, plan.window_sizes)) * len(plan.bands) > _MOST_FORMULAS_TRIED:
         return False
-    low, high = plan.total_range(cells=1)
+    low, high = plan.sum_range(cells=1)
     values = np.arange(low, high + 1)
     return all(
         np.array_equal(
@@ -215,8 +240,8 @@ def _cancels(plan: Plan, quant: QuantParams | None) -> bool:
     """Whether a zero point that both sides share, at one scale, changes no output."""
     if plan.reduction != "sum":
         return plan.reduction == "max"  # a max only picks
-    # In a mean of input cells it matters only by its parity, which says which way a tie goes.
-    is_mean = all(cells == divisor for sizes in plan.window_sizes for cells, divisor in sizes)
+    # In a mean of input elements it matters only by its parity, which says which way a tie goes.
+    is_mean = all(elements == divisor for sizes in plan.window_sizes for elements, divisor in sizes)
     is_even = all(each % 2 == 0 for each in zero_points_of(quant))
     return is_mean and (is_even or plan.max_divisor == 1)
 

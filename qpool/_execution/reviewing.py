@@ -13,10 +13,10 @@ from qpool._core.checks import MAX_PADDING
 from qpool._core.config import PoolConfig
 from qpool._core.geometry import Axis, requested_axes
 from qpool._core.layer import Layer, LayerSpec, output_layout
+from qpool._core.padding import Padding
 from qpool._core.plain_pools import plain_pool_hint
 from qpool._core.status import Problem, Status
 from qpool._core.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
-from qpool._execution.padding import PadStep
 from qpool.runtimes import Runtime
 from qpool.runtimes._capabilities import capability_faults
 from qpool.runtimes.checks import destination_matches
@@ -36,7 +36,7 @@ class Review:
     runtime: Runtime
     layer: Layer | None  # None if the request is too malformed to place any window
     dst: TensorInfo  # with its shape inferred as far as the input's is known
-    pad: PadStep | None = None  # the step for a `pad_value`. `layer` is then the pool after it.
+    pad: Padding | None = None  # the step for a `pad_value`. `layer` is then the pool after it.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Trial:
 
     layer: Layer
     refusals: list[Problem]
-    pad: PadStep | None
+    pad: Padding | None
 
 
 def review(
@@ -77,7 +77,9 @@ def review(
     refusals = [*blocking, *checks.option_faults(config), *checks.dtype_faults(src, dst)]
     dst, quant_faults = _resolve_quantization(src, config, dst, runtime)
     if blocking or any(problem.code == "quant-length" for problem in quant_faults):
-        return Review(_status([*refusals, *quant_faults], accepted=False), runtime, None, dst)
+        return Review(
+            ordered_status([*refusals, *quant_faults], accepted=False), runtime, None, dst
+        )
 
     refusals += checks.mean_faults(src, config)
     may_pad = may_pad or runtime.takes_pad_value
@@ -100,11 +102,11 @@ def review(
 
     layer = trials[0].layer
     dst = TensorInfo(_known_output_shape(layer, unknown), dst.dtype, layout, dst.quant)
-    status = _status([*refusals, *quant_faults, *defects], accepted)
+    status = ordered_status([*refusals, *quant_faults, *defects], accepted)
     return Review(status, runtime, layer, dst, trials[0].pad)
 
 
-def _status(problems: Iterable[Problem], accepted: bool) -> Status:
+def ordered_status(problems: Iterable[Problem], accepted: bool) -> Status:
     """Each problem once, with the errors before the warnings."""
     distinct = dict.fromkeys(problems)
     errors = [problem for problem in distinct if problem.severity == "error"]
@@ -244,13 +246,13 @@ def _run_trial(
 def _unplaced(
     src: TensorInfo, config: PoolConfig, dst: TensorInfo, indices: TensorInfo | None
 ) -> Layer:
-    """The layer with its axes as the configuration spells them."""
+    """The layer with its axes as the configuration states them."""
     shape = cast("tuple[int, ...]", src.shape)
     axes = requested_axes(config, tuple(shape[axis] for axis in spatial_axes(src.layout)))
     return Layer(src, config, dst, indices, axes, shape[0], shape[src.layout.index("C")])
 
 
-def _pad_step(layer: Layer) -> PadStep | None:
+def _pad_step(layer: Layer) -> Padding | None:
     """The step that a `pad_value` stands for. Malformed padding is left for the checks to name."""
     config = layer.config
     if config.pad_value is None or not all(axis.is_well_formed for axis in layer.axes):
@@ -259,7 +261,7 @@ def _pad_step(layer: Layer) -> PadStep | None:
     widths = tuple((axis.before, axis.after) for axis in axes)
     if not all(0 <= width <= MAX_PADDING for pair in widths for width in pair):
         return None
-    return PadStep(layer.src, widths, config.pad_value)
+    return Padding(layer.src, widths, config.pad_value)
 
 
 def _place(runtime: Runtime, layer: Layer, axis: Axis) -> Axis:

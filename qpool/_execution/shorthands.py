@@ -96,7 +96,7 @@ def max_pool(
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array | tuple[Array, Array]:
-    """Take the largest cell of each window: `pool` with the op "max".
+    """Take the largest element of each window: `pool` with the op "max".
 
     Parameters
     ----------
@@ -213,7 +213,7 @@ def avg_pool(
     ceil_mode : bool, default False
         Whether to keep a last window that reaches past the padded input.
     count_include_pad : bool, default False
-        Whether the divisor counts padding as well as input cells.
+        Whether the divisor counts padding as well as input elements.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
     keep_dims : bool, default True

@@ -41,7 +41,7 @@ def max_unpool(
     layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
         The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
     quant : QuantParams, optional
-        The quantization of `y`. Its zero point fills the other cells.
+        The quantization of `y`. Its zero point fills the other elements.
 
     Returns
     -------
@@ -100,5 +100,5 @@ def _check_pooled(y: Array, indices: Array, shape: tuple[int, ...], layout: str)
     cells = math.prod(shape[axis] for axis in spatial_axes(layout))
     if indices.size and not 0 <= indices.min() <= indices.max() < cells:
         raise InputValueError(
-            f"indices run from {indices.min()} to {indices.max()}, and a plane has {cells} cells"
+            f"indices run from {indices.min()} to {indices.max()}, and a plane has {cells} elements"
         )

@@ -17,7 +17,7 @@ from qpool._core.tensor import value_range
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}()\"'", " ") | {"\N{MINUS SIGN}": "-"})
 _IN_PARENTHESES = re.compile(r"\([0-9.]+\)")  # a spreadsheet's way to write a negative number
-_EMPTY_CELL = re.compile(r",[ ]*,[ ]*[-0-9]")
+_EMPTY_ELEMENT = re.compile(r",[ ]*,[ ]*[-0-9]")
 _PIECE = re.compile(r".{1,1000000}\S*", re.DOTALL)  # split one at a time, to bound the memory
 _DECIMAL = re.compile(
     r"([-+]?[0-9]+)[ul]{0,3}"
@@ -46,7 +46,7 @@ class Numerals:
     def values(self, dtype: np.dtype[Any], is_hex: bool = False) -> Array:
         """The numbers, flat. `is_hex` says that those without `0x` are hex too."""
         self._refuse(_IN_PARENTHESES, "a number in parentheses: write it bare, or with a minus")
-        self._refuse(_EMPTY_CELL, "a value is missing between two commas")
+        self._refuse(_EMPTY_ELEMENT, "a value is missing between two commas")
         # An 8-bit dump has few distinct words however long it is, and each is parsed once.
         distinct = dict.fromkeys(self._words())
         if not distinct:

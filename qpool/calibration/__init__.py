@@ -3,9 +3,8 @@
 `METHODS` names the ways to choose: "minmax", "percentile", "entropy" and "mse".
 """
 
-from qpool.calibration._methods import METHODS
+from qpool.calibration._methods import METHODS, check_options
 from qpool.calibration._observer import Observer, calibrate
-from qpool.calibration._options import check_options
 from qpool.calibration._pooling import PoolingCalibration, calibrate_pooling
 from qpool.calibration._scores import (
     MethodScore,

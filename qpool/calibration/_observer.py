@@ -19,9 +19,8 @@ from qpool._io.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._histogram import Histogram
-from qpool.calibration._methods import choose
+from qpool.calibration._methods import choose, parse_options
 from qpool.calibration._observer_file import ObserverState, read_observer, write_observer
-from qpool.calibration._options import parse_options
 from qpool.calibration._squared_error import decibels, error_of
 from qpool.calibration._streams import as_batch, summarize
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,118 @@ from qpool._core.status import Problem, Status
 from qpool._core.tensor import QuantParams, scales_of, zero_points_of
 from qpool._execution.functions import pool
 from qpool._execution.quantization import dequantize, quantize
-from qpool.calibration._choice import Pair, could_be_safe, is_gain, is_safe
 from qpool.calibration._distribution import UNIFORM_ERROR_DIVISOR, Distribution
-from qpool.calibration._forecast import Forecast
 from qpool.calibration._grids import FLOAT32_EPSILON, FLOAT32_LARGEST, Codes, Grid, storable
 from qpool.calibration._survey import Side, Survey
 from qpool.calibration._target import Target
+
+# Equal parameters run faster and on more runtimes, so others must gain this much (0.1 dB).
+_WORTH_REQUANTIZING = 0.977
+
+
+class Pair(NamedTuple):
+    """Parameters for both tensors, with the mean squared error of an output value."""
+
+    quant: QuantParams
+    out_quant: QuantParams
+    risk: float  # the cautious forecast, to choose by
+    error: float  # the likely one, to report
+    exposure: float  # what clipping costs in the stress test, where all the data is stronger
+
+
+def best_pair(pairs: list[Pair], default: Pair | None) -> Pair:
+    """The pair of least risk, among those whose gain over `default` pays for their exposure."""
+    return min((pair for pair in pairs if is_safe(pair, default)), key=_price)
+
+
+def why_shared(best: Pair, pairs: list[Pair], objection: str | None) -> str | None:
+    """Why the output has the input's parameters, or None if it has its own.
+
+    `objection` is what the runtime has against the others that were wanted.
+    """
+    if best.quant != best.out_quant:
+        return None
+    if any(_price(pair) < _price(best) and pair.quant != pair.out_quant for pair in pairs):
+        return "a narrower range would gain less than it could lose by clipping stronger data"
+    return objection or "other output parameters would gain less than 0.1 dB"
+
+
+def is_safe(pair: Pair, default: Pair | None) -> bool:
+    """Whether the pair does no worse than the default in the stress test."""
+    if default is None:
+        return True
+    return pair.exposure - default.exposure <= default.risk - pair.risk
+
+
+def could_be_safe(exposure: float, default: Pair | None) -> bool:
+    """Whether a pair with this exposure would be safe if it had no other error at all."""
+    return default is None or exposure - default.exposure <= default.risk
+
+
+def is_gain(pair: Pair, default: Pair | None) -> bool:
+    return default is None or pair.risk < default.risk
+
+
+def _price(pair: Pair) -> float:
+    return pair.risk * _WORTH_REQUANTIZING if pair.quant == pair.out_quant else pair.risk
+
+
+_DRAWS = 32
+# Equally likely draws from an exponential distribution of mean 1, and its median.
+_EXPONENTIAL = -np.log((np.arange(_DRAWS) + 0.5) / _DRAWS)
+_EXPONENTIAL_MEDIAN = np.log([2])
+
+
+class Forecast:
+    """The clipping error to expect on one side of a tensor.
+
+    `record` is the sample with the highest peak, and no value can pass `ceiling`. Bounds have the
+    side's sign turned, so that larger is further out.
+    """
+
+    def __init__(
+        self, side: Side, seen: Distribution, record: Array, samples: int, ceiling: float = math.inf
+    ) -> None:
+        self._sign, self._seen, self._samples = side.sign, seen, samples
+        self._centre = side.sign * seen.mean
+        heights = side.sign * record.astype(np.float64) - self._centre
+        self._record = Distribution(*np.unique(np.maximum(heights, 0), return_counts=True))
+        # The factors by which a new record may be taller than the old one.
+        self._feared = self._typical = np.ones(1)
+        upper_half = side.peaks[: samples // 2 + 1] - self._centre
+        tallest = upper_half[0]
+        if tallest > 0:
+            excesses = (upper_half[:-1] - upper_half[-1]) / tallest
+            # The prior is one excess as large as the peak itself. It keeps a few peaks that happen
+            # to lie close together, as crops of one photo do, from passing for a short tail.
+            feared_gains = np.append(excesses, 1).mean() * _EXPONENTIAL
+            typical_gain = excesses.sum() / max(len(excesses), 1) * _EXPONENTIAL_MEDIAN
+            most = max((ceiling - self._centre) / tallest, 1)
+            self._feared = np.minimum(1 + feared_gains, most)
+            self._typical = np.minimum(1 + typical_gain, most)
+
+    def risk(self, bounds: Any) -> Array:
+        """One value's mean squared error over all likely records: the figure to choose by."""
+        return self._error(bounds, self._feared)
+
+    def likely_error(self, bounds: Any) -> Array:
+        """One value's mean squared error at the median record, with no prior: the one to report."""
+        return self._error(bounds, self._typical)
+
+    def as_seen(self, bound: float) -> float:
+        """The bound that cuts the seen data as `bound` cuts a record."""
+        return float(self._centre + (bound - self._centre) / np.median(self._feared))
+
+    def _error(self, bounds: Any, stretches: Array) -> Array:
+        """The mean squared error over the samples seen and one record, stretched by each factor."""
+        seen = self._seen
+        clipped = seen.error_above(bounds) if self._sign > 0 else seen.error_below(-bounds)
+        # Stretching the record is shrinking the bound, and then scaling the error back up.
+        shrunk = np.divide.outer(bounds - self._centre, stretches)
+        record = (self._record.error_above(shrunk) * stretches**2).mean(axis=-1)
+        total = self._samples * clipped / seen.count + record / self._record.count
+        return np.asarray(total / (self._samples + 1))
+
 
 # The stress test multiplies all the data by this: one bit. If new data outgrows the old by a factor
 # of k with probability 1 / k, a law that assumes no scale, it is the median factor.
@@ -27,7 +134,7 @@ _STRESS = 2
 _WIDENINGS = np.geomspace(1, _STRESS, 25)
 # To suit a rounded offset: how many whole offsets are tried, and float32 scales round each.
 _WHOLE_OFFSETS = 8
-_NUDGES = (0, -1, -2, 1)
+_ADJUSTMENTS = (0, -1, -2, 1)
 _SLIGHTLY_WIDER = 1.01
 _INPUT_RANGES = 12
 # For headroom, the input's range is tried at these multiples of what was seen: 1 dB apart.
@@ -154,7 +261,7 @@ class PairSearch:
         if may_clip:
             closing = np.linspace(seen, np.clip(wanted, *seen), _INPUT_RANGES)
             # One end may be safe to clip and the other not, as before a max.
-            # The other gets a step to spare, since rounding the zero point moves both.
+            # The other gets one LSB to spare, since rounding the zero point moves both.
             (low, high), spare = closing[-1], seen + np.sign(seen) * self.full.scale
             ranges = [*closing, np.array([low, spare[1]]), np.array([spare[0], high])]
             clipped = (self.codes.covering(*ends.tolist()) for ends in ranges)
@@ -208,7 +315,7 @@ class PairSearch:
         return None
 
     def _whole_offsets(self, grid: Grid, own: Grid) -> Iterator[Grid]:
-        """Grids a little wider than `own`, on which the input's zero point is whole steps.
+        """Grids a little wider than `own`, on which the input's zero point is whole LSBs.
 
         Some runtimes truncate that number in float32, so that the nearest scale may lose a whole
         step where its neighbour loses none.
@@ -217,8 +324,8 @@ class PairSearch:
         most = int(offset // own.scale)
         for steps in range(most, max(most - _WHOLE_OFFSETS, 0), -1):
             scale = storable(offset / steps)
-            for nudge in _NUDGES:
-                yield Grid(storable(scale * (1 + nudge * FLOAT32_EPSILON)), own.below)
+            for adjustment in _ADJUSTMENTS:
+                yield Grid(storable(scale * (1 + adjustment * FLOAT32_EPSILON)), own.below)
 
     def _prepared(self, grid: Grid, may_clip: bool) -> _Input:
         ends = zip(self.input_forecasts, np.abs(self.codes.ends(grid)), strict=True)

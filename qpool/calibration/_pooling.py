@@ -16,10 +16,9 @@ from qpool._core.config import PoolConfig
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
-from qpool.calibration._choice import best_pair, why_shared
 from qpool.calibration._grids import Codes, Grid
-from qpool.calibration._options import check_options
-from qpool.calibration._pair_search import PairSearch
+from qpool.calibration._methods import check_options
+from qpool.calibration._pair_search import PairSearch, best_pair, why_shared
 from qpool.calibration._squared_error import decibels
 from qpool.calibration._streams import summarize
 from qpool.calibration._survey import Survey
@@ -98,7 +97,7 @@ def calibrate_pooling(
         The input's parameters, such as a model's own, for the whole tensor. They are kept, and
         only the output's are chosen.
     convert : bool, default False
-        Hand the runtime the layer as a model converter would, and not as it is written.
+        Convert the layer for the runtime, as a model converter would.
 
     Returns
     -------

@@ -14,9 +14,8 @@ from qpool._core.tensor import QuantParams, scales_of, zero_points_of
 from qpool._io.documents import opened_document, write_document
 from qpool._io.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
-from qpool.calibration._methods import METHODS
+from qpool.calibration._methods import METHODS, parse_options
 from qpool.calibration._observer import Observer
-from qpool.calibration._options import parse_options
 from qpool.calibration._squared_error import decibels, error_of
 
 _FORMAT, _VERSION = "qpool-calibration", 2
@@ -35,7 +34,7 @@ class MethodScore:
     sqnr_db : float
         The power of the data over that of the quantization error, in decibels.
     clipped : float
-        The share of values that lie over half a step outside their channel's range.
+        The share of values that lie over half an LSB outside their channel's range.
 
     Examples
     --------

@@ -76,7 +76,7 @@ def least_error(data: Distribution, codes: Codes) -> Grid:
 
 
 def _resolves_steps(data: Distribution, codes: Codes) -> bool:
-    """Whether the histogram says where values lie within a step."""
+    """Whether the histogram says where values lie within one LSB."""
     return data.is_fine and codes.steps <= _EIGHT_BIT_STEPS
 
 

@@ -1,15 +1,15 @@
-"""The pool on the runtime that is calibrated for, as written or as a converter hands it over."""
+"""The pool on the runtime that is calibrated for, as written or as a converter writes it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from qpool._converting.converter import on_runtime
-from qpool._converting.runtime_layer import RuntimeLayer
 from qpool._core.arguments import Array
 from qpool._core.config import PoolConfig
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._execution.chain import Chain
+from qpool._execution.converting import converted
 from qpool._execution.functions import pool
 from qpool.runtimes import Runtime
 
@@ -26,10 +26,10 @@ class Target:
 
     def layer(
         self, shape: tuple[int, ...], quant: QuantParams | None, out_quant: QuantParams | None
-    ) -> RuntimeLayer:
+    ) -> Chain:
         src = TensorInfo(shape, self.dtype, self.layout, quant)
         spec = LayerSpec(src, self.config, out_quant=out_quant)
-        return on_runtime(spec, self.runtime, self.convert)
+        return converted(spec, self.runtime) if self.convert else Chain(spec, self.runtime)
 
     def run(self, x: Array, quant: QuantParams, out_quant: QuantParams) -> Array:
         """The runtime's output for stored values."""
@@ -44,4 +44,4 @@ class Target:
             )
         layer = self.layer(x.shape, quant, out_quant)
         layer.require_bytes()
-        return layer.run(x)
+        return layer.output(x)

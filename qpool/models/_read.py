@@ -1,4 +1,4 @@
-"""Hands a model file to the reader of its format."""
+"""Passes a model file to the reader of its format."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import os
 import stat
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from qpool._core.errors import InputTypeError, InputValueError, needing
 from qpool._core.floats import in_standard_floats
 from qpool._io.writing import StrPath
+from qpool.models._errors import KINDS, Damaged
 from qpool.models._formats import format_of, other_format_of
-from qpool.models._node import PoolingNode
-from qpool.models._problems import KINDS, Damaged
-from qpool.models._survey import ModelSurvey
+from qpool.models._node import ModelSurvey, PoolingNode
+from qpool.models._patterns import find_pools
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -79,13 +79,23 @@ def survey(model: StrPath | bytes | ModelProto) -> ModelSurvey:
     >>> qpool.models.survey("head.onnx").format
     'onnx'
     """
+    source = path_or_content(model)
+    if isinstance(source, Path | bytes):
+        return _survey_file(
+            source, str(source) if isinstance(source, Path) else "the model given as bytes"
+        )
+    return _read_as("onnx", source, "the ModelProto")
+
+
+def path_or_content(model: StrPath | bytes | ModelProto) -> Path | bytes | ModelProto:
+    """A model as its importer takes it."""
     if isinstance(model, str | os.PathLike):
-        return _survey_file(Path(model), str(Path(model)))
+        return Path(model)
     if isinstance(model, bytes | bytearray | memoryview):
-        return _survey_file(bytes(model), "the model given as bytes")
+        return bytes(model)
     onnx = sys.modules.get("onnx")  # whoever holds a ModelProto has imported it
     if onnx is not None and isinstance(model, onnx.ModelProto):
-        return _read_as("onnx", model, "the ModelProto")
+        return cast("ModelProto", model)
     raise InputTypeError(
         "a model must be a path, the bytes of a .onnx or .tflite file, or an onnx.ModelProto, "
         f"not {type(model).__name__}"
@@ -117,11 +127,11 @@ def _survey_file(source: Path | bytes, label: str) -> ModelSurvey:
 def _read_as(file_format: str, source: Any, label: str) -> ModelSurvey:
     with needing("models"):
         if file_format == "tflite":
-            from qpool.models._tflite.nodes import read_tflite
+            from qpool.models._tflite.importer import import_graph
         else:
-            from qpool.models._onnx.nodes import read_onnx
+            from qpool.models._onnx.importer import import_graph
     try:
-        return read_tflite(source, label) if file_format == "tflite" else read_onnx(source, label)
+        return find_pools(import_graph(source, label))
     except Damaged as error:
         kind = KINDS[file_format]
         raise InputValueError(f"{label} is damaged, or is not {kind}: {error}") from error

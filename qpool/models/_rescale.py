@@ -19,7 +19,7 @@ from qpool._core.tensor import (
 )
 from qpool._io.writing import StrPath
 from qpool.models._node import PoolingNode
-from qpool.models._read import read, survey
+from qpool.models._read import path_or_content, read, survey
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -110,9 +110,9 @@ def editable_copy(
             "measured, a scale of the pool's own gained no accuracy beyond noise, and it takes a "
             "MEAN, on which the runtimes differ"
         )
-    from qpool.models._onnx.whole import whole_copy
+    from qpool.models._onnx.storage import whole_copy
 
-    copy, files = whole_copy(model)
+    copy, files = whole_copy(path_or_content(model))
     return copy, found.nodes, files
 
 
@@ -120,18 +120,20 @@ def with_out_quant(
     model: ModelProto, number: int, quant: QuantParams
 ) -> tuple[ModelProto, tuple[str, ...]]:
     """A copy in which the pool at this place in `read`'s list is rescaled, and what followed."""
-    from qpool.models._onnx.editing import UnsafeEditError
-    from qpool.models._onnx.rescaling import rescale_in_place
-    from qpool.models._onnx.whole import whole_copy
+    from qpool.models._onnx.editing import Editor, UnsafeEditError
+    from qpool.models._onnx.rescaling import rescale_output
 
     node = read(model)[number]
-    copy, _ = whole_copy(model)
     try:
         if obstacle := _obstacle(node, quant):
             raise UnsafeEditError(obstacle)
         if _has_out_quant(node, quant):
-            return copy, ()
-        notes = rescale_in_place(copy, node, quant)
+            return model, ()
+        assert node.dst
+        assert node.dst.quant
+        editor = Editor(model)
+        notes = rescale_output(editor, node.output, node.dst.quant, quant, node.dst.dtype)
+        copy = editor.finish()
         if not _has_out_quant(read(copy)[number], quant):
             raise UnsafeEditError("the new parameters would be rounded, or merged with others")
     except UnsafeEditError as error:

@@ -4,7 +4,6 @@ The built-in runtimes are written with these names and no others.
 """
 
 from qpool._core.arithmetic import (
-    Arithmetic,
     CellFormula,
     Cells,
     Exact,
@@ -14,14 +13,15 @@ from qpool._core.arithmetic import (
 )
 from qpool._core.geometry import Axis
 from qpool._core.layer import Layer
+from qpool._core.ops import Clamp, Lowering, Map, Pad, Reduce, Transpose
 from qpool._core.plan import Numbering
 from qpool._core.status import Problem, Problems
-from qpool.runtimes import _registry, checks, defects, rounding
+from qpool.runtimes import checks, defects, rounding
 from qpool.runtimes._devices import Device, devices
 from qpool.runtimes._features import FEATURES
-from qpool.runtimes._kernel_path import KernelPath
+from qpool.runtimes._float_pool import Arithmetic, FloatPool, FloatStep
 from qpool.runtimes._registry import get, load, names, register, select, unregister
-from qpool.runtimes._runtime import Runtime
+from qpool.runtimes._runtime import KernelPath, Runtime
 
 __all__ = [
     "FEATURES",
@@ -29,16 +29,24 @@ __all__ = [
     "Axis",
     "CellFormula",
     "Cells",
+    "Clamp",
     "Device",
     "Exact",
+    "FloatPool",
+    "FloatStep",
     "Formula",
     "KernelPath",
     "Layer",
+    "Lowering",
+    "Map",
     "Numbering",
     "OrderedSum",
+    "Pad",
     "Problem",
     "Problems",
+    "Reduce",
     "Runtime",
+    "Transpose",
     "Windows",
     "checks",
     "defects",
@@ -51,8 +59,3 @@ __all__ = [
     "select",
     "unregister",
 ]
-
-# Last, since the built-in runtimes import the names above, as a plug-in does.
-from qpool.runtimes import _builtin
-
-_registry.add_built_in(_builtin.RUNTIMES)

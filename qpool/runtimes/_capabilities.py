@@ -1,4 +1,4 @@
-"""Holds a layer against what a runtime declares in its attributes."""
+"""Checks a layer against what a runtime declares in its attributes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from qpool._core.arguments import as_name
 from qpool._core.layer import Layer
 from qpool._core.status import Problems
 from qpool.runtimes import checks
+from qpool.runtimes._features import listed
 from qpool.runtimes._runtime import Runtime
-from qpool.runtimes._wording import listed
 
 _MEAN_KERNELS = ("own", "average", "none")
 
@@ -25,7 +25,7 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
         yield checks.cannot_express(runtime, f"the layout {layer.src.layout}", hint)
     yield from checks.dtype_among(layer, runtime.dtypes, runtime.name)
     if layer.config.pad_value is not None and not runtime.takes_pad_value:
-        hint = f"Pad the input with {layer.config.pad_value} in a step of its own, or convert."
+        hint = f"Pad the input with {layer.config.pad_value} in a separate operator, or convert."
         yield checks.cannot_express(runtime, "padding with a value", hint)
     if layer.is_adaptive and not runtime.takes_adaptive:
         yield checks.needs_plain_pool(runtime, layer, "adaptive pooling")
@@ -35,5 +35,5 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
         yield checks.cannot_express(
             runtime,
             f"another output scale (from {layer.src.quant} to {layer.dst.quant})",
-            "Give the output the input's scale, and rescale in a step of its own.",
+            "Give the output the input's scale, and rescale in a separate operator.",
         )

@@ -142,5 +142,5 @@ def devices(words: str = "") -> tuple[Device, ...]:
 
 
 def _words_of(text: str) -> set[str]:
-    spelled_out = text.lower().replace("tflite", "litert").replace("onnxruntime", "onnx")
-    return set(re.findall(r"[a-z0-9]+", spelled_out)) - _FILLERS
+    written_out = text.lower().replace("tflite", "litert").replace("onnxruntime", "onnx")
+    return set(re.findall(r"[a-z0-9]+", written_out)) - _FILLERS

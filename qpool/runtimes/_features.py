@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from qpool._core.layer import Layer
-from qpool.runtimes._wording import PAD_STEP
+
+
+def listed(names: Iterable[object]) -> str:
+    """The names as alternatives in a sentence: "a, b or c"."""
+    *others, last = map(str, names)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+# Only the right value leaves a layer's meaning as it is.
+PAD_STEP = (
+    "pad in a separate operator (with the lowest value for a max, and else with the zero point, "
+    "which an average then counts)"
+)
 
 
 class Feature(NamedTuple):
@@ -54,11 +66,11 @@ BY_NAME = {
     ),
     "count_include_pad": Feature(
         lambda layer: layer.config.count_include_pad and layer.op != "max" and layer.is_padded,
-        "Pad the input with its zero point in a step of its own.",
+        "Pad the input with its zero point in a separate operator.",
     ),
     "activation": Feature(
         lambda layer: layer.config.activation is not None,
-        "Apply the activation in a step of its own.",
+        "Apply the activation in a separate operator.",
         " ({layer.config.activation})",
     ),
     "indices": Feature(
@@ -67,7 +79,7 @@ BY_NAME = {
     ),
     "requantization": Feature(
         lambda layer: layer.requantizes and layer.dst.dtype.kind != "f",
-        "Give the output the input's scale and zero point, and requantize in a step of its own.",
+        "Give the output the input's scale and zero point, and requantize in a separate operator.",
         " (from {layer.src.quant} to {layer.dst.quant})",
     ),
     "per-channel quantization": Feature(
@@ -76,7 +88,7 @@ BY_NAME = {
     ),
     "dtype conversion": Feature(
         lambda layer: layer.dst.dtype != layer.dtype,
-        "Give the output the input's dtype, and convert in a step of its own.",
+        "Give the output the input's dtype, and convert in a separate operator.",
         " (from {layer.dtype} to {layer.dst.dtype})",
     ),
 }

@@ -15,20 +15,14 @@ from qpool._core.arguments import as_name
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool.runtimes._devices import devices
+from qpool.runtimes._features import listed
 from qpool.runtimes._runtime import Runtime
-from qpool.runtimes._wording import listed
 
 RuntimeChoice = str | Runtime | Iterable[str | Runtime]
 
 _ENTRY_POINT_GROUP = "qpool.runtimes"
-_GROUPS = ("all", "default", "arm", "x86", "micro")
+_GROUPS = ("all", "arm", "x86", "micro")
 _TYPO = 0.75  # how like a name, by difflib's measure, a word must be to count as a slip of it
-# What `compare` and `audit` use unless told otherwise. It never grows, so that a job that passes
-# goes on passing.
-_DEFAULT_NAMES = (
-    *("exact", "acl", "acl-20.08", "onednn", "mnn", "mxnet", "tflite", "tflite-xnnpack"),
-    *("onnxruntime", "torch", "torch-avx2", "torch-qnnpack"),
-)
 
 # Both are keyed by the name in lower case, since names are typed in any case.
 _built_in: dict[str, Runtime] = {}
@@ -52,18 +46,16 @@ def names(group: str = "all") -> tuple[str, ...]:
 
     Parameters
     ----------
-    group : {"all", "default", "arm", "x86", "micro"}, default "all"
-        "default" is those that `compare` and `audit` use unless told otherwise. "arm" is for
+    group : {"all", "arm", "x86", "micro"}, default "all"
+        "arm" is for
         phones and boards with 64-bit Arm cores, and "micro" for microcontrollers and their NPUs.
 
     Examples
     --------
     >>> qpool.runtimes.names()[:3]
-    ('exact', 'acl', 'acl-20.08')
+    ('exact', 'acl', 'acl-sve2')
     """
     group = as_name(group, _GROUPS, "group")
-    if group == "default":
-        return _DEFAULT_NAMES
     every = _every_runtime().values()
     return tuple(each.name for each in every if group == "all" or group in each.device_groups)
 
@@ -99,8 +91,8 @@ def _suggestion(name: str, known: dict[str, Runtime]) -> str:
     """What the user may have meant by a name that no runtime has."""
     if name in _GROUPS:
         return f"It is a group, and one runtime is needed: choose from {', '.join(names(name))}."
-    if spelled_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=1, cutoff=_TYPO):
-        return f"Did you mean {spelled_alike[0]!r}? qpool info lists them all."
+    if written_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=1, cutoff=_TYPO):
+        return f"Did you mean {written_alike[0]!r}? qpool info lists them all."
     found = devices(name) if name.strip() else ()
     if meant := dict.fromkeys(each for device in found for each in device.runtimes):
         return f"Did you mean {listed(map(repr, meant))}? qpool info DEVICE says how to choose."
@@ -121,7 +113,7 @@ def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:
 
     Examples
     --------
-    >>> qpool.runtimes.select(["tflite", "default"])[:3]
+    >>> qpool.runtimes.select(["tflite", "all"])[:3]
     (<Runtime 'tflite'>, <Runtime 'exact'>, <Runtime 'acl'>)
     """
     entries = chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
@@ -137,7 +129,7 @@ def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:
 def register(runtime: Runtime | type[Runtime]) -> Runtime:
     """Make a runtime of your own known by its `name`, to every function and command.
 
-    It takes the place of an earlier one of yours with that name, so a notebook's cell can be run
+    It takes the place of an earlier one of yours with that name, so a notebook's element can be run
     again.
 
     Parameters

@@ -4,19 +4,116 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Literal
+from fractions import Fraction
+from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from qpool._core.arithmetic import Arithmetic
+from qpool._core.arithmetic import Exact
 from qpool._core.config import OPS
 from qpool._core.geometry import Axis, Ints
 from qpool._core.layer import Layer
-from qpool._core.plan import Numbering
-from qpool._core.status import Problems
+from qpool._core.ops import Lowering
+from qpool._core.plan import Numbering, Outside
+from qpool._core.status import Problems, not_modelled
 from qpool._core.tensor import DTYPES, POOLED_LAYOUTS
+from qpool.models import PoolingNode
 from qpool.runtimes import checks
-from qpool.runtimes._kernel_path import KernelPath
+from qpool.runtimes._float_pool import Arithmetic, FloatPool
+
+
+class KernelPath:
+    """One of a library's kernels, at work on one layer.
+
+    A library picks a kernel by the layer's dtype, layout and window, and each kernel has rounding
+    and faults of its own. Give each a subclass, and make the choice once, in
+    `Runtime.choose_path`. The defaults are those of `exact`.
+
+    Parameters
+    ----------
+    runtime : Runtime
+        The runtime that chose it. Messages take their name from it.
+    layer : Layer
+        The layer that it runs.
+
+    Attributes
+    ----------
+    depends_on_batch : bool
+        As `Runtime.depends_on_batch`, for a path that a `Reduce` names.
+
+    Examples
+    --------
+    >>> from qpool.runtimes import Formula, KernelPath, Runtime, defects
+    >>> class ShiftedAverage(KernelPath):
+    ...     def arithmetic(self):
+    ...         return Formula(lambda w: w.total >> 2)
+    ...     def defects(self):
+    ...         yield defects.biased_mean(self.runtime, "rounds down", "Use another kernel.")
+    >>> class Npu(Runtime):
+    ...     def choose_path(self, layer):
+    ...         is_2x2 = layer.op == "avg" and layer.kernel == (2, 2) and not layer.is_padded
+    ...         return ShiftedAverage(self, layer) if is_2x2 else KernelPath(self, layer)
+    >>> qpool.avg_pool(np.uint8([2, 3, 3, 3]).reshape(1, 2, 2, 1), 2, runtime=Npu()).item()
+    2
+    """
+
+    depends_on_batch: bool = False
+
+    def __init__(self, runtime: Runtime, layer: Layer) -> None:
+        self.runtime = runtime
+        self.layer = layer
+
+    def refusals(self) -> Problems:
+        """List what this kernel rejects, beyond what the runtime rejects for all its kernels."""
+        return ()
+
+    def defects(self) -> Problems:
+        """List what this kernel gets wrong: errors for crashes and garbage, and else warnings."""
+        return ()
+
+    def divisors(self, axis: Axis) -> ArrayLike:
+        """Give an average's divisor along one axis: one for each of `axis.starts`, or one for all.
+
+        Parameters
+        ----------
+        axis : Axis
+            One of `layer.axes`.
+        """
+        return self.layer.standard_divisors(axis)
+
+    def arithmetic(self) -> Arithmetic:
+        """Say how a window of integers becomes an output. A layer of floats does not ask."""
+        return Exact(self.layer.src.quant, self.layer.dst.quant)
+
+    def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
+        """Turn a bound of the fused activation into a stored integer. qpool saturates it.
+
+        Parameters
+        ----------
+        bound : float
+            The real bound, which is finite.
+        scale, zero_point : float, int
+            The output's quantization.
+        """
+        return round(Fraction(bound) / Fraction(scale)) + zero_point
+
+    def outside_taps(self) -> Outside:
+        """Say what a max reads for a tap outside the input.
+
+        Returns
+        -------
+        {"skip", "edge", "zero"}
+            Nothing, the nearest element of the input, or a stored 0.
+        """
+        return "skip"
+
+    def reads_bytes_as(self) -> np.dtype[Any]:
+        """Give the dtype as which it reads and writes the stored bytes.
+
+        It is the layer's own, but for a kernel that takes uint8 for int8, or the reverse.
+        """
+        return self.layer.dtype
 
 
 class Runtime:
@@ -34,6 +131,11 @@ class Runtime:
         Where the real library ran when it was modelled, such as "a real processor".
     device_groups : collection of str
         The groups that select it, out of "arm", "x86" and "micro".
+    formats : collection of str
+        The model formats that it reads by itself, such as "onnx" or "tflite". `lower` is asked
+        about their nodes, and a node of any other is converted.
+    runs_models_as : str
+        For a runtime whose library can run a model on data, the built-in name for that library.
     ops, dtypes, layouts : collection of str
         What it takes. A `mean` counts as `avg` here.
     lacks : collection of str
@@ -81,6 +183,8 @@ class Runtime:
     measured_on: str = ""
     device_groups: Collection[str] = ()
 
+    formats: Collection[str] = ()
+    runs_models_as: str = ""
     ops: Collection[str] = OPS
     dtypes: Collection[str] = DTYPES
     layouts: Collection[str] = POOLED_LAYOUTS
@@ -101,6 +205,34 @@ class Runtime:
     def __repr__(self) -> str:
         return f"<Runtime {self.name!r}>"
 
+    def lower(self, node: PoolingNode) -> Sequence[Lowering]:
+        """Say which ops run a node of a file in one of its `formats`.
+
+        The default takes the operators as they are, each by this runtime's own rules. Where they
+        are floats between a dequantize and a quantize, it may fuse them or not.
+
+        Parameters
+        ----------
+        node : PoolingNode
+            One that was read in full. Its `graph` is the whole model.
+
+        Returns
+        -------
+        list of Lowering
+            Each way in which it may run the node. qpool claims only what holds for them all.
+        """
+        if node.is_qdq and node.spec.is_integer:
+            paths = None, lambda layer: _InAnyFloatOrder(self, layer)
+            return [Lowering(node.as_one_pool(path)) for path in paths]
+        ops = node.as_steps()
+        if ops is None:
+            what = f"{', then '.join(step.operator.operator for step in node.steps)}"
+            is_float = not node.spec.is_integer
+            return [
+                Lowering(node.as_one_pool(), () if is_float else [not_modelled(self.name, what)])
+            ]
+        return [Lowering(ops)]
+
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """Place the windows: return the axis with its padding resolved and its outputs counted.
 
@@ -109,7 +241,7 @@ class Runtime:
         Parameters
         ----------
         layer : Layer
-            With its axes as the configuration spells them.
+            With its axes as the configuration states them.
         axis : Axis
             One of `layer.axes`. Set its `before`, `after` and `count` with `dataclasses.replace`.
             For an average, a smaller `size` leaves the end of the input unread.
@@ -197,7 +329,7 @@ class Runtime:
 
         Returns
         -------
-        Exact, Formula, OrderedSum or CellFormula
+        Exact, Formula, FloatPool, OrderedSum or CellFormula
         """
         return self.choose_path(layer).arithmetic()
 
@@ -243,3 +375,35 @@ class Runtime:
             return layer.batch * layer.channels * math.prod(taps)
         outputs = math.prod(axis.count for axis in layer.axes)
         return layer.batch * layer.channels * outputs * layer.kernel_cells
+
+
+class _InAnyFloatOrder(KernelPath):
+    """Float operators between a dequantize and a quantize, which may round in any usual way."""
+
+    def arithmetic(self) -> FloatPool:
+        return FloatPool(None, quantize=("divide", "reciprocal", "ties-away"), is_exact=False)
+
+    def defects(self) -> Problems:
+        if self.layer.op not in ("max", "avg", "sum") or self.arithmetic().is_maximum_open(
+            self.layer
+        ):
+            yield not_modelled(self.runtime.name, f"a float {self.layer.op} between integers")
+
+
+# These say what a runtime stands for, and change none of its rules.
+_LABELS = ("name", "version", "measured_on", "device_groups")
+
+
+def have_same_rules(a: Runtime, b: Runtime) -> bool:
+    """Whether two runtimes are one, but for their names and other labels."""
+
+    def beyond_labels(owner: object) -> dict[str, object]:
+        entries = vars(owner).items()
+        return {key: value for key, value in entries if key not in _LABELS and key[:2] != "__"}
+
+    classes = [[kind for kind in type(each).__mro__ if beyond_labels(kind)] for each in (a, b)]
+    ours, theirs = beyond_labels(a), beyond_labels(b)
+    has_same_state = ours.keys() == theirs.keys() and all(
+        ours[name] is theirs[name] for name in ours
+    )
+    return classes[0] == classes[1] and has_same_state

@@ -8,7 +8,7 @@ error, and leaves the condition to you.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from qpool._core.errors import InputValueError
 from qpool._core.geometry import Axis, distinct_outputs
@@ -17,10 +17,14 @@ from qpool._core.plain_pools import plain_pool_hint
 from qpool._core.status import Problem, Problems
 from qpool._core.tensor import DTYPES, TensorInfo, dtype_name
 from qpool.runtimes import _features
-from qpool.runtimes._wording import PAD_STEP, listed
+from qpool.runtimes._features import PAD_STEP, listed
 
-if TYPE_CHECKING:
-    from qpool.runtimes._runtime import Runtime
+
+class _Named(Protocol):
+    """A runtime, of which a check needs only the name."""
+
+    name: str
+
 
 __all__ = [
     "at_least_one",
@@ -204,7 +208,7 @@ def outputs_at_least(layer: Layer, least: int) -> Problems:
 
 
 def windows_hold_cells(layer: Layer) -> Problems:
-    """Check that along each well-formed axis, every window holds a cell of the input.
+    """Check that along each well-formed axis, every window holds an element of the input.
 
     Parameters
     ----------
@@ -276,7 +280,7 @@ def dtype_among(layer: Layer, dtypes: Collection[str], who: str) -> Problems:
         )
 
 
-def feature_unused(runtime: Runtime, layer: Layer, feature: str, kind: str = "") -> Problems:
+def feature_unused(runtime: _Named, layer: Layer, feature: str, kind: str = "") -> Problems:
     """Check that the layer does without a feature.
 
     Use it where only some kinds of layer lack the feature. If all do, list it in `Runtime.lacks`.
@@ -405,7 +409,7 @@ def shape_matches(layer: Layer, expected: tuple[int | None, ...], role: str = "d
         )
 
 
-def cannot_express(runtime: Runtime, what: str, hint: str) -> Problem:
+def cannot_express(runtime: _Named, what: str, hint: str) -> Problem:
     """Make the error for something that the library's interface has no way to ask for.
 
     Parameters
@@ -426,7 +430,7 @@ def cannot_express(runtime: Runtime, what: str, hint: str) -> Problem:
     return Problem("not-expressible", f"{runtime.name} cannot express {what}", hint)
 
 
-def needs_plain_pool(runtime: Runtime, layer: Layer, what: str) -> Problem:
+def needs_plain_pool(runtime: _Named, layer: Layer, what: str) -> Problem:
     """Make the error for an adaptive layer that the library has no kernel for.
 
     Its hint gives the plain pool with the same windows, or says what to do where there is none.
@@ -517,7 +521,7 @@ def too_few_outputs(axis: Axis) -> Problem:
 
 
 def empty_window(axis: Axis, outcome: str = "") -> Problem:
-    """Make the error for a window that holds no input cell. It names the first such window.
+    """Make the error for a window that holds no input element. It names the first such window.
 
     Parameters
     ----------
@@ -534,7 +538,7 @@ def empty_window(axis: Axis, outcome: str = "") -> Problem:
     """
     output = distinct_outputs(axis)[axis.cells.argmin()]
     message = (
-        f"along the {axis.name}, the window of output {output} holds no input cell (size "
+        f"along the {axis.name}, the window of output {output} holds no input element (size "
         f"{axis.size}, kernel {axis.kernel}, stride {axis.stride}, dilation {axis.dilation}, "
         f"padding {(axis.before, axis.after)})"
     )

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qpool._core import status
 from qpool._core.layer import Layer
+from qpool._core.offsets import whole_offset_scales
 from qpool._core.status import Problem, Problems
 from qpool._core.tensor import QuantParams, TensorInfo
 from qpool.runtimes import checks
-from qpool.runtimes._nudges import whole_offset_scales
 
 if TYPE_CHECKING:
     from qpool.runtimes._runtime import Runtime
@@ -29,6 +30,7 @@ __all__ = [
     "divides_otherwise",
     "empty_output",
     "empty_windows",
+    "extreme_scales",
     "float32_integers",
     "garbage",
     "not_modelled",
@@ -38,7 +40,7 @@ __all__ = [
     "wrapping_sum",
 ]
 
-_FLOAT32_NOISE = 0.01  # in output steps: a shift below this is no fault
+_FLOAT32_NOISE = 0.01  # in output LSBs: a shift below this is no fault
 
 
 def warning(code: str, message: str, hint: str, *, imitated: bool = True) -> Problem:
@@ -146,12 +148,7 @@ def not_modelled(runtime: Runtime, what: str) -> Problem:
     >>> defects.not_modelled(Runtime(), "a 3-D average").imitated
     False
     """
-    return warning(
-        "not-modelled",
-        f"qpool does not model how {runtime.name} rounds {what}, and computes it exactly",
-        "Expect differences of one step from the real runtime.",
-        imitated=False,
-    )
+    return status.not_modelled(runtime.name, what)
 
 
 def empty_output(layer: Layer) -> Problems:
@@ -174,7 +171,7 @@ def empty_output(layer: Layer) -> Problems:
 
 
 def empty_windows(layer: Layer, outcome: str) -> Problems:
-    """Give an error for each axis with a window that holds no input cell.
+    """Give an error for each axis with a window that holds no input element.
 
     Unlike `checks.windows_hold_cells`, it also sees a kernel or a size below 1. Pass the result to
     `as_warnings` if the library writes a repeatable value there.
@@ -202,7 +199,7 @@ def empty_windows(layer: Layer, outcome: str) -> Problems:
 
 
 def divides_otherwise(runtime: Runtime, layer: Layer) -> bool:
-    """Tell whether some average of input cells has another divisor than was asked for.
+    """Tell whether some average of input elements has another divisor than was asked for.
 
     Parameters
     ----------
@@ -289,13 +286,13 @@ def raw_zero_padding(runtime: Runtime, layer: Layer) -> Problems:
         yield warning(
             "padding-raw-zero",
             f"{runtime.name} counts padding as a stored 0, and real zero is stored as "
-            f"{layer.zero_point}: averages at the borders are off by up to that many steps",
-            "Pad with the zero point in a step of its own.",
+            f"{layer.zero_point}: averages at the borders are off by up to that many LSBs",
+            "Pad with the zero point in a separate operator.",
         )
 
 
 def wrapping_sum(runtime: Runtime, layer: Layer, hint: str) -> Problem:
-    """Make the warning for a total that can overflow its 32 bits.
+    """Make the warning for a sum that can overflow its 32 bits.
 
     Parameters
     ----------
@@ -316,9 +313,28 @@ def wrapping_sum(runtime: Runtime, layer: Layer, hint: str) -> Problem:
     """
     return warning(
         "sum-wraps",
-        f"{runtime.name} holds the total of {layer.largest_window} {layer.dtype} cells in 32 "
+        f"{runtime.name} holds the sum of {layer.largest_window} {layer.dtype} elements in 32 "
         "bits, and large values wrap around",
         hint,
+    )
+
+
+def extreme_scales(runtime: Runtime, layer: Layer) -> Problem:
+    """Make the warning for scales that float32 cannot work with, as `FloatPool.can_overflow` finds.
+
+    Parameters
+    ----------
+    runtime : Runtime
+        Gives the message its name.
+    layer : Layer
+        Gives the scales.
+    """
+    return warning(
+        "scale-extreme",
+        f"with scales of {layer.scale:.3g} and {layer.out_scale:.3g}, {runtime.name}'s float32 "
+        "arithmetic can overflow, or lose whole LSBs",
+        "Choose scales that are nearer to each other, and to 1.",
+        imitated=False,
     )
 
 
@@ -340,7 +356,7 @@ def float32_integers(runtime: Runtime) -> Problem:
         "float32-precision",
         f"{runtime.name} takes these integers through float32, which changes values and sums "
         "beyond 2**24",
-        "Keep each window's total within 2**24 of zero.",
+        "Keep each window's sum within 2**24 of zero.",
     )
 
 
@@ -372,7 +388,7 @@ def rounded_offset(
     *,
     stored_for: Callable[[Layer], float] | None = None,
 ) -> Problems:
-    """Warn where the input's zero point is rounded to output steps, which shifts every output.
+    """Warn where the input's zero point is rounded to output LSBs, which shifts every output.
 
     Parameters
     ----------
@@ -403,7 +419,7 @@ def rounded_offset(
     yield warning(
         "offset-rounded",
         f"{runtime.name} converts the input's zero point {layer.zero_point} to a whole number "
-        f"of output steps, which shifts every output by {shift:+.2f} steps before rounding",
+        f"of output LSBs, which shifts every output by {shift:+.2f} LSB before rounding",
         hint,
     )
 
@@ -413,11 +429,11 @@ def _shift(layer: Layer, stored: float) -> float:
 
 
 def _scale_without_shift(layer: Layer, stored_for: Callable[[Layer], float]) -> np.float32 | None:
-    """A scale that only nearly makes the offset whole can be truncated a whole step off."""
+    """A scale that only nearly makes the offset whole can be truncated a whole LSB off."""
     dst = layer.dst
     for scale in whole_offset_scales(layer.zero_point, layer.scale, layer.out_scale):
         quant = QuantParams(scale, layer.out_zero_point)
-        nudged = replace(layer, dst=TensorInfo(dst.shape, dst.dtype, dst.layout, quant))
-        if abs(_shift(nudged, stored_for(nudged))) < _FLOAT32_NOISE:
+        adjusted = replace(layer, dst=TensorInfo(dst.shape, dst.dtype, dst.layout, quant))
+        if abs(_shift(adjusted, stored_for(adjusted))) < _FLOAT32_NOISE:
             return np.float32(scale)
     return None

@@ -13,17 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._core.arithmetic import Windows
-from qpool._core.float32_errors import (
-    EXACT_INTEGERS,
-    MARGIN,
-    ROUNDOFF,
-    SAFE_CELLS,
-    SAFE_MAGNITUDE,
-)
+from qpool._core.float_sums import sum_bounds
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import ceil_div, trunc_div
 from qpool._core.layer import Layer
-from qpool._core.tensor import value_range
 
 __all__ = [
     "ceil_div",
@@ -42,7 +35,6 @@ __all__ = [
     "wrap",
 ]
 
-_UNDERFLOW_ERROR = 2.0**-126  # the most that a tiny term loses, even if it is flushed to zero
 _BITS_BELOW_A_TIE = 2**28 - 1  # are 0 in a float64 that lies halfway between two float32s
 
 
@@ -274,7 +266,7 @@ def sum_in_order(terms: ArrayLike) -> Any:
 def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0) -> tuple[Any, Any]:
     """Bound the float32 sum of `(x - zero_point) * scale` over a window, in any order of addition.
 
-    It returns the lower and the upper bound for each total, as float32. Every later step of an
+    It returns the lower and the upper bound for each sum, as float32. Every later step of an
     average keeps order, so taking both through those steps gives a `CellFormula` its `bounds`.
 
     Parameters
@@ -282,7 +274,7 @@ def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0)
     layer : Layer
         Gives the input's dtype and quantization.
     windows : Windows
-        The totals, and the number of cells.
+        The sums, and the number of elements.
     extra_roundings : int, default 0
         How many more times each term is rounded, as when it is weighed before it is added.
 
@@ -295,23 +287,4 @@ def float_sum_range(layer: Layer, windows: Windows, *, extra_roundings: int = 0)
     >>> bool(0.99999 < low < 1 < high < 1.00001)
     True
     """
-    cells, scale = windows.cells, layer.scale
-    lowest, highest = value_range(layer.dtype)
-    below, above = layer.zero_point - lowest, highest - layer.zero_point
-    largest_sum = cells * max(below, above)
-    if largest_sum * scale >= SAFE_MAGNITUDE or cells > SAFE_CELLS:
-        unbounded = np.full(windows.total.shape, np.inf, np.float32)
-        return -unbounded, unbounded
-    centred = windows.total - cells * layer.zero_point
-    real = centred * scale
-    # The sum of the terms' sizes exceeds their sum by twice the negative ones, and likewise.
-    sizes = np.minimum(centred + 2 * cells * below, 2 * cells * above - centred)
-    sizes = np.minimum(sizes, largest_sum)
-    # A term is rounded when converted and when scaled, and by at most `cells - 1` additions.
-    roundings = cells + 1 + extra_roundings
-    error = MARGIN * roundings * ROUNDOFF * sizes * scale + cells * _UNDERFLOW_ERROR
-    numerator, _ = scale.as_integer_ratio()
-    odd_part = numerator // (numerator & -numerator)
-    if not extra_roundings and odd_part * largest_sum <= EXACT_INTEGERS:
-        return f32(real), f32(real)  # every partial sum is a float32
-    return f32(real - error), f32(real + error)
+    return sum_bounds(layer.dtype, layer.scale, layer.zero_point, windows, extra_roundings)

@@ -11,7 +11,7 @@ from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import TensorInfo
 from qpool._dispatch.table import bfloat16_kernel
-from qpool._execution.layer import PoolingLayer, cells_read
+from qpool._execution.layer import PoolingLayer, elements_read
 from qpool._execution.planning import plan_for
 from qpool._execution.reviewing import review
 from qpool._execution.threads import thread_count
@@ -48,7 +48,7 @@ def bits_layer(layer: PoolingLayer, options: dict[str, Any]) -> BitsLayer | None
         return None
     reviewed = review(LayerSpec(layer.src, layer.config), options["runtime"])
     assert reviewed.layer is not None
-    if reviewed.pad or cells_read(reviewed.layer):
+    if reviewed.pad or elements_read(reviewed.layer):
         return None
     kernel = bfloat16_kernel(plan_for(reviewed.layer, reviewed.runtime), _ThroughFloat32(layer))
     return BitsLayer(layer, kernel, thread_count(options["threads"])) if kernel else None

@@ -25,7 +25,7 @@ class ModuleKind(NamedTuple):
 def config_of(module: nn.Module) -> PoolConfig:
     """Describe a PyTorch pooling module, with PyTorch's own defaults.
 
-    An adaptive average to one cell is the "global" one, which every runtime knows.
+    An adaptive average to one element is the "global" one, which every runtime knows.
     `return_indices` is no part of a configuration: `qpool.torch.pool` reads it from the module.
 
     Parameters

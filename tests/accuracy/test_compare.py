@@ -10,7 +10,7 @@ from memory import with_peak_memory
 
 import qpool
 from qpool import PoolConfig, QuantParams
-from qpool._diagnosis import pieces
+from qpool._analysis import measuring as pieces
 
 QUANT = QuantParams(0.1, 3)
 CONFIGS = [
@@ -98,7 +98,10 @@ SLIDING = PoolConfig("avg", 3, stride=1, padding=1)
 )
 def test_it_needs_at_most_eight_times_its_input(shape, dtype, config, options):
     x = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
-    options = {"quant": QUANT, **options}
+    # A result holds each distinct output, so the limit is for a given number of runtimes.
+    twelve = "exact acl acl-20.08 onednn mnn mxnet tflite tflite-xnnpack onnxruntime torch"
+    twelve += " torch-avx2 torch-qnnpack"
+    options = {"quant": QUANT, "runtimes": twelve.split(), **options}
     qpool.compare(x[:1, :4, :4, :4], PoolConfig("avg", 1), **options)  # imports do not count
 
     def compare_and_print():

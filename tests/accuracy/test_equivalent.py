@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo, equivalent
-from qpool._converting.converter import on_runtime
 from qpool.runtimes import Formula, Runtime
 
 NAMES = POOLING_RUNTIMES
@@ -144,12 +143,12 @@ def test_a_large_layer_is_told_apart_without_pooling_its_image(dtype, config, na
 @given(cases(ops=["max", "avg", "sum"], dtypes=["uint8", "int8", "int16", "int32"]), st.data())
 def test_one_output_alone_is_that_of_the_whole_image(case, data):
     options = {key: case.options.get(key) for key in ("out_quant", "out_dtype")}
-    target = on_runtime(qpool.LayerSpec(case.src, case.config, **options), "exact", convert=False)
+    target = qpool.Deployment(qpool.LayerSpec(case.src, case.config, **options))
     assume(len(case.x) and target.layer.has_outputs and target.spec.is_integer)
     position = [data.draw(st.integers(0, count - 1)) for count in target.counts]
     whole = np.moveaxis(target.run(case.x), target.out_layout.index("C"), -1)[0]
     wanted = whole.reshape(*target.counts, -1)[*position]
-    np.testing.assert_array_equal(target.run_at(case.x, position), wanted, strict=True)
+    np.testing.assert_array_equal(target.output_at(case.x, position), wanted, strict=True)
 
 
 def test_past_its_budget_it_says_unknown():

@@ -51,15 +51,15 @@ def every_total(cells):
 
 def brute_force(model, home, target):
     """The grade and the mean difference, from the real outputs for a window of every total."""
-    layer = qpool.layer_of(qpool.models.read(model)[0])
-    spec = layer.spec
+    (node,) = qpool.models.read(model)
+    spec = node.spec
     _, height, width, channels = spec.src.shape
     totals, windows = every_total(height * width)
     x = np.repeat(windows.reshape(-1, height, width, 1), channels, axis=3)
     src = qpool.TensorInfo(x.shape, "int8", quant=spec.src.quant)
     batch = qpool.LayerSpec(src, spec.config, out_quant=spec.out_quant)
     ours, theirs = (
-        qpool.Deployment(batch, layer.runtime_for(each), convert=True).run(x).reshape(-1, channels)
+        qpool.Deployment(node, each).with_spec(batch).run(x).reshape(-1, channels)
         for each in (home, target)
     )
     ours, theirs = ours[:, 0].tolist(), theirs[:, 0].tolist()

@@ -20,13 +20,13 @@ def test_compare_measures_what_pool_gives():
         qpool.pool(X, AVERAGE, quant=QUANT, runtime=r).astype(int) for r in ("exact", "tflite")
     )
     real = (X + 128.0).reshape(2, 6, 2, 6, 2, 8).mean(axis=(2, 4))
-    assert list(result) == list(qpool.runtimes.names("default"))
+    assert list(result) == list(qpool.runtimes.names())
     assert result["tflite"].differing == np.mean(litert != exact) > 0
     assert (result["tflite"].max_steps, result["tflite"].bias) == (1, np.mean(litert - exact))
     assert result["tflite"].sqnr_db == pytest.approx(
         10 * np.log10(np.sum(real**2) / np.sum((litert + 128 - real) ** 2))
     )
-    assert ["tflite", "tflite-xnnpack"] in result.groups
+    assert ["tflite", "tflite-xnnpack"] in (group[:2] for group in result.groups)
     assert result["mxnet"].differing is None
     assert f"mxnet refuses: {result['mxnet'].refusal}" in str(result)
 

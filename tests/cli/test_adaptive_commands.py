@@ -85,7 +85,7 @@ def test_a_header_lists_the_windows():
 def test_a_model_holds_the_plain_pool(flags, name, reader):
     qpool_run(f"vectors {layer(13, 6)} {flags} -o v.npz --write-model {name}")
     (node,) = qpool.models.read(name)
-    config = qpool.layer_of(node).spec.config
+    config = node.spec.config
     assert (config.kernel, config.stride) == ((3, 3), (2, 2))
     if reader:
         saved = qpool.load_vectors("v.npz")

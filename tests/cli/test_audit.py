@@ -24,10 +24,12 @@ def test_a_portable_layer_is_no_finding():
     assert "ceil_mode on" in targets["torch"]["translations"]
 
 
-def test_every_other_runtime_is_a_target_by_default():
+def test_the_runtimes_that_read_the_file_are_the_default_targets():
     write_tflite("m.tflite")
-    _, targets = audited("m.tflite", 1)
-    assert set(qpool.runtimes.names("default")) - set(targets) == {"exact", "tflite-xnnpack"}
+    _, targets = audited("m.tflite", 0)
+    assert list(targets) == ["tflite", "tflite-arm", "tflite-xnnpack-arm", "tflite-micro"]
+    _, targets = audited("m.tflite -t all", 1)
+    assert set(qpool.runtimes.names()) - set(targets) == {"exact", "tflite-xnnpack"}
     assert (targets["tflite"]["verdict"], targets["acl"]["verdict"]) == ("equal", "different")
     assert (
         0.05 < targets["acl"]["differing"] < 0.2
@@ -115,7 +117,7 @@ def test_an_unread_node_is_a_finding():
 
 def test_a_missing_extra_is_one_line(monkeypatch):
     write_tflite("m.tflite")
-    monkeypatch.delitem(sys.modules, "qpool._report.page", raising=False)
+    monkeypatch.delitem(sys.modules, "qpool._audit.presentation.page", raising=False)
     monkeypatch.setitem(sys.modules, "jinja2", None)
     (line,) = qpool_error("audit m.tflite --html page.html").splitlines()
     assert "pip install 'qpool[report]'" in line

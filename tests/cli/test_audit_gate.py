@@ -62,7 +62,7 @@ def test_an_error_at_home_fails_at_every_level_and_with_any_baseline():
     report = qpool.audit(write_tflite("m.tflite", stride=(0, 0)), [])
     for level in LEVELS:
         (line,) = report.failures(level, report.to_dict())
-        assert line.startswith("pool at home on tflite-xnnpack: error")
+        assert line.startswith("pool on the reference runtime tflite-xnnpack: error")
 
 
 def test_a_warning_at_home_fails_until_it_is_accepted():
@@ -144,7 +144,7 @@ def test_a_baseline_as_windows_saves_it(encoding, shape):
         (lambda text: text[:200], "baseline.json"),
         (lambda text: "[3]", "an audit must be an object"),
         (lambda text: text.replace("qpool-audit", "qpool-layer"), "not a qpool-audit file"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "upgrade qpool"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "upgrade qpool"),
         (lambda text: text.replace('"grade": "bias"', '"grade": "bad"'), "target 'mnn'"),
     ],
 )
@@ -154,14 +154,13 @@ def test_a_bad_baseline_is_a_mistake_even_if_nothing_fails(spoil, message):
     assert message in qpool_error("audit m.tflite -t tflite --baseline baseline.json")
 
 
-def test_a_baseline_without_grades_accepts_only_what_it_shows():
+def test_a_baseline_without_a_version_is_refused():
     report = qpool.audit(write_tflite("m.tflite"), ["acl", "mnn"])
     findings = {name: {"verdict": "different", "max_steps": 1} for name in report.targets}
     layers = [{"name": "pool", "problem": None, "targets": findings}]
     earlier = {"model": "m.tflite", "home": report.home, "fine": False, "layers": layers}
-    (line,) = report.failures(baseline=earlier)
-    assert line.startswith("pool on mnn")
-    assert "write it again" in line
+    with pytest.raises(qpool.InputError, match="no format or version: write it again"):
+        report.failures(baseline=earlier)
 
 
 def test_several_models():

@@ -210,7 +210,7 @@ def test_a_node_with_one_float_end_is_the_pooling_alone_as_in_the_audit():
     write_onnx("m.onnx", graph)
     (audited,) = qpool_json("audit m.onnx -t acl")["layers"]
     assert qpool_json("validate --model m.onnx -r acl")["layer"] == audited["layer"]
-    assert "then dequantized" in qpool_run("equivalent onnxruntime acl --model m.onnx").stderr
+    assert "and dequantized" in qpool_run("equivalent onnxruntime acl --model m.onnx").stderr
 
 
 def test_a_quantized_layer_can_be_tried_in_floats():

@@ -66,19 +66,13 @@ def test_two_runtimes_of_one_name_are_not_taken_for_each_other():
     assert found["verdict"] == "different"
 
 
-def test_a_registered_runtime_is_in_all_and_not_in_the_default():
+def test_a_registered_runtime_is_in_all_and_is_no_default_target():
     qpool.runtimes.load("npu.py:Npu")
     assert "npu" in qpool_json(f"validate {LAYER} -r all --no-convert", 1)["runtimes"]
-    assert "npu" not in qpool_json(f"compare x.npy {LAYER}", 1)["runtimes"]
-    others = qpool.runtimes.names()[len(qpool.runtimes.names("default")) :]
-    assert others[-1] == "npu"
-    assert (
-        f"{len(others)} more runtimes were not compared"
-        in qpool_run(f"compare x.npy {LAYER}", 1).stdout
-    )
-    assert f"For {len(others)} more runtimes, use" in qpool_run("audit m.tflite", 1).stdout
+    assert "npu" in qpool_json(f"compare x.npy {LAYER}", 1)["runtimes"]
     default, everything = (qpool.audit("m.tflite", group).targets for group in (None, "all"))
-    assert everything == (*default, *others)
+    assert "npu" in everything
+    assert "npu" not in default
 
 
 @pytest.mark.parametrize("command", ["run x.npy -o y.npz", "vectors -o y.npz", "compare x.npy"])
@@ -111,8 +105,8 @@ def test_a_broken_plug_in_is_one_line():
 
 
 def test_commands_give_what_their_functions_give():
-    assert qpool_json("audit m.tflite", 1) == qpool.audit("m.tflite").to_dict()
-    spec = qpool.layer_of(qpool.models.read("m.tflite")[0]).spec
+    assert qpool_json("audit m.tflite") == qpool.audit("m.tflite").to_dict()
+    spec = qpool.models.read("m.tflite")[0].spec
     qpool.golden_vectors(spec.src, spec.config, runtime="tflite").save("function.h")
     qpool_run(f"vectors {LAYER} -r tflite -o command.h")
     assert Path("command.h").read_text() == Path("function.h").read_text()

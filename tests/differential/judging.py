@@ -19,6 +19,10 @@ import qpool
 from qpool._cli import main
 
 LEAST_DECIDED = 0.85
+USUAL_TARGETS = (
+    *("acl", "acl-20.08", "onednn", "mnn", "mxnet", "tflite", "tflite-xnnpack", "onnxruntime"),
+    *("torch", "torch-avx2", "torch-qnnpack"),
+)
 EXTRA_TARGETS = 2  # beside the default ones, drawn for each model
 SUCCESS, FINDING = 0, 1  # the command's exit statuses
 UINT16_OFFSET = 2**15  # qpool takes uint16 as int16, with values that are this much lower
@@ -54,13 +58,15 @@ def judge(drawn, folder, tally):
     path = folder / f"model{drawn.suffix}"
     path.write_bytes(drawn.content)
     rng = np.random.default_rng(drawn.choices["seed"])
-    targets = ["default", *rng.choice(runtimes_with_bytes(), EXTRA_TARGETS).tolist()]
+    targets = [*USUAL_TARGETS, *rng.choice(runtimes_with_bytes(), EXTRA_TARGETS).tolist()]
     report = qpool.audit(path, targets, **drawn.audit_options)
     outputs, failure = _run_in_child(drawn)
     tally.counts["models"] += 1
 
     errors = [p for layer in report.layers for p in layer.problems if p.severity == "error"]
-    if bool(errors) != bool(failure):
+    is_unchecked = any("loading was not checked" in note for note in report.notes)
+    tally.counts["models whose loading was not checked"] += is_unchecked
+    if bool(errors) != bool(failure) and (errors or (report.layers and not is_unchecked)):
         said = errors[0] if errors else "no error"
         tally.wrong_errors.append(f"{drawn.choices}: {failure or 'it runs'}; qpool says {said}")
     if failure:
@@ -121,6 +127,12 @@ def _count_verdicts(drawn, report, tally):
 def _check_bytes(drawn, path, report, outputs, tally):
     """Run the model with qpool's bytes in place of each pool's, and expect the real `outputs`."""
     if len(report.layers) < drawn.pools or not all(map(_is_on_integers, report.layers)):
+        return
+    if doubted := [layer for layer in report.layers if _has_doubts(layer, "")]:
+        findings = [each for layer in doubted for each in layer.findings.values()]
+        if any(each.verdict == "equal" and each.target != report.home for each in findings):
+            raise Contradiction("a target is equal to a runtime whose bytes are not known")
+        tally.counts["models with a pool whose bytes are not claimed"] += 1
         return
     known, claimants = {"x": drawn.inputs}, []
     for layer in report.layers:

@@ -63,7 +63,7 @@ class DrawnOnnx(Drawn):
         if wanted in known:
             return known[wanted]
         model = onnx.load_from_string(self.content)
-        nodes = steps_towards(wanted, known, model.graph.node, lambda n: (n.input, n.output))
+        nodes = steps_towards(wanted, known, model.graph.node, _reads_and_writes)
         inputs = [_declared(name, each[0].dtype, each[0].shape) for name, each in known.items()]
         outputs = [onnx.ValueInfoProto(name=wanted)]
         graph = helper.make_graph(nodes, "part", inputs, outputs, model.graph.initializer)
@@ -71,6 +71,11 @@ class DrawnOnnx(Drawn):
         session = _session(model.SerializeToString(), optimized)
         feeds = (dict(zip(known, each, strict=True)) for each in zip(*known.values(), strict=True))
         return [session.run([wanted], feed)[0] for feed in feeds]
+
+
+def _reads_and_writes(node):
+    in_branches = [name for each in node.attribute for n in each.g.node for name in n.input]
+    return [*node.input, *in_branches], node.output
 
 
 def _session(content, optimized):
@@ -82,18 +87,18 @@ def _session(content, optimized):
 
 
 def _declared(name, dtype, shape):
-    return helper.make_tensor_value_info(name, _element_type(dtype), shape)
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
-def _element_type(dtype):
+def element_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def draw_onnx_graph(seed):
-    return _Graph(Choices(seed)).drawn()
+    return DrawnGraph(Choices(seed)).drawn()
 
 
-class _Graph:
+class DrawnGraph:
     """Writes one graph, from its input to its output. Each step returns its result's name."""
 
     def __init__(self, choose):
@@ -197,7 +202,7 @@ class _Graph:
         return [self.constant(scale, self.float), self.constant(zero_point, self.dtype)]
 
     def quantize(self, tensor, quant):
-        stated = {"output_dtype": _element_type(self.dtype)} if self.form == "output_dtype" else {}
+        stated = {"output_dtype": element_type(self.dtype)} if self.form == "output_dtype" else {}
         return self.node("QuantizeLinear", tensor, *self.parameters(quant), **stated)
 
     def dequantize(self, tensor, quant):

@@ -1,11 +1,13 @@
 """Every claim of the audit holds on the real runtime, for drawn models that it runs untouched."""
 
+import sys
 from functools import partial
 
 import pytest
 from capped import on_linux
 from drawn_models import DRAWS_FACTOR
 from judging import LEAST_DECIDED, Tally, judge
+from onnx_disguises import draw_disguised_graph
 from onnx_graphs import draw_onnx_graph
 from onnx_networks import draw_onnx_network
 from tflite_graphs import draw_tflite_graph
@@ -32,6 +34,23 @@ def test_the_audit_is_true_of_drawn_models(family, tmp_path, capsys):
     assert not tally.contradictions, "\n".join(tally.contradictions)
     assert not tally.wrong_errors, "\n".join(tally.wrong_errors)
     assert tally.decided_share >= LEAST_DECIDED, "\n".join(tally.undecided)
+    assert tally.counts["home bytes confirmed"] > 0
+    assert tally.counts["equal verdicts confirmed"] > 0
+
+
+@on_linux
+@pytest.mark.parametrize("is_asked", [True, False], ids=["asked", "not installed"])
+@pytest.mark.parametrize("draw", [draw_disguised_graph, draw_onnx_graph])
+def test_no_neighbour_misleads_the_audit(draw, is_asked, tmp_path, monkeypatch):
+    if not is_asked:
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    tally = Tally()
+    for seed in range(1000, 1000 + round(40 * DRAWS_FACTOR)):
+        judge(draw(seed), tmp_path, tally)
+
+    assert not tally.contradictions, "\n".join(tally.contradictions)
+    assert not tally.wrong_errors, "\n".join(tally.wrong_errors)
+    assert (tally.counts["models whose loading was not checked"] == 0) == is_asked
     assert tally.counts["home bytes confirmed"] > 0
     assert tally.counts["equal verdicts confirmed"] > 0
 

@@ -56,14 +56,13 @@ def test_two_terms_give_the_real_bytes_and_a_real_difference(pool, floats, opset
     for scale in rng.uniform(0.01, 0.3, 4).astype(floats):
         content = model_of(pool, scale, opset)
         session = onnxruntime.InferenceSession(content)
-        layer = qpool.layer_of(qpool.models.read(content)[0])
-        spec, home = layer.spec, layer.runtime_for("onnxruntime")
-        ours = qpool.Deployment(spec, home, convert=True)
+        ours = qpool.Deployment(qpool.models.read(content)[0], "onnxruntime")
+        spec = ours.spec
         for _ in range(10):
             x = two_cell_input(rng)
             np.testing.assert_array_equal(ours.run(x), session.run(None, {"x": x})[0])
 
-        found = qpool.equivalent(spec.src, spec.config, home, "exact", convert=True)
+        found = qpool.equivalent(spec.src, spec.config, ours, "exact", convert=True)
         if found.verdict == "different":
             (real,) = session.run(None, {"x": found.counterexample})
             exact = qpool.Deployment(spec, "exact").run(found.counterexample)

@@ -239,6 +239,8 @@ def codes_in_source():
                     codes.add(code)
                 case ast.JoinedStr([ast.FormattedValue(ast.Name(name)), ast.Constant(end)]):
                     codes.update(start + end for start in fillings[name])
+                case ast.Name("NOT_MODELLED"):
+                    codes.add("not-modelled")
                 case other:
                     assert ast.unparse(other) == "code", f"an unreadable code in {path}"
     return codes
@@ -270,7 +272,7 @@ def test_the_overview_compares_every_runtime():
     listed = [
         name for row in rows(section("runtimes.md", "Side by side")) for name in quoted(row[0])
     ]
-    assert listed == list(qpool.runtimes.names())
+    assert sorted(listed) == sorted(qpool.runtimes.names())
 
 
 def test_every_page_is_checked():

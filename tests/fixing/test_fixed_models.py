@@ -249,7 +249,9 @@ def test_no_copy_is_written_without_its_external_data():
     with pytest.raises(qpool.InputError, match="would lack the data in 'data'"):
         fixed.save("fixed.onnx")
     Path("data").unlink()
-    assert "data, which is missing" in qpool_error("fix model.onnx -t acl -o fixed.onnx")
+    assert "its external data, 'data', is missing" in qpool_error(
+        "fix model.onnx -t acl -o fixed.onnx"
+    )
     assert not Path("fixed.onnx").exists()
 
 

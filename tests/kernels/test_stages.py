@@ -65,7 +65,7 @@ def test_the_fitter_picks_the_fastest_stage_that_is_right(
     np.testing.assert_array_equal(generic(x), want, strict=True)
 
 
-@pytest.mark.parametrize("dip", [40, steps._TOTALS_AT_ONCE])
+@pytest.mark.parametrize("dip", [40, steps._SUMS_AT_ONCE])
 def test_a_formula_that_falls_at_one_total_is_not_fitted(dip):
     class Dips(qpool.runtimes.Runtime):
         def arithmetic(self, layer):

@@ -162,12 +162,12 @@ def test_several_changed_bytes_are_read_or_refused(tmp_path_factory, kind, data)
     ("kind", "function"),
     [
         ("tflite", "_tflite.file._operator_name"),
-        ("tflite", "_tflite.tables.text"),
-        ("tflite", "_tflite.nodes._describe"),
-        ("onnx", "_onnx.file._tidy"),
-        ("onnx", "_onnx.constants.is_small"),
-        ("onnx", "_onnx.stand_ins._floor_window"),
-        ("onnx", "_onnx.pools.pool_config"),
+        ("tflite", "_tflite.importer._quant"),
+        ("tflite", "_patterns._grow"),
+        ("onnx", "_onnx.loading._tidy"),
+        ("onnx", "_onnx.values.is_small"),
+        ("onnx", "_onnx.shape_rules._floor_window"),
+        ("onnx", "_onnx.operators.window_config"),
     ],
 )
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(tmp_path, monkeypatch, kind, function, bug):

@@ -43,19 +43,11 @@ def run_untouched(model, x):
 
 def layer_in(model):
     (node,) = qpool.models.read(model)
-    return qpool.layer_of(node)
+    return node
 
 
 def pooled_by(runtime, layer, x):
-    spec = layer.spec
-    pool = qpool.PoolingLayer(
-        spec.src,
-        spec.config,
-        out_quant=spec.out_quant,
-        out_dtype=spec.out_dtype,
-        runtime=layer.runtime_for(runtime),
-    )
-    return pool(x)
+    return qpool.Deployment(layer, runtime).run(x)
 
 
 def assert_home_has_the_real_bytes(model, integers):
@@ -86,7 +78,7 @@ def test_int8_runs_as_uint8_on_x86_alone():
     x = np.tile(np.int8([[111, -83], [60, -30]]), (1, 1, 2, 2))
     assert assert_home_has_the_real_bytes(model, x).ravel().tolist() == [14] * 4
     layer = layer_in(model)
-    assert "rewriting int8 as uint8" in layer.notes_for("onnxruntime")[0]
+    assert "rewriting int8 as uint8" in qpool.Deployment(layer, "onnxruntime").notes[0]
     assert pooled_by("onnxruntime-arm", layer, x).ravel().tolist() == [15] * 4
 
 
@@ -167,13 +159,13 @@ STATED = PLAIN.replace("= QuantizeLinear", "= QuantizeLinear <output_dtype = 3>"
         (PLAIN.replace("2]>", "2], dilations = [1, 1]>"), {}, "dilations"),
         (PLAIN.replace("s, z", "s3, z3"), {}, "scalar"),
         (PLAIN.replace("s, z", "s1, z1"), {}, "scalar"),
-        (GLOBAL.replace("s, z", "s3, z3"), {}, "per-axis"),
-        (STATED.replace(", z", ""), {"opset": 21}, "zero point"),
+        (GLOBAL.replace("s, z", "s3, z3"), {}, "per-channel"),
+        (STATED.replace(", z", ""), {"opset": 21}, "different types"),
         (STATED, {"opset": 21, "dtype": "int8"}, "output_dtype"),
         (
             f"{PAIR_IN} y = MaxPool <kernel_shape = [2, 2]> (d)",
             {"opset": 21, "dtype": "int8"},
-            "copies",
+            "output_dtype",
         ),
         (
             "q = QuantizeLinear (x, s, z) "

@@ -1,6 +1,5 @@
 """A node of a .tflite file has the bytes of the real interpreter, and fails where that does."""
 
-import math
 import struct
 
 import numpy as np
@@ -11,8 +10,8 @@ from tflite_spellings import SPELLINGS, draw_input, float_island
 
 import qpool
 from qpool import PoolConfig, QuantParams
-from qpool._converting.runtime_layer import RuntimeLayer
-from qpool.runtimes import CellFormula, Windows
+from qpool._analysis.sweep import WindowFunction
+from qpool.runtimes import FloatPool
 
 DRAWS = 40
 FOUR = (1, 2, 2, 1)
@@ -20,8 +19,7 @@ FOUR = (1, 2, 2, 1)
 
 def at_home(chain, runtime):
     (node,) = qpool.models.read(chain.graph.to_bytes())
-    layer = qpool.layer_of(node)
-    return RuntimeLayer(layer.spec, layer.runtime_for(runtime))
+    return qpool.Deployment(node, runtime)
 
 
 def outputs(chain, x, runtime):
@@ -37,8 +35,7 @@ def codes(chain, runtime):
 
 
 def claims_bytes(layer):
-    is_exact = getattr(layer.plan.arithmetic, "is_exact", True)
-    return is_exact and all(problem.imitated for problem in layer.status.problems)
+    return not layer.caveat and all(problem.imitated for problem in layer.status.problems)
 
 
 @on_linux
@@ -62,22 +59,28 @@ def test_each_spelling_has_the_real_bytes(draw, runtime):
 @pytest.mark.parametrize("runtime", RESOLVERS)
 def test_the_real_bytes_lie_within_the_stated_bounds(runtime):
     bounded = 0
-    for seed in range(3 * DRAWS):
+    for seed in range(4 * DRAWS):
         rng = np.random.default_rng(seed)
         chain = SPELLINGS[1](rng) if seed % 3 == 0 else float_island(rng)
         x, layer = draw_input(rng, chain), at_home(chain, runtime)
-        if not layer.status or layer.spec.config.kernel != "global":
+        if (
+            not layer.status
+            or layer.spec.config.kernel != "global"
+            or layer.spec.config.op == "max"
+        ):
             continue
-        if not isinstance(formula := layer.plan.arithmetic, CellFormula):
+        if not any(
+            isinstance(each.review.runtime.arithmetic(each.layer), FloatPool)
+            for each in layer.pools
+        ):
             continue
         bounded += 1
         spatial = tuple(i for i, letter in enumerate(layer.spec.src.layout) if letter not in "NC")
-        cells = math.prod(x.shape[axis] for axis in spatial)
         totals = x.sum(spatial, np.int64)
         real = chain.run(x, runtime).reshape(totals.shape)
-        divisor = 1 if layer.spec.config.op == "sum" else cells
         for channel in {0, totals.shape[1] - 1}:
-            low, high = formula.bounds(Windows(totals[:, channel], cells, divisor, channel))
+            function = WindowFunction(layer, (0,) * len(spatial), channel)
+            low, high = function.bounds(totals[:, channel])
             assert np.all((low <= real[:, channel]) & (real[:, channel] <= high)), seed
     assert bounded >= DRAWS
 

@@ -14,12 +14,12 @@ pytestmark = pytest.mark.skipif(
 )
 SOURCES = {
     "qpool/_kernels.pyx": "",
-    "qpool/_addresses.pyx": "",
-    "qpool/counting.pyx": "",
+    "qpool/_native/addresses.pyx": "",
+    "qpool/_native/counting.pyx": "",
     "qpool/_native/calls.pyx": "",
-    "qpool/_floats.pyx": "",
-    "qpool/_quantizing.pyx": "",
-    "qpool/_steps.pyx": "",
+    "qpool/_native/floats.pyx": "",
+    "qpool/_native/quantizing.pyx": "",
+    "qpool/_native/steps.pyx": "",
     "qpool/_native/threads.cpp": "",
     "qpool/_native/vector/catalogue.cpp": "",
     "qpool/_native/vector/first.cpp": '#include "first.h"\n',

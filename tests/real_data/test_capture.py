@@ -198,7 +198,7 @@ def test_a_missing_runtime_gives_one_line(monkeypatch, network, kind, package, e
     Path(f"m.{kind}").write_bytes(network.build())
     np.save("x.npy", network.samples(1))
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"qpool.models._inference.{kind}", raising=False)
+    monkeypatch.delitem(sys.modules, f"qpool.models._{kind}.running", raising=False)
     for command in ("audit", "capture -o pools"):
         (line,) = qpool_error(f"{command} m.{kind} --inputs x.npy").splitlines()
         assert line.endswith(f"pip install 'qpool[{extra}]'")

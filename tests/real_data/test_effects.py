@@ -10,7 +10,7 @@ from branching_networks import OUT_SCALE, POOLS, Cut, OnnxNetwork, TfliteNetwork
 from model_files import write_onnx, write_qdq_onnx, write_tflite
 
 import qpool
-from qpool._audit.spliced_runs import SplicedModel
+from qpool._audit.splices import SplicedModel
 
 TARGETS = ["acl", "acl-20.08", "mnn", "onednn", "torch", "tflite", "exact"]
 both_formats = pytest.mark.parametrize(

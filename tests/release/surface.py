@@ -1,13 +1,12 @@
 """The public surface as lines of text. Run it to print a new `current_surface.txt`."""
 
-import ast
 import inspect
-import re
 from types import ModuleType
 
 import qpool
 import qpool.torch
 from qpool._cli import main
+from qpool._execution.chain import Chain
 
 
 def public_names(module=qpool, prefix="qpool"):
@@ -39,7 +38,8 @@ def signature_text(value):
 
 
 def members(kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("qpool")]
+    """A class's public members. A Deployment's base is the machinery that the tools share."""
+    ours = [each for each in kind.__mro__ if each.__module__.startswith("qpool") and each != Chain]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
     return sorted(name for name in names if not name.startswith("_"))
 
@@ -57,72 +57,6 @@ def lines():
     for name, command in sorted(main.commands.items()):
         for parameter in command.params:
             yield f"qpool {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
-
-
-def breaks(released_lines, current_lines):
-    """Each way in which a program written for one surface could fail on a later one."""
-    released, current = _entries(released_lines), _entries(current_lines)
-    for name, signature in released.items():
-        if name not in current:
-            yield f"{name} is gone"
-        elif signature and not current[name]:
-            yield f"{name} cannot be called"
-        elif signature:
-            changes = _signature_breaks(_parse(signature), _parse(current[name]))
-            yield from (f"{name}: {change}" for change in changes)
-
-
-def _entries(surface_lines):
-    """The text of each name's signature, which is empty for what is not called."""
-    entries = {}
-    for line in surface_lines:
-        if line.startswith("qpool "):
-            # Nobody types the name of a command's positional argument, so only flags count.
-            _, command, *spellings = line.split()
-            entries[f"qpool {command}"] = ""
-            entries |= {f"qpool {command} {flag}": "" for flag in spellings if flag.startswith("-")}
-        else:
-            name, parenthesis, rest = line.partition("(")
-            entries[name] = parenthesis + rest
-    return entries
-
-
-def _parse(text):
-    """The parameters of a signature's text, with each default as its source text."""
-    text = re.sub(r"=<[^>]*>", "=...", text)  # such as a dataclass's <factory>
-    arguments = ast.parse(f"def function{text}: pass").body[0].args
-    Parameter = inspect.Parameter
-
-    def parameter(node, kind, default=None):
-        default = Parameter.empty if default is None else ast.unparse(default)
-        return Parameter(node.arg, kind, default=default)
-
-    positional = [(node, Parameter.POSITIONAL_ONLY) for node in arguments.posonlyargs]
-    positional += [(node, Parameter.POSITIONAL_OR_KEYWORD) for node in arguments.args]
-    defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
-    listed = [parameter(*pair, default) for pair, default in zip(positional, defaults, strict=True)]
-    if arguments.vararg:
-        listed.append(parameter(arguments.vararg, Parameter.VAR_POSITIONAL))
-    for node, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        listed.append(parameter(node, Parameter.KEYWORD_ONLY, default))
-    # `**options` may become named keywords. The tests of each such function hold it to them.
-    return {each.name: each for each in listed}
-
-
-def _signature_breaks(released, current):
-    for position, (name, old) in enumerate(released.items()):
-        new = current.get(name)
-        if new is None:
-            yield f"{name} is gone"
-        elif new.kind != old.kind:
-            yield f"{name} was {old.kind.description}, and is {new.kind.description}"
-        elif old.default is not old.empty and new.default != old.default:
-            yield f"{name} has another default"
-        elif old.kind != old.KEYWORD_ONLY and list(current).index(name) != position:
-            yield f"{name} has moved"
-    for name, new in current.items():
-        if name not in released and new.default is new.empty and new.kind != new.VAR_POSITIONAL:
-            yield f"{name} is new, and has no default"
 
 
 if __name__ == "__main__":

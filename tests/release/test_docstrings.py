@@ -64,7 +64,8 @@ def faults(value, owner=None):
         return
     if not parts["Summary"].strip():
         yield "it has no docstring of its own"
-    if owner is None and ">>>" not in parts.get("Examples", ""):
+    is_entry_point = owner is None and value in map(vars(qpool).get, qpool.__all__)
+    if is_entry_point and ">>>" not in parts.get("Examples", ""):
         yield "it has no Examples"
     parameters = surface.public_parameters(value)
     if parameters is None:
@@ -99,7 +100,6 @@ def test_a_dataclass_gets_no_credit_for_the_docstring_that_python_gives_it():
 
     assert list(faults(Bare)) == [
         "it has no docstring of its own",
-        "it has no Examples",
         "it does not describe ['size']",
     ]
 

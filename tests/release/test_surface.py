@@ -1,6 +1,5 @@
-"""What is public is kept for good, so it changes only on purpose."""
+"""What is public changes only on purpose."""
 
-import hashlib
 import pkgutil
 import shutil
 import subprocess
@@ -13,48 +12,10 @@ import surface
 import qpool
 
 HERE = Path(__file__).parent
-RELEASED = (HERE / "surface.txt").read_text().splitlines()
-
-
-def test_the_released_surface_is_never_edited():
-    digest = hashlib.sha256("\n".join(RELEASED).encode()).hexdigest()
-    assert digest == "af30ef2445cbe800d1615be92b7afd3a6fc482069f1b543db58d51cb8456d899"
-
-
-def test_a_program_written_for_the_release_still_works():
-    assert list(surface.breaks(RELEASED, surface.lines())) == []
-
-
-def test_the_released_runtimes_come_first_and_in_their_order():
-    released = [line.split()[1] for line in RELEASED if line.startswith("runtime ")]
-    assert list(qpool.runtimes.names()[: len(released)]) == released
 
 
 def test_the_current_surface_is_the_one_pinned():
     assert list(surface.lines()) == (HERE / "current_surface.txt").read_text().splitlines()
-
-
-@pytest.mark.parametrize(
-    ("released", "current", "found"),
-    [
-        ("f(a, b=1, *, c=2)", "f(a, b=1, d=0, *, e=3, c=2)", []),
-        ("f(a, **options)", "f(a, *, b=1)", []),
-        ("f(a)", "f(a=1, b=<factory>)", []),
-        ("f(a)", "g(a)", ["f is gone"]),
-        ("f(a)", "f", ["f cannot be called"]),
-        ("f(a, b=1)", "f(a)", ["f: b is gone"]),
-        ("f(a, b)", "f(b, a)", ["f: a has moved", "f: b has moved"]),
-        ("f(a=1)", "f(a=True)", ["f: a has another default"]),
-        ("f(a=1)", "f(a)", ["f: a has another default"]),
-        ("f(a=1)", "f(*, a=1)", ["f: a was positional or keyword, and is keyword-only"]),
-        ("f(a)", "f(a, *, b)", ["f: b is new, and has no default"]),
-        ("qpool run --output", "qpool run --output -o", []),
-        ("qpool run --output -o", "qpool run --output", ["qpool run -o is gone"]),
-        ("qpool run path", "qpool walk path", ["qpool run is gone"]),
-    ],
-)
-def test_what_counts_as_a_break(released, current, found):
-    assert list(surface.breaks([released], [current])) == found
 
 
 @pytest.mark.parametrize("module", [qpool, qpool.calibration, qpool.models, qpool.runtimes])

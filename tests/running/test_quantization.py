@@ -230,7 +230,7 @@ def test_unpool_puts_maxima_back_among_real_zeros(layout):
 
 @pytest.mark.parametrize(
     ("index", "shape", "message"),
-    [(4, (1, 2, 2, 1), "4 cells"), (-1, (1, 2, 2, 1), "from -1"), (0, (1, 2, 2, 3), "channels")],
+    [(4, (1, 2, 2, 1), "4 elements"), (-1, (1, 2, 2, 1), "from -1"), (0, (1, 2, 2, 3), "channels")],
 )
 def test_unpool_refuses(index, shape, message):
     with pytest.raises(ValueError, match=message):

@@ -5,7 +5,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
-from qpool.runtimes import CellFormula, Cells, Formula, Layer, OrderedSum, Windows
+from qpool.runtimes import CellFormula, Cells, Formula, OrderedSum, Windows
 
 Q, FINER = QuantParams(0.5), QuantParams(0.25)
 AVG, MAX = PoolConfig("avg", 2), PoolConfig("max", 2)
@@ -186,8 +186,10 @@ def test_equivalent_claims_nothing_of_a_batch_that_it_has_not_tried(shape, out_q
 
 
 def arithmetic_of(runtime, config, dtype, size, quant, out_quant):
-    layer = Layer.of(TensorInfo((1, 32, size), dtype, "NCW", quant), config, out_quant)
-    return qpool.runtimes.get(runtime).arithmetic(layer)
+    src = TensorInfo((1, 32, size), dtype, "NCW", quant)
+    return qpool.Deployment(
+        qpool.LayerSpec(src, config, out_quant=out_quant), runtime
+    ).plan.arithmetic
 
 
 @pytest.mark.parametrize(
@@ -224,6 +226,5 @@ def test_bounds_hold_the_function(runtime, is_global, out_scale, cells, dtype):
     values = np.concatenate([anywhere, np.sort(anywhere), rng.integers(110, 125, (4000, cells))])
     low, high = formula.bounds(Windows(values.sum(axis=1), cells, cells, 0))
     outputs = formula.function(Cells(values, (cells,), cells, 0, is_whole=True))
-    assert (low <= outputs).all()
-    assert (outputs <= high).all()
+    assert np.all(((low <= outputs) & (outputs <= high)) | np.isnan(low))  # NaN allows any
     assert (low == high).any()

@@ -5,10 +5,15 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
+from qpool._execution.planning import plan_for
 from qpool.runtimes import CellFormula, Cells, Formula, Layer, Windows
 
 UNIT, Q, OTHER = QuantParams(1, 0), QuantParams(0.1, 7), QuantParams(0.05, 2)
 MAX, AVG, GLOBAL = PoolConfig("max", 2), PoolConfig("avg", 2), PoolConfig("avg", "global")
+
+
+def planned(runtime, layer):
+    return plan_for(layer, qpool.runtimes.get(runtime)).arithmetic
 
 
 def codes(runtime, dtype, config, layout="NHWC", quant=UNIT):
@@ -81,7 +86,7 @@ def test_a_3d_global_average_is_modelled_where_it_was_measured():
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
 def test_the_bounds_hold_the_function(runtime, layout, shape, config, out_quant, dtype):
     layer = Layer.of(TensorInfo(shape, dtype, layout, Q), config, out_quant)
-    formula = qpool.runtimes.get(runtime).arithmetic(layer)
+    formula = planned(runtime, layer)
     assert isinstance(formula, CellFormula)
     limits, divisor = np.iinfo(dtype), layer.kernel_cells
     rng = np.random.default_rng(0)
@@ -99,4 +104,4 @@ def test_the_bounds_hold_the_function(runtime, layout, shape, config, out_quant,
 def test_a_sum_whose_order_cannot_matter_is_a_formula(runtime, kernel, scale):
     src = TensorInfo((1, 6, 6, 4), "int8", quant=QuantParams(scale, 3))
     layer = Layer.of(src, PoolConfig("avg", kernel), QuantParams(scale, 4))
-    assert isinstance(qpool.runtimes.get(runtime).arithmetic(layer), Formula)
+    assert isinstance(planned(runtime, layer), Formula)

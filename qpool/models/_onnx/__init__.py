@@ -1,1 +1,1 @@
-"""The reader of ONNX files. `nodes.read_onnx` is its entry."""
+"""ONNX files: decoding, running, editing and writing them."""

@@ -1,173 +1,155 @@
-"""Small edits to the main graph of an ONNX message, which leave all the rest as it was written."""
+"""Small edits to the main graph of an ONNX model, which leave all the rest as it was written."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
-from google.protobuf.message import Message  # type: ignore[import-untyped]
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+import onnx_ir as ir
+from onnx import ModelProto
 
 from qpool._core.arguments import Array
-from qpool._io.arrays import reading
+from qpool.models._errors import Unreadable
+from qpool.models._onnx.loading import calling_onnx_ir
+from qpool.models._onnx.values import MICROSOFT, constant, element_of, input_of, name_of
 
 
 class UnsafeEditError(Exception):
     """An edit whose consequences cannot all be followed. The message says why."""
 
 
-def operator_of(node: NodeProto) -> str:
+def operator_of(node: ir.Node) -> str:
     """The operator's name. Only one of neither ONNX nor ONNX Runtime has its domain in front."""
-    is_known = node.domain in ("", "ai.onnx", "com.microsoft")
+    is_known = node.domain in ("", "ai.onnx", MICROSOFT)
     return node.op_type if is_known else f"{node.domain}.{node.op_type}"
 
 
-def input_of(node: NodeProto, position: int) -> str:
-    """An input's name, which is empty if it is left out."""
-    return node.input[position] if position < len(node.input) else ""
+def title_of(node: ir.Node) -> str:
+    return f"{node.op_type} {node.name or name_of(next(iter(node.outputs), None))!r}"
 
 
-def title_of(node: NodeProto) -> str:
-    return f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
-
-
-def parts_of(message: Message, kind: type[Any]) -> Iterator[Any]:
-    """The messages of one kind inside a message, at any depth."""
-    for field, value in message.ListFields():
-        if field.message_type is None:
-            continue
-        for part in [value] if isinstance(value, Message) else value:
-            if isinstance(part, kind):
-                yield part
-            if not isinstance(part, TensorProto):  # listing its fields would copy its data
-                yield from parts_of(part, kind)
-
-
-class GraphEditor:
-    """Changes a model in place. No constant is overwritten, since other nodes may share it."""
+class Editor:
+    """Edits a copy of a model. No constant is overwritten, since other nodes may share it."""
 
     def __init__(self, model: ModelProto) -> None:
-        self._graph = graph = model.graph
-        self._functions = {(function.domain, function.name) for function in model.functions}
-        self._producers = {name: node for node in graph.node for name in node.output}
-        self._initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self._readers: dict[str, list[tuple[NodeProto, int]]] = {}
-        for node in graph.node:
-            for position, name in enumerate(node.input):
-                self._readers.setdefault(name, []).append((node, position))
-        subgraphs = list(parts_of(graph, GraphProto))
-        self._read_in_subgraphs = {name for each in subgraphs for name in _names_read(each)}
-        self._taken = {name for each in (graph, *subgraphs) for name in _names_given(each)}
-        self._replacements: dict[tuple[str, bytes], str] = {}
-        self._replaced: set[str] = set()
-        self._copied_nodes: list[NodeProto] = []
+        if model.graph.sparse_initializer:
+            raise UnsafeEditError("the model has sparse initializers, which a copy would lose")
+        with calling_onnx_ir("the model"):
+            self._model = ir.serde.deserialize_model(model)
+        self._graph = self._model.graph
+        self._values = ir.convenience.create_value_mapping(self._graph)
+        self._names = {*self._values, *(node.name for node in self._graph.all_nodes())}
+        self._constants: dict[tuple[str, bytes], ir.Value] = {}
+        self._suspects: list[ir.Value] = []  # which may no longer be read
+        self._undo: list[Callable[[], object]] = []
 
-    def producer(self, name: str) -> NodeProto | None:
-        return self._producers.get(name)
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Take back the edits of a block that turns out to be unsafe."""
+        self._undo.clear()
+        try:
+            yield
+        except UnsafeEditError:
+            while self._undo:
+                self._undo.pop()()
+            raise
 
-    def readers(self, name: str) -> list[tuple[NodeProto, int]]:
+    def value(self, name: str) -> ir.Value:
+        return self._values[name]
+
+    def readers(self, value: ir.Value) -> list[tuple[ir.Node, int]]:
         """The nodes that read a tensor, each with the position of that input."""
-        readers = self._readers.get(name, [])
-        is_passed_on = any((node.domain, node.op_type) in self._functions for node, _ in readers)
-        if is_passed_on or name in self._read_in_subgraphs:
-            raise UnsafeEditError(f"a subgraph or a local function reads {name!r}")
-        return readers
+        for node, _ in value.uses():
+            if node.graph is not self._graph or node.op_identifier() in self._model.functions:
+                raise UnsafeEditError(f"a subgraph or a local function reads {value.name!r}")
+        return list(value.uses())
 
-    def is_output(self, name: str) -> bool:
-        return any(output.name == name for output in self._graph.output)
+    def constant(self, node: ir.Node, position: int) -> Array:
+        value = input_of(node, position)
+        try:
+            return constant(value, repr(name_of(value)))
+        except Unreadable as error:
+            raise UnsafeEditError(str(error)) from None
 
-    def is_int32(self, name: str) -> bool:
-        """By the tensor's declared type, or else by its value."""
-        producer = self.producer(name)
-        if producer and operator_of(producer) == "QuantizeLinear":
-            return False
-        for each in (*self._graph.input, *self._graph.value_info):
-            if each.name == name and each.type.tensor_type.elem_type:
-                return bool(each.type.tensor_type.elem_type == TensorProto.INT32)
-        return bool(self.constant(name).dtype == np.int32)
+    def reads_int32(self, dequantize: ir.Node) -> bool:
+        """By the declared type of its zero point or its integers, or else by their value."""
+        position = 2 if input_of(dequantize, 2) else 0
+        value = input_of(dequantize, position)
+        producer = value.producer() if value else None
+        if element_of(value) or (producer and operator_of(producer) == "QuantizeLinear"):
+            return element_of(value) == ir.DataType.INT32
+        return bool(self.constant(dequantize, position).dtype == np.int32)
 
-    def constant(self, name: str) -> Array:
-        """The value of an initializer or a Constant, or of an Identity of one."""
-        while (node := self.producer(name)) and operator_of(node) == "Identity":
-            name = input_of(node, 0)
-        value: Any = self._initializers.get(name)
-        if node and operator_of(node) == "Constant" and node.attribute:
-            value = helper.get_attribute_value(node.attribute[0])
-            if node.attribute[0].name in ("value_float", "value_floats"):
-                return np.array(value, np.float32)
-        if not isinstance(value, TensorProto):
-            raise UnsafeEditError(f"{name!r} is not a plain constant")
-        if value.data_location == TensorProto.EXTERNAL:
-            raise UnsafeEditError(f"{name!r} is in external data: give the model by its path")
-        with reading(repr(name), "a tensor"):
-            return numpy_helper.to_array(value)
+    def set_input(self, node: ir.Node, position: int, value: ir.Value) -> None:
+        if position >= len(node.inputs):
+            self._undo.append(partial(node.resize_inputs, len(node.inputs)))
+            node.resize_inputs(position + 1)
+        old = node.inputs[position]
+        self._undo.append(partial(node.replace_input_with, position, old))
+        self._suspects += filter(None, (old, value))
+        node.replace_input_with(position, value)
 
-    def set_constant(self, node: NodeProto, position: int, value: Array) -> None:
+    def set_constant(self, node: ir.Node, position: int, values: Array) -> None:
         """Give one input of one node a new value."""
         old = input_of(node, position)
-        key = old, value.dtype.str.encode() + bytes(value.ndim) + value.tobytes()
-        if key not in self._replacements:
-            self._replacements[key] = self._add_initializer(old, value)
-        while len(node.input) <= position:
-            node.input.append("")
-        node.input[position] = self._replacements[key]
-        self._replaced.add(old)
+        key = name_of(old), values.dtype.str.encode() + bytes(values.ndim) + values.tobytes()
+        if key not in self._constants:
+            self._constants[key] = self.add_constant(name_of(old) or "zero_point", values)
+            # Whether an initializer is an input too decides what a runtime fuses, so it is kept.
+            if old is not None and old.is_graph_input():
+                self._graph.inputs.append(self._constants[key])
+        self.set_input(node, position, self._constants[key])
 
-    def own_producer(self, node: NodeProto, position: int) -> NodeProto:
+    def add_constant(self, like: str, values: Array) -> ir.Value:
+        tensor = ir.tensor(values, name=self._free_name(like))
+        kind = ir.TensorType(tensor.dtype)
+        shape = ir.Shape(values.shape)
+        value = ir.Value(name=tensor.name, type=kind, shape=shape, const_value=tensor)
+        self._graph.register_initializer(value)
+        self._suspects.append(value)
+        return value
+
+    def add_before(self, reader: ir.Node, node: ir.Node, like: str) -> ir.Value:
+        """Put a new node in front of another, and return its output."""
+        node.name = node.outputs[0].name = self._free_name(like)
+        self._graph.insert_before(reader, node)
+        self._suspects.append(node.outputs[0])
+        return node.outputs[0]
+
+    def own_producer(self, node: ir.Node, position: int) -> ir.Node:
         """The node that gives an input. If others read its result, this input gets a copy of it."""
-        name = node.input[position]
-        producer: NodeProto = self._producers[name]
-        if len(self.readers(name)) == 1 and not self.is_output(name):
+        value = node.inputs[position]
+        producer = value.producer() if value else None
+        assert value
+        assert producer
+        if len(self.readers(value)) == 1 and not value.is_graph_output():
             return producer
-        copy = NodeProto()
-        copy.CopyFrom(producer)
-        copy.name = node.input[position] = copy.output[0] = self._free_name(name)
-        self._readers[name] = [each for each in self._readers[name] if each[0] is not node]
-        self._readers[copy.name], self._producers[copy.name] = [(node, position)], copy
-        self._copied_nodes.append(copy)
+        copy = ir.Node(producer.domain, producer.op_type, producer.inputs, producer.attributes)
+        self.set_input(node, position, self.add_before(node, copy, name_of(value)))
         return copy
 
-    def finish(self) -> None:
-        """Put the copied nodes, which read only constants, in place. Drop what is now unread."""
-        graph = self._graph
-        for copy in self._copied_nodes:
-            reader = next(at for at, node in enumerate(graph.node) if copy.name in node.input)
-            graph.node.insert(reader, copy)
-        suspects = self._replaced - {""}
-        while unread := suspects - self._read_in_subgraphs - set(_names_read(graph)):
-            dead = [node for node in graph.node if unread.intersection(node.output)]
-            suspects = {name for node in dead for name in node.input}  # an Identity's constant
-            for node in dead:
-                graph.node.remove(node)
-            for entries in (graph.initializer, graph.input, graph.value_info):
-                for at in reversed(range(len(entries))):
-                    if entries[at].name in unread:
-                        del entries[at]
-
-    def _add_initializer(self, old: str, value: Array) -> str:
-        tensor = numpy_helper.from_array(value, self._free_name(old or "zero_point"))
-        self._graph.initializer.append(tensor)
-        self._initializers[tensor.name] = tensor
-        # Whether an initializer is an input too decides what a runtime fuses, so it is kept.
-        if any(each.name == old for each in self._graph.input):
-            entry = helper.make_tensor_value_info(tensor.name, tensor.data_type, value.shape)
-            self._graph.input.append(entry)
-        return tensor.name
+    def finish(self) -> ModelProto:
+        """The edited model, without what its edits have left unread."""
+        while self._suspects:
+            value = self._suspects.pop()
+            producer = value.producer()
+            outputs = producer.outputs if producer else [value]
+            if any(each.uses() or each.is_graph_output() for each in outputs):
+                continue
+            if producer and producer.graph is not None:
+                self._suspects += filter(None, producer.inputs)
+                self._graph.remove(producer, safe=True)
+            elif value.is_initializer():
+                if value.is_graph_input():
+                    self._graph.inputs.remove(value)
+                del self._graph.initializers[name_of(value)]
+        return ir.serde.serialize_model(self._model)
 
     def _free_name(self, old: str) -> str:
-        names = (f"{old}_rescaled{number}" for number in itertools.count(1))
-        name = next(each for each in names if each not in self._taken)
-        self._taken.add(name)
+        names = (f"{old}_edited{number}" for number in itertools.count(1))
+        name = next(each for each in names if each not in self._names)
+        self._names.add(name)
         return name
-
-
-def _names_read(graph: GraphProto) -> Iterator[str]:
-    yield from (name for node in graph.node for name in node.input)
-    yield from (output.name for output in graph.output)
-
-
-def _names_given(graph: GraphProto) -> Iterator[str]:
-    yield from (name for node in graph.node for name in (node.name, *node.output))
-    yield from (each.name for each in (*graph.input, *graph.initializer, *graph.value_info))

@@ -9,12 +9,19 @@ import numpy as np
 import onnx_ir as ir
 
 from qpool._core.tensor import QuantParams
-from qpool.models._onnx.constants import constant
-from qpool.models._onnx.graph import MICROSOFT, attributes_of, element_of, input_of, operator_of
-from qpool.models._problems import Unreadable
+from qpool.models._errors import Unreadable
+from qpool.models._onnx.values import (
+    MICROSOFT,
+    attributes_of,
+    constant,
+    element_of,
+    input_of,
+    operator_of,
+    shape_of,
+    size_of,
+)
 
 QUANTIZE = ("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear")
-DEQUANTIZE = ("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear")
 # A quantized operand takes three inputs in a row: its integers, its scale and its zero point.
 OPERAND_INPUTS = 3
 SCALE_INPUT = 1  # the first operand's
@@ -37,7 +44,6 @@ KEEP_QUANTIZATION = (
     *("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Pad"),
     *("Slice", "Split", "Concat", "Gather", "Resize", "DepthToSpace", "SpaceToDepth", "ReduceMax"),
 )
-SOURCE_KEY = "qpool.quantization"
 
 
 @dataclass(frozen=True)
@@ -52,11 +58,14 @@ class QuantSource:
     def read(self) -> QuantParams:
         """The scale and the zero point, which must be constants."""
         attributes = attributes_of(self.node)
-        scale = constant(input_of(self.node, self.scale_position), "its scale")
+        stated = input_of(self.node, self.scale_position)
+        if attributes.get("block_size") or (
+            len(shape_of(stated) or ()) > 1 and size_of(stated) != 1
+        ):
+            raise Unreadable("its quantization is blocked, not per tensor or per channel")
+        scale = constant(stated, "its scale")
         zero_point = input_of(self.node, self.scale_position + 1)
         zero = constant(zero_point, "its zero point") if zero_point else np.zeros((), int)
-        if attributes.get("block_size") or (scale.ndim > 1 and scale.size > 1):
-            raise Unreadable("its quantization is blocked, not per tensor or per channel")
         if zero.dtype.kind not in "iu" or not np.can_cast(scale.dtype, np.float64):
             raise Unreadable(f"its scale is {scale.dtype} and its zero point {zero.dtype}")
         scales, zeros = scale.ravel().astype(np.float64).tolist(), zero.ravel().tolist()
@@ -79,8 +88,11 @@ class QuantSource:
         return stated if stated and isinstance(stated, int) else ir.DataType.UINT8
 
 
-def trace_quantization(nodes: Sequence[ir.Node]) -> None:
-    """Find every tensor's `traced_source`, in a sweep each way over the nodes in running order."""
+def traced_quantization(nodes: Sequence[ir.Node]) -> dict[ir.Value | None, QuantSource]:
+    """The quantization of bare integers, from the node that made them, or else from a user.
+
+    It is followed through nodes that only move integers, in a sweep each way over the nodes.
+    """
     upstream: dict[ir.Value | None, QuantSource] = {}
     for node in nodes:
         if node.op_type in OUTPUT_SCALES:
@@ -107,19 +119,7 @@ def trace_quantization(nodes: Sequence[ir.Node]) -> None:
             for value in node.inputs if node.op_type == "Concat" else node.inputs[:1]:
                 offer(value, distance + 1, _carried_over(node, source))
 
-    sources = {value: source for value, (_, source) in downstream.items()} | upstream
-    for value, source in sources.items():
-        if value is not None:
-            value.meta[SOURCE_KEY] = source
-
-
-def traced_source(value: ir.Value) -> QuantSource | None:
-    """The quantization of bare integers, from the node that made them, or else from a user.
-
-    It is followed through nodes that only move integers.
-    """
-    source: QuantSource | None = value.meta.get(SOURCE_KEY)
-    return source
+    return {value: source for value, (_, source) in downstream.items()} | upstream
 
 
 def _carried_over(node: ir.Node, source: QuantSource) -> QuantSource:

@@ -5,18 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+import onnx_ir as ir
 
 from qpool._core.arguments import Array
-from qpool._core.tensor import QuantParams, scales_of, zero_points_of
-from qpool.models._node import PoolingNode
-from qpool.models._onnx.editing import (
-    GraphEditor,
-    UnsafeEditError,
-    input_of,
-    operator_of,
-    title_of,
-)
+from qpool._core.tensor import QuantParams, of_channel
+from qpool.models._onnx.editing import Editor, UnsafeEditError, operator_of, title_of
+from qpool.models._onnx.values import attributes_of, input_of
 
 # These move or pick the values of their first input, so they work on integers as on floats.
 _MOVING = (
@@ -45,14 +39,13 @@ _WITH_BIAS = (
 _BIAS, _SCALE, _ZERO_POINT, _POOL_OUTPUT_SCALE = 2, 1, 2, 3
 
 
-def rescale_in_place(model: ModelProto, node: PoolingNode, quant: QuantParams) -> tuple[str, ...]:
-    """Edit the model, and say what else had to change. After an error the model is half done."""
-    assert node.dst
-    assert node.dst.quant
-    editor = GraphEditor(model)
-    rescaling = _Rescaling(editor, node.dst.quant, quant, node.dst.dtype)
-    rescaling.start_at(node.output)
-    editor.finish()
+def rescale_output(
+    editor: Editor, output: str, old: QuantParams, new: QuantParams, dtype: np.dtype[Any]
+) -> tuple[str, ...]:
+    """Give a pool's output tensor new parameters, and say what else had to change."""
+    rescaling = _Rescaling(editor, old, new, dtype)
+    with editor.transaction():
+        rescaling.start_at(editor.value(output))
     return tuple(rescaling.notes)
 
 
@@ -60,20 +53,20 @@ class _Rescaling:
     """A walk from a pool's output through all the tensors that have its parameters."""
 
     def __init__(
-        self, editor: GraphEditor, old: QuantParams, new: QuantParams, dtype: np.dtype[Any]
+        self, editor: Editor, old: QuantParams, new: QuantParams, dtype: np.dtype[Any]
     ) -> None:
         self.notes: list[str] = []
         self._editor, self._dtype = editor, dtype
-        (self._old_scale,), (self._old_zero_point,) = scales_of(old), zero_points_of(old)
-        (self._scale,), (self._zero_point,) = scales_of(new), zero_points_of(new)
-        self._integers: list[str] = []  # tensors whose readers are still to be visited
+        self._old_scale, self._old_zero_point = of_channel(old, 0)
+        self._scale, self._zero_point = of_channel(new, 0)
+        self._integers: list[ir.Value] = []  # tensors whose readers are still to be visited
 
-    def start_at(self, output: str) -> None:
-        writer = self._editor.producer(output)
+    def start_at(self, output: ir.Value) -> None:
+        writer = output.producer()
         if writer and operator_of(writer) in _QLINEAR_POOLS:
             self._requantize(writer, _POOL_OUTPUT_SCALE)
         elif writer and operator_of(writer) == "QuantizeLinear":
-            self._follow_floats(writer.input[0], is_dequantized=False)
+            self._follow_floats(writer.inputs[0] or output, is_dequantized=False)
         else:
             self._follow_floats(output, is_dequantized=False)
         if not self._integers:
@@ -81,41 +74,43 @@ class _Rescaling:
         while self._integers:
             self._follow_integers(self._integers.pop())
 
-    def _follow_integers(self, name: str) -> None:
+    def _follow_integers(self, value: ir.Value) -> None:
         """Every reader of the integers must be understood: they now mean something else."""
-        if self._editor.is_output(name):
+        if value.is_graph_output():
             self.notes.append(
-                f"The model's output {name!r} is integers: dequantize it with scale "
+                f"The model's output {value.name!r} is integers: dequantize it with scale "
                 f"{np.float32(self._scale)!s} and zero point {self._zero_point} from now on."
             )
-        for node, position in self._editor.readers(name):
+        for node, position in self._editor.readers(value):
             operator = operator_of(node)
             keeps_zero = operator == "Pad" and self._zero_point == self._old_zero_point
             if operator == "DequantizeLinear" and position == 0:
                 self._restate(node, _SCALE)
-                self._follow_floats(node.output[0], is_dequantized=True)
+                self._follow_floats(node.outputs[0], is_dequantized=True)
             elif operator in _QLINEAR:
                 self._follow_qlinear(node, position)
             elif position == 0 and (operator in _MOVING or keeps_zero):
                 self._integers += _data_outputs(node)
             elif operator not in _SCALE_BLIND:
-                raise UnsafeEditError(f"{title_of(node)} reads the integers {name!r} with no scale")
+                raise UnsafeEditError(
+                    f"{title_of(node)} reads the integers {value.name!r} with no scale"
+                )
 
-    def _follow_qlinear(self, node: NodeProto, position: int) -> None:
+    def _follow_qlinear(self, node: ir.Node, position: int) -> None:
         self._restate(node, position + 1)
         if node.op_type in _QLINEAR_POOLS and self._has_old_parameters(node, _POOL_OUTPUT_SCALE):
             self._requantize(node, _POOL_OUTPUT_SCALE)
             self.notes.append(f"{title_of(node)} shared the parameters, and still does.")
         bias_position = _QLINEAR_BIAS.get(node.op_type)
-        if bias_position and (bias := input_of(node, bias_position)):
-            self._editor.set_constant(node, bias_position, self._in_new_steps(bias))
+        if bias_position and input_of(node, bias_position):
+            self._editor.set_constant(node, bias_position, self._in_new_steps(node, bias_position))
             self.notes.append(f"The bias of {title_of(node)} is requantized.")
 
-    def _follow_floats(self, start: str, is_dequantized: bool) -> None:
+    def _follow_floats(self, start: ir.Value, is_dequantized: bool) -> None:
         """Floats mean what they did. Only what a runtime would fuse with them must keep up."""
-        names = [start]
-        while names:
-            for node, position in self._editor.readers(names.pop()):
+        values = [start]
+        while values:
+            for node, position in self._editor.readers(values.pop()):
                 operator = operator_of(node)
                 if operator == "QuantizeLinear" and self._has_old_parameters(node, _SCALE):
                     self._requantize(node, _SCALE)
@@ -124,54 +119,56 @@ class _Rescaling:
                             f"{title_of(node)} shared the parameters, and still does."
                         )
                 elif operator in _IN_RANGE and position == 0:
-                    names += _data_outputs(node)
+                    values += _data_outputs(node)
                 elif is_dequantized and operator in _WITH_BIAS and position < _BIAS:
                     self._follow_bias(node, _BIAS)
                 elif is_dequantized and operator == "MatMul":  # with an Add, it is fused as a Gemm
-                    for adder, product in self._editor.readers(node.output[0]):
+                    for adder, product in self._editor.readers(node.outputs[0]):
                         if operator_of(adder) == "Add":
                             self._follow_bias(adder, 1 - product)
 
-    def _follow_bias(self, node: NodeProto, position: int) -> None:
+    def _follow_bias(self, node: ir.Node, position: int) -> None:
         """A fused kernel adds an int32 bias as it is stored, whatever scale the file gives it."""
-        editor = self._editor
-        source = editor.producer(input_of(node, position))
-        if source is None or operator_of(source) != "DequantizeLinear":
-            return
-        zero_point = input_of(source, _ZERO_POINT)
-        if not editor.is_int32(zero_point or source.input[0]):  # such as a residual connection
-            return
-        if zero_point and editor.constant(zero_point).any():
+        editor, bias = self._editor, input_of(node, position)
+        source = bias.producer() if bias else None
+        if (
+            source is None
+            or operator_of(source) != "DequantizeLinear"
+            or not editor.reads_int32(source)
+        ):
+            return  # such as a residual connection
+        if input_of(source, _ZERO_POINT) and editor.constant(source, _ZERO_POINT).any():
             raise UnsafeEditError(f"the bias of {title_of(node)} has a zero point")
         source = editor.own_producer(node, position)
-        scales = editor.constant(input_of(source, _SCALE))
+        scales = editor.constant(source, _SCALE)
         new_scales = scales.astype(np.float64) * self._scale / self._old_scale
-        editor.set_constant(source, 0, self._in_new_steps(source.input[0]))
+        editor.set_constant(source, 0, self._in_new_steps(source, 0))
         editor.set_constant(source, _SCALE, np.asarray(new_scales, scales.dtype))
         self.notes.append(f"The bias of {title_of(node)} is requantized.")
 
-    def _in_new_steps(self, bias: str) -> Array:
-        steps = np.rint(self._editor.constant(bias) * np.float64(self._old_scale / self._scale))
+    def _in_new_steps(self, node: ir.Node, position: int) -> Array:
+        ratio = np.float64(self._old_scale / self._scale)
+        steps = np.rint(self._editor.constant(node, position) * ratio)
         if np.abs(steps).max(initial=0) > np.iinfo(np.int32).max:
-            raise UnsafeEditError(f"the bias {bias!r} would not fit in int32")
+            raise UnsafeEditError(f"the bias of {title_of(node)} would not fit in int32")
         return np.asarray(steps, np.int32)
 
-    def _requantize(self, writer: NodeProto, scale_position: int) -> None:
+    def _requantize(self, writer: ir.Node, scale_position: int) -> None:
         self._restate(writer, scale_position)
-        self._integers.append(writer.output[0])
+        self._integers.append(writer.outputs[0])
 
-    def _has_old_parameters(self, node: NodeProto, scale_position: int) -> bool:
-        scale = self._editor.constant(input_of(node, scale_position))
+    def _has_old_parameters(self, node: ir.Node, scale_position: int) -> bool:
+        scale = self._editor.constant(node, scale_position)
         zero_point = self._zero_point_of(node, scale_position + 1)
         is_single = scale.size == zero_point.size == 1
         old = self._old_scale, self._old_zero_point
         return is_single and (scale.item(), zero_point.item()) == old
 
-    def _restate(self, node: NodeProto, scale_position: int) -> None:
+    def _restate(self, node: ir.Node, scale_position: int) -> None:
         """Replace the scale at a position, and the zero point after it, in their shape and type."""
         if not self._has_old_parameters(node, scale_position):
             raise UnsafeEditError(f"{title_of(node)} reads its integers with other parameters")
-        scale = self._editor.constant(node.input[scale_position])
+        scale = self._editor.constant(node, scale_position)
         self._editor.set_constant(node, scale_position, np.full_like(scale, self._scale))
         if self._zero_point != self._old_zero_point:
             dtype = self._zero_point_of(node, scale_position + 1).dtype
@@ -180,19 +177,14 @@ class _Rescaling:
             zero_point = np.full(scale.shape, self._zero_point, dtype)
             self._editor.set_constant(node, scale_position + 1, zero_point)
 
-    def _zero_point_of(self, node: NodeProto, position: int) -> Array:
-        name = input_of(node, position)
-        if name:
-            return self._editor.constant(name)
-        return np.zeros((), _written_by(node) if node.op_type == "QuantizeLinear" else self._dtype)
+    def _zero_point_of(self, node: ir.Node, position: int) -> Array:
+        if input_of(node, position):
+            return self._editor.constant(node, position)
+        if node.op_type != "QuantizeLinear":
+            return np.zeros((), self._dtype)
+        stated = attributes_of(node).get("output_dtype") or ir.DataType.UINT8
+        return np.zeros((), ir.DataType(stated).numpy())
 
 
-def _written_by(quantize: NodeProto) -> np.dtype[Any]:
-    """The dtype of a QuantizeLinear that has no zero point."""
-    stated = next((each.i for each in quantize.attribute if each.name == "output_dtype"), 0)
-    return helper.tensor_dtype_to_np_dtype(stated or TensorProto.UINT8)
-
-
-def _data_outputs(node: NodeProto) -> list[str]:
-    outputs = node.output[:1] if node.op_type in _WITH_INDICES else node.output
-    return [name for name in outputs if name]
+def _data_outputs(node: ir.Node) -> list[ir.Value]:
+    return list(node.outputs[:1] if node.op_type in _WITH_INDICES else node.outputs)

@@ -1,1 +1,1 @@
-"""The reader of TFLite files. `nodes.read_tflite` is its entry."""
+"""TFLite files: `importer` decodes one, `running` runs it on LiteRT, and `writing` makes one."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from qpool.runtimes import Axis, KernelPath, Layer, Problem, Problems, Runtime, checks, defects
 
+from .litert.micro import trusted_shape, trusted_shape_defects
 from .litert.pool import StoredPool, fits
-from .litert.stored_shape import trusted_shape, trusted_shape_defects
 
 
 class CmsisNn(Runtime):
@@ -56,6 +56,6 @@ class _Pool(StoredPool):
             yield replace(problem, imitated=self._paths_agree())
 
     def _paths_agree(self) -> bool:
-        """The DSP path saturates a total that the others wrap. All wrap as they round it."""
-        lowest_total = np.iinfo(self.layer.dtype).min * self.layer.largest_window
-        return fits(lowest_total)
+        """The DSP path saturates a sum that the others wrap. All wrap as they round it."""
+        lowest_sum = np.iinfo(self.layer.dtype).min * self.layer.largest_window
+        return fits(lowest_sum)

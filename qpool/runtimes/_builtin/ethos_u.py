@@ -6,25 +6,39 @@ Vela emits commands and cannot run them, so the NPU's bytes are not known.
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
-from qpool.runtimes import Axis, KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+from qpool.models import PoolingNode, Step
+from qpool.runtimes import (
+    Axis,
+    KernelPath,
+    Layer,
+    Lowering,
+    Problem,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
 
 from .litert import LiteRt
+from .litert.graphs import ARGMAX_POOL, layer_of_step
+from .litert.mean import is_reduce_max
+from .litert.micro import natural_shape
 from .litert.pool import activation_is_fusable
-from .litert.reduce_max import is_reduce_max
-from .litert.stored_shape import natural_shape
 
 _NARROW_DTYPES = ("uint8", "int8", "int16")
+_IMAGE_RANK = len("NHWC")
 _MOST_CHANNELS = 2**16
 _PADDED_AVERAGE_KERNEL = 8
 _KERNEL_HEIGHT = 256
-_KERNEL_CELLS = 2**16
+_KERNEL_ELEMENTS = 2**16
 _READ_WIDTH = 2**16  # the most columns that one block of outputs can read
 _MEAN_AXIS = 4096
-_MEAN_CELLS = {"int16": 2**16, "uint8": 2**23}  # int8's limit is the axes'
+_MEAN_ELEMENTS = {"int16": 2**16, "uint8": 2**23}  # int8's limit is the axes'
 _UNPAD = (
-    "use 'valid', with a size that the windows fit or a pad in a step of its own (with the lowest "
-    "value for a max, and else with the zero point)"
+    "use 'valid', with a size that the windows fit or a pad in a separate operator (with the "
+    "lowest value for a max, and else with the zero point)"
 )
 
 
@@ -34,6 +48,7 @@ class EthosU55(Runtime):
     processor = "Arm Ethos-U55, 128 MACs"
     measured_on = "the compiler alone, with no NPU"
     device_groups = ("micro",)
+    formats = LiteRt.formats
     ops = LiteRt.ops
     layouts = ("NHWC",)
     lacks = LiteRt.lacks
@@ -47,6 +62,15 @@ class EthosU55(Runtime):
     block_width = 4  # the most outputs in a row that it may have to compute at once
     limits_zero_points = False
     reduce_max_converts = False
+    has_div = False
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        if node.operator == ARGMAX_POOL:
+            limit = f"{ARGMAX_POOL} is a custom operator"
+            return [Lowering((), [_fallback(self, limit, "Use MAX_POOL_2D, without indices.")])]
+        if len(node.operators) == 1 and node.operators[0].kind == "pool":
+            return [Lowering(node.as_one_pool())]
+        return [Lowering(node.as_one_pool(partial(_Placement, self, node)))]
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         return natural_shape(layer, axis)
@@ -68,6 +92,63 @@ class EthosU85(EthosU55):
     block_width = 128
     limits_zero_points = True
     reduce_max_converts = True
+    has_div = True
+
+
+def _fallback(npu: Runtime, limit: str, hint: str) -> Problem:
+    return Problem("cpu-fallback", f"{npu.name} leaves it on the CPU: {limit}", hint)
+
+
+class _Placement(KernelPath):
+    """Whether Vela keeps all the operators of a model's node on the NPU."""
+
+    runtime: EthosU55
+
+    def __init__(self, runtime: EthosU55, node: PoolingNode, layer: Layer) -> None:
+        super().__init__(runtime, layer)
+        self._operators = node.operators
+        self._steps = [(step, layer_of_step(step, layer)) for step in node.steps]
+
+    def refusals(self) -> Problems:
+        """Only what is known to leave the NPU. `defects` names the rest."""
+        npu = self.runtime
+        for step, layer in self._steps:
+            sizes = list(step.sizes(self.layer).values())
+            if layer.is_float or _has_known_limits(step, layer):
+                yield from npu.refusals(layer)
+            elif step.operator.kind == "divide" and not npu.has_div:
+                yield _fallback(npu, "it has no DIV", "Use MEAN.")
+            elif step.operator.operator == "MEAN" and len(sizes) >= _IMAGE_RANK:
+                batch, *image = sizes[-_IMAGE_RANK:]
+                if batch > 1:
+                    limit = (
+                        f"MEAN takes a size of 1 on the fourth axis from the end, and it is {batch}"
+                    )
+                    yield _fallback(npu, limit, "Reshape to one image first.")
+                elif (
+                    step.layout[-1] in step.reduced and 1 not in image and len(sizes) == _IMAGE_RANK
+                ):
+                    limit = (
+                        "MEAN reduces the last axis only if one of the last three has a size of 1"
+                    )
+                    yield _fallback(npu, limit, "Convert the model with the channels last.")
+
+    def defects(self) -> Problems:
+        for _, layer in self._steps:
+            yield from self.runtime.defects(layer)
+        known = [step.operator for step, layer in self._steps if _has_known_limits(step, layer)]
+        # The limits of these were not worked out, though small ones stayed on the NPU.
+        if others := dict.fromkeys(each.operator for each in self._operators if each not in known):
+            yield defects.not_modelled(self.runtime, ", ".join(others))
+
+
+def _has_known_limits(step: Step, layer: Layer) -> bool:
+    if step.operator.kind == "pool" or layer.op == "max":
+        return True
+    if step.operator.operator != "MEAN" or not step.layout.endswith("C"):
+        return False
+    is_one_row = len(step.layout) < _IMAGE_RANK and layer.batch == 1
+    return is_one_row or len(step.layout) == _IMAGE_RANK
 
 
 class _Operator(KernelPath):
@@ -107,15 +188,12 @@ class _Operator(KernelPath):
         for dtype in (layer.dtype, layer.dst.dtype):
             if dtype.name not in self.runtime.npu_dtypes:
                 limit = f"it takes {', '.join(self.runtime.npu_dtypes)}, and a tensor is {dtype}"
-                yield self.fallback(limit, "Quantize the model to int8 or int16.")
+                yield _fallback(self.runtime, limit, "Quantize the model to int8 or int16.")
         if layer.dtype.name in _NARROW_DTYPES and not layer.src.quant:
             limit = f"it needs quantized tensors, and this {layer.dtype} input has no scale"
-            yield self.fallback(limit, "Give quantization, such as QuantParams(1, 0).")
+            yield _fallback(self.runtime, limit, "Give quantization, such as QuantParams(1, 0).")
         if self.runtime.limits_zero_points and layer.config.op != "avg":
             yield from self._zero_point_limits()
-
-    def fallback(self, limit: str, hint: str) -> Problem:
-        return Problem("cpu-fallback", f"{self.runtime.name} leaves it on the CPU: {limit}", hint)
 
     def no_model(self, what: str, hint: str) -> Problem:
         message = f"Vela writes no model for {what} on {self.runtime.name}, and does not fall back"
@@ -125,14 +203,14 @@ class _Operator(KernelPath):
         layer, hint = self.layer, "Calibrate with symmetric=True."
         if layer.dtype.name in ("int16", "int32") and layer.zero_point:
             limit = f"an {layer.dtype} input needs a zero point of 0, and has {layer.zero_point}"
-            yield self.fallback(limit, hint)
+            yield _fallback(self.runtime, limit, hint)
         if layer.dst.dtype.kind == "i" and not -128 <= layer.out_zero_point <= 127:
             limit = f"the output needs a zero point in -128..127, and has {layer.out_zero_point}"
-            yield self.fallback(limit, hint)
+            yield _fallback(self.runtime, limit, hint)
 
 
 class _Pool(_Operator):
-    """AVERAGE_POOL_2D, MAX_POOL_2D and L2_POOL_2D. A 'same' that adds no cell counts as 'valid'."""
+    """AVERAGE_POOL_2D, MAX_POOL_2D and L2_POOL_2D. A 'same' that adds nothing counts as 'valid'."""
 
     def refusals(self) -> Problems:
         has_zero_stride = any(axis.stride == 0 for axis in self.layer.axes)
@@ -148,13 +226,13 @@ class _Pool(_Operator):
     def operator_limits(self) -> Problems:
         layer = self.layer
         if layer.op == "rms":
-            yield self.fallback("it has no L2_POOL_2D", "Use 'avg' or 'max'.")
+            yield _fallback(self.runtime, "it has no L2_POOL_2D", "Use 'avg' or 'max'.")
         elif len(layer.axes) == 2:  # any other layout is refused already
             yield from self._kernel_limits()
             yield from self._stride_limits()
             if layer.plane_cells and all(a.is_well_formed and not a.count for a in layer.axes):
                 limit = f"the kernel {layer.kernel} fits neither axis, and Vela drops the operator"
-                yield self.fallback(limit, "Use a smaller kernel, or 'same'.")
+                yield _fallback(self.runtime, limit, "Use a smaller kernel, or 'same'.")
 
     def compile_failures(self) -> Problems:
         layer, width = self.layer, self.layer.axes[-1]
@@ -175,17 +253,25 @@ class _Pool(_Operator):
             most = _PADDED_AVERAGE_KERNEL
             if max(height, width) > most:
                 limit = f"a padded average takes a kernel of at most {most}x{most}, and {actual}"
-                yield self.fallback(limit, f"Use a smaller kernel, or {_UNPAD}.")
+                yield _fallback(self.runtime, limit, f"Use a smaller kernel, or {_UNPAD}.")
         hint = "Pool in two steps."
         if layer.is_global:
             other = "MEAN" if layer.op == "avg" else "REDUCE_MAX (keep_dims=False)"
             hint = f"Use {other}, or pool in two steps."
         if height < 1:
-            yield self.fallback(f"a kernel needs a row, and {actual}", "Use a kernel of 1 or more.")
+            yield _fallback(
+                self.runtime, f"a kernel needs a row, and {actual}", "Use a kernel of 1 or more."
+            )
         elif height > _KERNEL_HEIGHT:
-            yield self.fallback(f"a kernel has at most {_KERNEL_HEIGHT} rows, and {actual}", hint)
-        elif height * width > _KERNEL_CELLS:
-            yield self.fallback(f"a kernel has at most {_KERNEL_CELLS} cells, and {actual}", hint)
+            yield _fallback(
+                self.runtime, f"a kernel has at most {_KERNEL_HEIGHT} rows, and {actual}", hint
+            )
+        elif height * width > _KERNEL_ELEMENTS:
+            yield _fallback(
+                self.runtime,
+                f"a kernel has at most {_KERNEL_ELEMENTS} elements, and {actual}",
+                hint,
+            )
 
     def _stride_limits(self) -> Problems:
         most = self.runtime.longest_padded_stride
@@ -193,7 +279,8 @@ class _Pool(_Operator):
             return
         for axis in self.layer.axes:
             if axis.stride > most and axis.count > 1:
-                yield self.fallback(
+                yield _fallback(
+                    self.runtime,
                     f"a padded pool takes a stride of at most {most}, and along the {axis.name} it "
                     f"is {axis.stride}",
                     f"Use a shorter stride, or {_UNPAD}.",
@@ -205,18 +292,18 @@ class _Mean(_Operator):
         layer, in_two_steps = self.layer, "Average in two steps."
         if layer.dtype == "int32":
             limit = "MEAN takes uint8, int8 and int16, and the input is int32"
-            yield self.fallback(limit, "Quantize the model to int8 or int16.")
+            yield _fallback(self.runtime, limit, "Quantize the model to int8 or int16.")
         if layer.batch > 1:
             limit = f"MEAN takes a batch of 1, and it is {layer.batch}"
-            yield self.fallback(limit, "Convert the model with a batch of 1.")
+            yield _fallback(self.runtime, limit, "Convert the model with a batch of 1.")
         for axis in layer.axes:
             if axis.size > _MEAN_AXIS:
                 limit = f"MEAN takes a {axis.name} of at most {_MEAN_AXIS}, and it is {axis.size}"
-                yield self.fallback(limit, in_two_steps)
-        most = _MEAN_CELLS.get(layer.dtype.name)
+                yield _fallback(self.runtime, limit, in_two_steps)
+        most = _MEAN_ELEMENTS.get(layer.dtype.name)
         if most is not None and layer.plane_cells > most:
-            limit = f"MEAN takes {most} {layer.dtype} cells at most, and has {layer.plane_cells}"
-            yield self.fallback(limit, in_two_steps)
+            limit = f"MEAN takes {most} {layer.dtype} elements at most, and has {layer.plane_cells}"
+            yield _fallback(self.runtime, limit, in_two_steps)
 
     def compile_failures(self) -> Problems:
         yield from super().compile_failures()

@@ -27,7 +27,7 @@ from qpool.runtimes.rounding import f32, reciprocal, ties_even, trunc_div, wrap
 # Up to here, float32 holds every integer, so the order of a sum cannot matter.
 _FLOAT32_INTEGERS = 2**24
 _LARGEST_INT32_IN_FLOAT32 = 2**31 - 128
-_LARGEST_8_BIT_CELL = 255
+_LARGEST_8_BIT_ELEMENT = 255
 
 
 class OneDnn(Runtime):
@@ -120,7 +120,7 @@ class _Reference(KernelPath):
                 "quant-ignored",
                 f"{runtime.name} writes the stored integers as floats, and does not dequantize "
                 "them",
-                "Dequantize in a step of its own.",
+                "Dequantize in a separate operator.",
             )
         if layer.is_float and layer.op == "avg" and not writes_floats:
             yield defects.not_modelled(runtime, "a float average into integers")
@@ -135,8 +135,8 @@ class _Reference(KernelPath):
 
 
 def reference_average(layer: Layer) -> Arithmetic:
-    """Adds in float32, in order, which gives the exact total while that is small."""
-    if layer.dtype == "int32" or _LARGEST_8_BIT_CELL * layer.largest_window > _FLOAT32_INTEGERS:
+    """Adds in float32, in order, which gives the exact sum while that is small."""
+    if layer.dtype == "int32" or _LARGEST_8_BIT_ELEMENT * layer.largest_window > _FLOAT32_INTEGERS:
         return OrderedSum()
     return Formula(_divided_in_float32)
 

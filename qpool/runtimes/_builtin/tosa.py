@@ -86,7 +86,7 @@ class _Max(KernelPath):
 
 
 class _Average(KernelPath):
-    """AVG_POOL2D takes the zero point off the total, and multiplies by a fixed-point reciprocal."""
+    """AVG_POOL2D takes the zero point off the sum, and multiplies by a fixed-point reciprocal."""
 
     def refusals(self) -> Problems:
         layer = self.layer

@@ -81,7 +81,7 @@ class AclPath(KernelPath):
             yield Problem(
                 "counted-padding",
                 f"{name} cannot count padding in this quantized NHWC average",
-                "Pad with the zero point in a step of its own.",
+                "Pad with the zero point in a separate operator.",
             )
 
     def defects(self) -> Problems:
@@ -99,7 +99,7 @@ class AclPath(KernelPath):
             yield defects.warning(
                 "indices-wrong",
                 f"{name}'s indices can miss the maxima in windows at the borders",
-                "Pad in a step of its own, so that every window lies inside the input: with the "
+                "Pad in a separate operator, so that every window lies inside the input: with the "
                 "lowest value for a max, and else with the zero point.",
                 imitated=False,
             )

@@ -18,7 +18,7 @@ class Requantizer(NamedTuple):
 
     @classmethod
     def of(cls, layer: Layer, divisor: int = 1) -> Requantizer:
-        """For a window's total. The input's zero point is truncated to whole output steps."""
+        """For a window's sum. The input's zero point is truncated to whole output LSBs."""
         with np.errstate(all="ignore"):
             ratio = f32(layer.out_scale) / f32(layer.scale)
             offset = layer.out_zero_point - float(np.trunc(f32(layer.zero_point) / ratio))
@@ -35,5 +35,5 @@ class Requantizer(NamedTuple):
 
 
 def stored_offset(layer: Layer) -> float:
-    """The input's zero point, in whole output steps."""
+    """The input's zero point, in whole output LSBs."""
     return layer.out_zero_point - Requantizer.of(layer).offset

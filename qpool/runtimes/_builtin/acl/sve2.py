@@ -9,7 +9,7 @@ from qpool.runtimes.rounding import shift_ties_up
 
 from .v2502 import Acl, Assembly
 
-# With these, rounding twice adds over a quarter of a step on average. With others, it adds less.
+# With these, rounding twice adds over a quarter of an LSB on average. With others, it adds less.
 _BIASED_DIVISORS = {3, 4}
 
 
@@ -35,5 +35,7 @@ class _Sve2Assembly(Assembly):
         heights, widths = (set(layer.standard_divisors(axis).tolist()) for axis in layer.axes)
         divisors = {height * width for height in heights for width in widths}
         if layer.op == "avg" and divisors & _BIASED_DIVISORS:
-            how = "rounds 8-bit averages of 3 or 4 cells up, by about a third of a step on average"
+            how = (
+                "rounds 8-bit averages of 3 or 4 elements up, by about a third of a step on average"
+            )
             yield defects.biased_mean(self.runtime, how, "Run the layer in float16 or float32.")

@@ -74,7 +74,7 @@ class _Nchw(NchwPath):
             yield defects.warning(
                 "overhang-counted",
                 f"where an NCHW window hangs past the padding, {self.runtime.name} adds the zero "
-                "point for cells that it does not count, and the average can wrap around",
+                "point for elements that it does not count, and the average can wrap around",
                 "Pad so that the windows fit, or train with count_include_pad off.",
             )
 

@@ -13,8 +13,8 @@ from .requantizer import Requantizer
 
 # The assembly path's multipliers for 1 / n, in [2**30, 2**31). Other sizes take float32's 1 / n.
 _MULTIPLIERS = {3: 0x55555556, 5: 0x66666666, 6: 0x55555556, 7: 0x49249249, 9: 0x71C71C72}
-# float16 has 11 bits, so a sum of more cells than this can be off by over 1%.
-_SAFE_FLOAT16_CELLS = 49
+# float16 has 11 bits, so a sum of more elements than this can be off by over 1%.
+_SAFE_FLOAT16_ELEMENTS = 49
 
 
 class Acl(AclRuntime):
@@ -56,9 +56,9 @@ class _Path(AclPath):
         layer, name = self.layer, self.runtime.name
         if layer.op == "rms" and layer.channels_last:
             message = f"{name}'s float16 NHWC rms can return NaN for a window of zeros"
-        elif layer.op != "max" and layer.kernel_cells > _SAFE_FLOAT16_CELLS:
+        elif layer.op != "max" and layer.kernel_cells > _SAFE_FLOAT16_ELEMENTS:
             message = (
-                f"{name} adds {layer.kernel_cells} cells in float16, which drifts or overflows"
+                f"{name} adds {layer.kernel_cells} elements in float16, which drifts or overflows"
             )
         else:
             return
@@ -86,7 +86,7 @@ class Assembly(_Path):
                 hint = "Turn ceil_mode off, or pad less at the end. Either drops that output."
                 yield defects.crash(self.runtime, what, hint)
             elif axis.before > axis.kernel or (layer.kernel_cells == 1 and not axis.cells.all()):
-                outcome = f"{self.runtime.name} returns other cells' values there"
+                outcome = f"{self.runtime.name} returns other elements' values there"
                 yield checks.empty_window(axis, outcome)
 
     def float16_defects(self) -> Problems:
@@ -95,7 +95,7 @@ class Assembly(_Path):
                 "padding-raw-zero",
                 f"{self.runtime.name}'s float16 2x2 max takes padding as 0, which beats negative "
                 "values",
-                "Use float32, or pad with -inf in a step of its own.",
+                "Use float32, or pad with -inf in a separate operator.",
             )
         yield from super().float16_defects()
 

@@ -12,7 +12,7 @@ from .xnnpack import LiteRtXnnpack
 
 
 class LiteRtArm(LiteRt):
-    name = "tflite-arm"
+    name = runs_models_as = "tflite-arm"
     processor = "Arm Neoverse N1"
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
@@ -23,7 +23,7 @@ class LiteRtArm(LiteRt):
 
 
 class LiteRtXnnpackArm(LiteRtArm, LiteRtXnnpack):
-    name = "tflite-xnnpack-arm"
+    name = runs_models_as = "tflite-xnnpack-arm"
 
     def multiply_add(self, factor: Any, other_factor: Any, addend: Any) -> Any:
         return fma(factor, other_factor, addend)

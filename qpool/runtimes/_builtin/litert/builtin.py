@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from qpool.runtimes import Axis, KernelPath, Layer, Problems, Runtime
+from qpool.models import PoolingNode
+from qpool.runtimes import Axis, KernelPath, Layer, Lowering, Problems, Runtime
 from qpool.runtimes.rounding import trunc_div
 
-from .mean import EightBitMean, Int32Mean, Mean
+from .graphs import lower_node
+from .mean import EightBitMean, Int32Mean, Mean, ReduceMax, is_reduce_max
 from .pool import Pool
 from .quantize import builtin_quantize
-from .reduce_max import ReduceMax, is_reduce_max
 
 
 class LiteRt(Runtime):
@@ -20,6 +21,8 @@ class LiteRt(Runtime):
     processor = "x86-64"
     measured_on = "a real processor"
     device_groups = ("x86",)
+    formats = ("tflite",)
+    runs_models_as = "tflite"
     ops = ("max", "avg", "rms")
     layouts = ("NWC", "NHWC", "NDHWC")
     lacks = (
@@ -27,6 +30,10 @@ class LiteRt(Runtime):
         *("indices", "per-channel quantization"),
     )
     checks_quantization = False
+    kernels = "builtin"
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        return [lower_node(self, self.kernels, node)]
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """A size that makes no sense becomes 0, and the width's takes the height with it."""

@@ -1,4 +1,4 @@
-"""The builtin MEAN over spatial axes, which converters emit for a global average."""
+"""The builtin MEAN and REDUCE_MAX over spatial axes, which converters emit for global pools."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from qpool.runtimes import (
     Arithmetic,
+    Exact,
     Formula,
     KernelPath,
     Layer,
@@ -21,7 +22,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, fixed_point, shift_ties_away, shift_ties_up, wrap
 
-from .pool import fits
+from .pool import fits, ignored_quantization
 
 _VECTOR_CHANNELS = 16
 _LARGEST_RATIO = 2.0**126  # float32 has no ratio far beyond; keeps the exponent within a byte
@@ -40,10 +41,10 @@ class Rescaler(NamedTuple):
         multiplier, exponent = fixed_point(min(ratio, _LARGEST_RATIO))
         return cls(multiplier, exponent) if exponent >= -31 else cls(0, 0)
 
-    def divided_by(self, cells: int) -> Rescaler:
+    def divided_by(self, elements: int) -> Rescaler:
         """Moves as many bits as it can into the multiplier first, to keep its precision."""
-        bits = min(cells.bit_length() - 1, 31 + self.exponent, 32)
-        return Rescaler((self.multiplier << bits) // cells, self.exponent - bits)
+        bits = min(elements.bit_length() - 1, 31 + self.exponent, 32)
+        return Rescaler((self.multiplier << bits) // elements, self.exponent - bits)
 
     @property
     def left_shift(self) -> int:
@@ -75,7 +76,7 @@ def int16_is_symmetric(runtime: Runtime, layer: Layer) -> Problems:
 
 
 class Mean(KernelPath):
-    """The generic kernel. It takes the zero point off the total, and then rescales."""
+    """The generic kernel. It takes the zero point off the sum, and then rescales."""
 
     def dtypes(self) -> tuple[str, ...]:
         return ("uint8", "int8", "int16", "int32", "float32")
@@ -94,7 +95,7 @@ class Mean(KernelPath):
         yield from defects.empty_windows(layer, f"{runtime.name} writes NaN or 0")
         if layer.dst.dtype != layer.dtype:
             what = f"a mean from {layer.dtype} to {layer.dst.dtype}"
-            yield defects.garbage(runtime, what, "Convert in a step of its own.")
+            yield defects.garbage(runtime, what, "Convert in a separate operator.")
         elif not layer.is_float:
             yield from self.integer_defects()
 
@@ -112,12 +113,12 @@ class Mean(KernelPath):
             yield replace(problem, imitated=self.is_overflow_known())
 
     def can_overflow(self) -> bool:
-        """Whether some total leaves int32, once it is shifted left or the bias is added."""
+        """Whether some sum leaves int32, once it is shifted left or the bias is added."""
         rescaler = self.rescaler()
-        shifted = [total << rescaler.left_shift for total in self.extreme_totals()]
+        shifted = [total << rescaler.left_shift for total in self.extreme_sums()]
         if not fits(*shifted):
             return True
-        outputs = rescaler.apply(np.array(self.extreme_totals())) + self.bias()
+        outputs = rescaler.apply(np.array(self.extreme_sums())) + self.bias()
         return not fits(*outputs.tolist())
 
     def is_overflow_known(self) -> bool:
@@ -129,13 +130,13 @@ class Mean(KernelPath):
     def is_defined_in_c(self) -> bool:
         return self.rescaler().left_shift < _WORD_BITS
 
-    def extreme_totals(self) -> list[int]:
+    def extreme_sums(self) -> list[int]:
         """The least and the greatest value that is rescaled."""
-        limits, cells = np.iinfo(self.layer.dtype), self.layer.kernel_cells
-        return [(cell - self.centre()) * cells for cell in (limits.min, limits.max)]
+        limits, elements = np.iinfo(self.layer.dtype), self.layer.kernel_cells
+        return [(cell - self.centre()) * elements for cell in (limits.min, limits.max)]
 
     def centre(self) -> int:
-        """What is taken off each cell before the rescaling."""
+        """What is taken off each element before the rescaling."""
         return self.layer.zero_point
 
     def bias(self) -> int:
@@ -180,9 +181,9 @@ class EightBitMean(Mean):
         return self.layer.out_zero_point - self.offset()
 
     def rescaler(self) -> Rescaler:
-        layer, cells = self.layer, max(self.layer.kernel_cells, 1)
+        layer, elements = self.layer, max(self.layer.kernel_cells, 1)
         with np.errstate(all="ignore"):
-            return Rescaler.of(float(f32(layer.scale) / (f32(cells) * f32(layer.out_scale))))
+            return Rescaler.of(float(f32(layer.scale) / (f32(elements) * f32(layer.out_scale))))
 
     def arithmetic(self) -> Arithmetic:
         return Formula(self._output, bands=(self._end_of_vectors(),))
@@ -201,7 +202,7 @@ class EightBitMean(Mean):
             return float(f32(layer.zero_point) * f32(layer.scale) / f32(layer.out_scale))
 
     def offset(self) -> int:
-        """The input's zero point, in whole output steps."""
+        """The input's zero point, in whole output LSBs."""
         steps = self._zero_point_in_steps()
         if not fits(steps):
             return -(2**31)  # what x86 makes of a float that no int32 holds
@@ -221,3 +222,44 @@ class Int32Mean(Mean):
 
 def _truncated_mean(windows: Windows) -> Any:
     return np.sign(windows.total) * (np.abs(windows.total) // max(windows.divisor, 1))
+
+
+def is_reduce_max(layer: Layer) -> bool:
+    """Whether the layer is a global max that MAX_POOL_2D cannot give the shape of."""
+    is_image_to_image = layer.config.keep_dims and len(layer.axes) == 2
+    return layer.op == "max" and layer.is_global and not is_image_to_image
+
+
+class ReduceMax(KernelPath):
+    """The builtin kernel. It compares the two quantizations, but for int32."""
+
+    def dtypes(self) -> tuple[str, ...]:
+        return ("uint8", "int8", "int16", "int32", "float32")
+
+    def refusals(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
+        yield from checks.dtype_among(layer, self.dtypes(), f"{runtime.name}'s REDUCE_MAX")
+        yield from checks.feature_unused(runtime, layer, "dtype conversion")
+        yield from int16_is_symmetric(runtime, layer)
+        if layer.requantizes and self.compares_quantization():
+            yield cannot_requantize(self, "REDUCE_MAX")
+
+    def compares_quantization(self) -> bool:
+        return self.layer.dtype != "int32"
+
+    def defects(self) -> Problems:
+        yield from defects.empty_windows(self.layer, "the result is undefined")
+        if self.layer.requantizes:
+            yield ignored_quantization(self.runtime, self.layer)
+
+    def arithmetic(self) -> Arithmetic:
+        return Exact()
+
+
+def cannot_requantize(path: KernelPath, operator: str) -> Problem:
+    layer = path.layer
+    return checks.cannot_express(
+        path.runtime,
+        f"requantization (from {layer.src.quant} to {layer.dst.quant}) for {operator}",
+        "Give the output the input's scale and zero point, and requantize in a separate operator.",
+    )

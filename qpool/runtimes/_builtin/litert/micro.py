@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from qpool.runtimes import (
@@ -13,16 +14,62 @@ from qpool.runtimes import (
     Layer,
     Problem,
     Problems,
+    Runtime,
     checks,
     defects,
 )
 from qpool.runtimes.rounding import f32
 
 from .builtin import LiteRt
-from .mean import Mean
+from .mean import Mean, cannot_requantize, is_reduce_max
 from .pool import Pool, activation_is_fusable, is_an_image
-from .reduce_max import cannot_requantize, is_reduce_max
-from .stored_shape import natural_shape, stored_size, trusted_shape, trusted_shape_defects
+
+_LETTERS = {"height": "H", "width": "W"}
+
+
+def natural_shape(layer: Layer, axis: Axis) -> Axis:
+    """The windows that a converter would count: none, if they make no sense or do not fit."""
+    if min(axis.kernel, axis.stride) < 1:
+        return replace(axis, count=0)
+    placed = axis.with_standard_shape(layer.config)
+    return replace(placed, count=max(placed.count, 0))
+
+
+def trusted_shape(layer: Layer, axis: Axis) -> Axis:
+    """As many windows as the output was described with. The padding is the natural shape's."""
+    placed, stored = natural_shape(layer, axis), stored_size(layer, axis)
+    if stored is None or min(axis.kernel, axis.stride) < 1:
+        return placed
+    return replace(placed, count=max(stored, 0))
+
+
+def stored_size(layer: Layer, axis: Axis) -> int | None:
+    """The size that the output was described with along an axis, if any."""
+    sizes = dict(zip(layer.dst.layout, layer.dst.shape, strict=False))
+    return sizes.get(_LETTERS.get(axis.name, ""))
+
+
+def trusted_shape_defects(runtime: Runtime, layer: Layer) -> Problems:
+    """What goes wrong when nothing checks the window or the described output."""
+    malformed = list(checks.at_least_one(layer, "kernel", "stride"))
+    if malformed:
+        yield from malformed
+        return
+    yield from checks.destination_matches(layer)  # another batch, or other channels
+    outcome = f"{runtime.name} leaves it unwritten, or writes the lowest value"
+    yield from defects.empty_windows(layer, outcome)
+    if layer.is_global:
+        return
+    for axis, requested in zip(layer.axes, layer.requested_axes, strict=True):
+        natural = natural_shape(layer, requested).count
+        if axis.count != natural:
+            yield defects.warning(
+                "shape-trusted",
+                f"{runtime.name} computes {axis.count} outputs along the {axis.name}, as dst "
+                f"says, where the layer gives {natural}",
+                "Use the shape from qpool.output_info().",
+            )
+
 
 _DTYPES = ("int8", "int16", "float32")
 _SCALE_TOLERANCE = 1e-6  # absolute, however small the scales are
@@ -33,7 +80,9 @@ class LiteRtMicro(LiteRt):
     version = "tflite-micro 0.dev20261023182759, reference kernels"
     measured_on = "a real x86-64 processor, not a microcontroller"
     device_groups = ("micro",)
+    runs_models_as = ""
     dtypes = _DTYPES
+    kernels = "micro"
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         if layer.config.op in ("rms", "mean"):
@@ -84,7 +133,7 @@ class _Pool(Pool):
             yield from self.value_defects()
         else:
             what = f"a pool from {layer.dtype} to {layer.dst.dtype}"
-            yield defects.garbage(runtime, what, "Convert in a step of its own.")
+            yield defects.garbage(runtime, what, "Convert in a separate operator.")
 
 
 class _L2Pool(Pool):

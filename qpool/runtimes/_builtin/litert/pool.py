@@ -45,7 +45,7 @@ class StoredPool(KernelPath):
         return zero_point + _steps(bound, scale)
 
     def overflow_defects(self) -> Problems:
-        """Warn of an average whose total, with half the divisor added to round it, can wrap."""
+        """Warn of an average whose sum, with half the divisor added to round it, can wrap."""
         layer = self.layer
         if layer.op != "avg" or layer.is_float or not layer.has_outputs:
             return
@@ -53,9 +53,9 @@ class StoredPool(KernelPath):
             yield defects.wrapping_sum(self.runtime, layer, "Pool in two steps.")
 
     def _can_wrap(self) -> bool:
-        cells, (least, most) = self.layer.largest_window, _range_of(self.layer.dtype)
-        highest = most * cells + cells // 2
-        lowest = least * cells - cells // 2 if least < 0 else 0
+        elements, (least, most) = self.layer.largest_window, _range_of(self.layer.dtype)
+        highest = most * elements + elements // 2
+        lowest = least * elements - elements // 2 if least < 0 else 0
         return not fits(lowest, highest, dtype=self._accumulator())
 
     def _accumulator(self) -> str:
@@ -64,7 +64,7 @@ class StoredPool(KernelPath):
     def _average(self, windows: Windows) -> Any:
         """The nearest integer, with ties away from a stored 0, whatever the zero point."""
         divisor = max(windows.divisor, 1)
-        # A negative total's tie goes down, which takes 1 less where the divisor is even.
+        # A negative sum's tie goes down, which takes 1 less where the divisor is even.
         has_negative_ties = self.layer.dtype.kind == "i" and divisor % 2 == 0
         total = windows.total - (windows.total < 0) if has_negative_ties else windows.total
         return (total + divisor // 2) // divisor
@@ -73,8 +73,8 @@ class StoredPool(KernelPath):
         """The same in the library's own steps, each of which may wrap."""
         divisor, accumulator = max(windows.divisor, 1), self._accumulator()
         total = wrap(windows.total, accumulator)
-        nudged = wrap(total + np.sign(total) * (divisor // 2), accumulator)
-        return np.sign(nudged) * (np.abs(nudged) // divisor)
+        adjusted = wrap(total + np.sign(total) * (divisor // 2), accumulator)
+        return np.sign(adjusted) * (np.abs(adjusted) // divisor)
 
 
 class Pool(StoredPool):
@@ -173,7 +173,7 @@ def is_an_image(runtime: Runtime, layer: Layer) -> Problems:
 def activation_is_fusable(runtime: Runtime, layer: Layer) -> Problems:
     """Check that the activation is one of the three that a .tflite pool can name."""
     if layer.config.activation and layer.activation_bounds not in _FUSED_BOUNDS:
-        hint = "Clamp in a step of its own: only relu, relu6 and relu_n1_to_1 are fused."
+        hint = "Clamp in a separate operator: only relu, relu6 and relu_n1_to_1 are fused."
         yield checks.cannot_express(runtime, f"the activation {layer.config.activation}", hint)
 
 

@@ -23,10 +23,9 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, reciprocal, ties_even, wrap
 
 from .builtin import LiteRt
-from .mean import Mean
+from .mean import Mean, ReduceMax, is_reduce_max
 from .pool import Pool, fits
 from .quantize import delegated_quantize
-from .reduce_max import ReduceMax, is_reduce_max
 
 MultiplyAdd = Callable[[Any, Any, Any], Any]
 
@@ -34,6 +33,8 @@ MultiplyAdd = Callable[[Any, Any, Any], Any]
 class LiteRtXnnpack(LiteRt):
     name = "tflite-xnnpack"
     version = "LiteRT 2.4.1, default XNNPACK delegate"
+    runs_models_as = "tflite-xnnpack"
+    kernels = "xnnpack"
 
     def multiply_add(self, factor: Any, other_factor: Any, addend: Any) -> Any:
         """The step that some builds fuse. This one rounds the product, and then the sum."""
@@ -120,7 +121,7 @@ class _DelegatedPool(_Delegated):
 
 
 class _Clamp(_Delegated):
-    """A window of one cell is handed over as its activation alone, which does requantize."""
+    """A window of one element is handed over as its activation alone, which does requantize."""
 
     def __init__(self, runtime: Runtime, layer: Layer, multiply_add: MultiplyAdd) -> None:
         super().__init__(runtime, layer)
@@ -152,7 +153,7 @@ class _ReduceMax(ReduceMax):
 
 
 class _DelegatedMean(Mean):
-    """Adds integers, and rescales the total in float32."""
+    """Adds integers, and rescales the sum in float32."""
 
     def __init__(self, runtime: Runtime, layer: Layer, multiply_add: MultiplyAdd) -> None:
         super().__init__(runtime, layer)
@@ -162,7 +163,7 @@ class _DelegatedMean(Mean):
         return (*super().dtypes(), "float16")
 
     def can_overflow(self) -> bool:
-        return not fits(*self.extreme_totals())
+        return not fits(*self.extreme_sums())
 
     def is_overflow_known(self) -> bool:
         return True
@@ -173,6 +174,6 @@ class _DelegatedMean(Mean):
     def _output(self, windows: Windows) -> Any:
         layer = self.layer
         ratio = f32(layer.scale) / f32(layer.out_scale) * reciprocal(windows.divisor)
-        zero_total = windows.cells * layer.zero_point
-        offset = self._multiply_add(-zero_total, ratio, layer.out_zero_point)
+        zero_sum = windows.cells * layer.zero_point
+        offset = self._multiply_add(-zero_sum, ratio, layer.out_zero_point)
         return ties_even(self._multiply_add(wrap(windows.total), ratio, offset))

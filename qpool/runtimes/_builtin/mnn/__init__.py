@@ -1,6 +1,5 @@
 """MNN's Pooling operator, on the CPU backend."""
 
-from .arm import MnnArm
-from .runtime import Mnn
+from .runtime import Mnn, MnnArm
 
 __all__ = ["Mnn", "MnnArm"]

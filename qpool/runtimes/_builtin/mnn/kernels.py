@@ -40,14 +40,14 @@ class EightBitKernel(KernelPath):
                 yield defects.warning(
                     "kernel-shrunk",
                     f"{runtime.name} cuts the 8-bit kernel of {requested.kernel} to the "
-                    f"{axis.name} of {axis.size}, so that windows lose cells",
-                    "Pad in a step of its own: with the lowest value for a max, and else with "
+                    f"{axis.name} of {axis.size}, so that windows lose elements",
+                    "Pad in a separate operator: with the lowest value for a max, and else with "
                     "the zero point.",
                 )
         if self.reads_bytes_as() != layer.dtype and layer.largest_window > 1:
             yield self._wrong_sign()
         if layer.op == "avg" and layer.largest_window > 1:
-            how = "rounds 8-bit averages down, by half a step on average"
+            how = "rounds 8-bit averages down, by half an LSB on average"
             yield defects.biased_mean(runtime, how, "Run the layer in float32.")
 
     def _wrong_sign(self) -> Problem:
@@ -120,7 +120,7 @@ class FloatKernel(KernelPath):
                 "indices-wrong",
                 f"with indices, {name} gives -2**24 and index 0 for windows that start in the "
                 "padding, which qpool does not imitate",
-                "Pad in a step of its own: with the lowest value for a max, and else with "
+                "Pad in a separate operator: with the lowest value for a max, and else with "
                 "the zero point.",
                 imitated=False,
             )
@@ -162,5 +162,5 @@ def least_overlap(axis: Axis) -> int:
 
 def _miscounted_padding(path: KernelPath, how: str) -> Problems:
     if defects.divides_otherwise(path.runtime, path.layer):
-        hint = "Pad with the zero point in a step of its own."
+        hint = "Pad with the zero point in a separate operator."
         yield defects.warning("padding-miscounted", f"{path.runtime.name} {how}", hint)

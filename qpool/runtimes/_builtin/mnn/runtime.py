@@ -1,12 +1,26 @@
-"""MNN 3.6: its shape rule, its checks, and its choice between two kernels."""
+"""MNN 3.6 on x86 and Arm: its shape rule, its checks, and its choice of kernel."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
-from qpool.runtimes import Axis, KernelPath, Layer, Problems, Runtime, checks, defects
+import numpy as np
 
-from .kernels import EightBitKernel, FloatKernel
+from qpool.runtimes import (
+    Arithmetic,
+    Axis,
+    FloatPool,
+    KernelPath,
+    Layer,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
+from qpool.runtimes.rounding import ties_away
+
+from .kernels import EightBitKernel, FloatKernel, least_overlap
 from .pool_operator import accepts, as_operator, flops, output_sizes
 
 
@@ -78,3 +92,36 @@ def _stays_in_8_bits(layer: Layer) -> bool:
 def _divides_by_zero(layer: Layer) -> bool:
     pool, _ = as_operator(layer)
     return pool.pad_type == "CAFFE" and 0 in pool.stride
+
+
+class _EightBitKernel(EightBitKernel):
+    """It reads every byte as int8."""
+
+    int8_offset = 0
+
+    def reads_bytes_as(self) -> np.dtype[Any]:
+        return np.dtype("int8")
+
+    def missed_input(self, axis: Axis) -> Problems:
+        if least_overlap(axis) <= 0:  # that output is never written
+            what = f"an 8-bit window that misses the input along the {axis.name}"
+            yield defects.garbage(self.runtime, what, "Use less padding, or turn ceil_mode off.")
+
+
+class _FloatKernel(FloatKernel):
+    def round(self, levels: Any) -> Any:
+        return ties_away(levels)
+
+    def average(self) -> Arithmetic:
+        return FloatPool(divide="weigh-fused", quantize=lambda real, *_: self.quantize(real))
+
+
+class MnnArm(Mnn):
+    name = "mnn-arm"
+    processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
+
+    eight_bit_kernel = _EightBitKernel
+    float_kernel = _FloatKernel
+    traps_division_by_zero = False

@@ -1,7 +1,5 @@
-"""ONNX Runtime, on its CPU provider."""
+"""ONNX Runtime, on its CPU provider: its kernels, and what a session makes of a graph."""
 
-from .arm import OnnxRuntimeArm
-from .qdq import OnnxRuntimeQdq
-from .runtime import OnnxRuntime
+from .runtime import OnnxRuntime, OnnxRuntimeArm, OnnxRuntimeQdq
 
 __all__ = ["OnnxRuntime", "OnnxRuntimeArm", "OnnxRuntimeQdq"]

@@ -10,26 +10,27 @@ import numpy as np
 from qpool.runtimes import (
     Arithmetic,
     Axis,
-    CellFormula,
-    Cells,
     Exact,
+    FloatPool,
     Formula,
     KernelPath,
     Layer,
     OrderedSum,
     Problem,
     Problems,
+    Runtime,
     Windows,
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order, ties_even, wrap
-
-from ..float_average import ROUNDING_MARGIN, can_overflow_float32, dequantized, extreme_scales
+from qpool.runtimes.rounding import f32, ties_even, wrap
 
 _EIGHT_BITS = ("uint8", "int8")
 _FLOATS = ("float16", "float32")
 _BEYOND_INT32 = 2.0**31
+_ROUNDING_MARGIN = 1.001  # for the rounding errors of a float32 sum
+_QUANTIZED_DTYPES = ("uint8", "int8", "int16")
+_REDUCED_DTYPES = ("int32", "float16", "float32", "float64")
 
 
 def cropping_refusals(layer: Layer) -> Problems:
@@ -91,7 +92,7 @@ class UnquantizedOperator(OnnxOperator):
 
 
 class QLinearAverage(KernelPath):
-    """com.microsoft's QLinearAveragePool, which dequantizes each cell and adds floats."""
+    """com.microsoft's QLinearAveragePool, which dequantizes each element and adds floats."""
 
     def refusals(self) -> Problems:
         layer = self.layer
@@ -101,8 +102,8 @@ class QLinearAverage(KernelPath):
         yield from checks.input_not_empty(layer, channels=not layer.is_global)
 
     def defects(self) -> Problems:
-        if can_overflow_float32(self.layer):
-            yield extreme_scales(self.runtime, self.layer)
+        if FloatPool().can_overflow(self.layer):
+            yield defects.extreme_scales(self.runtime, self.layer)
 
     def divisors(self, axis: Axis) -> Any:
         return axis.taps if self.layer.config.count_include_pad else axis.cells
@@ -131,29 +132,18 @@ class X86QLinearAverage(QLinearAverage):
     def arithmetic(self) -> Arithmetic:
         if not self._can_overflow():
             return super().arithmetic()
-        return CellFormula(self._output, bounds=self._bounds)
+        return FloatPool(quantize=_quantized_on_x86)
 
     def _can_overflow(self) -> bool:
         """Whether some window's result can be beyond int32, or not finite."""
         layer = self.layer
-        highest = (np.iinfo(layer.dtype).max - layer.zero_point) * layer.scale * ROUNDING_MARGIN
-        return can_overflow_float32(layer) or highest / layer.out_scale >= _BEYOND_INT32
+        highest = (np.iinfo(layer.dtype).max - layer.zero_point) * layer.scale * _ROUNDING_MARGIN
+        return FloatPool().can_overflow(layer) or highest / layer.out_scale >= _BEYOND_INT32
 
-    def _output(self, cells: Cells) -> Any:
-        result = self._rounded(sum_in_order(dequantized(self.layer, cells.values)), cells.divisor)
-        return np.where(result < _BEYOND_INT32, result, -_BEYOND_INT32)
 
-    def _bounds(self, windows: Windows) -> tuple[Any, Any]:
-        sums = float_sum_range(self.layer, windows)
-        low, high = (self._rounded(each, windows.divisor) for each in sums)
-        return (
-            np.where(high < _BEYOND_INT32, low, -_BEYOND_INT32),
-            np.where(low < _BEYOND_INT32, high, -_BEYOND_INT32),
-        )
-
-    def _rounded(self, sums: Any, divisor: int) -> Any:
-        layer = self.layer
-        return ties_even(sums / f32(divisor) / f32(layer.out_scale) + f32(layer.out_zero_point))
+def _quantized_on_x86(real: Any, scale: Any, zero_point: int) -> Any:
+    result = ties_even(real / scale + f32(zero_point))
+    return np.where(result < _BEYOND_INT32, result, -_BEYOND_INT32)
 
 
 class QLinearWholeImage(QLinearAverage):
@@ -165,8 +155,8 @@ class QLinearWholeImage(QLinearAverage):
         if cells > 0 and not (2**-32 <= multiplier < 256 and cells < 2**24):
             yield Problem(
                 "scale-ratio",
-                f"scale / (out_scale * {cells} cells) is {multiplier:.3g}; {self.runtime.name} "
-                "needs it in [2**-32, 256), and under 2**24 cells",
+                f"scale / (out_scale * {cells} elements) is {multiplier:.3g}; {self.runtime.name} "
+                "needs it in [2**-32, 256), and under 2**24 elements",
                 "Choose an output scale nearer the input's, or pool in two steps.",
             )
 
@@ -184,3 +174,76 @@ class QLinearWholeImage(QLinearAverage):
         layer = self.layer
         with np.errstate(all="ignore"):
             return f32(layer.scale) / (f32(layer.out_scale) * f32(layer.kernel_cells))
+
+
+class Float16Operator(UnquantizedOperator):
+    """The max and the average that compute in float16 itself."""
+
+    checks_padding_again = False
+
+    def defects(self) -> Problems:
+        name, layer = self.runtime.name, self.layer
+        if layer.indices:
+            yield defects.warning(
+                "indices-missing",
+                f"{name} accepts a float16 max with indices, and returns none",
+                "Use float32.",
+                imitated=False,
+            )
+        if layer.op == "avg" and layer.largest_window > 1:
+            yield defects.warning(
+                "float16-sum",
+                f"{name} adds {layer.largest_window} elements in float16, where the sum loses "
+                "precision, and overflows beyond 65504",
+                "Use float32.",
+                imitated=False,
+            )
+
+    def divisors(self, axis: Axis) -> Any:
+        config = self.layer.config
+        if config.count_include_pad and not config.ceil_mode:
+            return axis.taps
+        return super().divisors(axis)
+
+
+class FloatOperators(OnnxOperator):
+    """DequantizeLinear, float operators and QuantizeLinear, left apart."""
+
+    def __init__(self, runtime: Runtime, layer: Layer, pool: FloatPool) -> None:
+        super().__init__(runtime, layer)
+        self._pool = pool
+
+    def refusals(self) -> Problems:
+        runtime, layer = self.runtime, self.layer
+        yield from checks.dtype_among(layer, _QUANTIZED_DTYPES, "QuantizeLinear")
+        if layer.dst.dtype.name not in _QUANTIZED_DTYPES:
+            yield from checks.feature_unused(runtime, layer, "dtype conversion")
+        yield from super().refusals()
+        yield from cropping_refusals(layer)
+
+    def defects(self) -> Problems:
+        if self.layer.op == "l2":
+            yield defects.not_modelled(self.runtime, "a quantized l2")
+        elif self._pool.can_overflow(self.layer):
+            yield defects.extreme_scales(self.runtime, self.layer)
+        elif self._pool.precision == "float16" and self._pool.is_maximum_open(self.layer):
+            yield defects.not_modelled(self.runtime, "a max with float16 scales")
+
+    def arithmetic(self) -> Arithmetic:
+        return super().arithmetic() if self.layer.op == "l2" else self._pool
+
+
+class Reduction(KernelPath):
+    """A Reduce operator on a tensor as it is stored, with no scales."""
+
+    def refusals(self) -> Problems:
+        dtypes = (*_EIGHT_BITS, *_REDUCED_DTYPES) if self.layer.op == "max" else _REDUCED_DTYPES
+        kind = f"in {self.runtime.name}, a Reduce operator's {self.layer.config.op}"
+        return checks.dtype_among(self.layer, dtypes, kind)
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(_mean_toward_zero) if self.layer.op == "avg" else Exact()
+
+
+def _mean_toward_zero(windows: Windows) -> Any:
+    return np.sign(windows.total) * (abs(windows.total) // windows.divisor)

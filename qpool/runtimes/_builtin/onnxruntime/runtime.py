@@ -6,10 +6,30 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Literal
 
-from qpool.runtimes import Axis, KernelPath, Layer, Numbering, Problems, Runtime, checks, defects
+from qpool.models import PoolingNode
+from qpool.runtimes import (
+    Axis,
+    FloatPool,
+    KernelPath,
+    Layer,
+    Lowering,
+    Numbering,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import ceil_div, f32, ties_even, trunc_div
 
-from .operators import QLinearAverage, QLinearWholeImage, UnquantizedOperator, X86QLinearAverage
+from .graphs import NodeOnSession
+from .operators import (
+    Float16Operator,
+    FloatOperators,
+    QLinearAverage,
+    QLinearWholeImage,
+    UnquantizedOperator,
+    X86QLinearAverage,
+)
 
 
 class OnnxRuntime(Runtime):
@@ -18,6 +38,8 @@ class OnnxRuntime(Runtime):
     processor = "x86-64"
     measured_on = "a real processor"
     device_groups: Collection[str] = ("x86",)
+    formats = ("onnx",)
+    runs_models_as = "onnxruntime"
     ops: Collection[str] = ("max", "avg", "l2")
     dtypes: Collection[str] = ("uint8", "int8", "float16", "float32", "float64")
     lacks: Collection[str] = ("activation", "per-channel quantization", "dtype conversion")
@@ -25,19 +47,23 @@ class OnnxRuntime(Runtime):
     checks_quantization = False
     prefers_channels_last = False
     windowed_average: type[QLinearAverage] = X86QLinearAverage
+    session = "x86"
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        return NodeOnSession(self, node, self.session).lowerings()
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         if layer.config.padding in ("same", "same_lower"):
             axis = _auto_padded(axis, is_lower=layer.config.padding == "same_lower")
         axis = _counted(axis, layer.config.ceil_mode)
-        if axis.after < 0 and axis.overhangs and self.averages_floats(layer):
+        if axis.after < 0 and axis.overhangs and self._averages_floats(layer):
             # AveragePool stops where the padding ends, even if that is within the input.
             return replace(axis, size=axis.size + axis.after, after=0)
         return axis
 
-    def averages_floats(self, layer: Layer) -> bool:
+    def _averages_floats(self, layer: Layer) -> bool:
         """Whether ONNX's own AveragePool runs the layer."""
-        return layer.op == "avg" and layer.src.quant is None
+        return layer.op == "avg" and not isinstance(self.choose_path(layer), QLinearAverage)
 
     def choose_path(self, layer: Layer) -> KernelPath:
         if layer.op != "avg" or layer.src.quant is None:
@@ -86,6 +112,44 @@ class OnnxRuntime(Runtime):
         """DequantizeLinear, and then QuantizeLinear."""
         real = f32(values - layer.zero_point) * f32(layer.scale)
         return [ties_even(real / f32(layer.out_scale)) + layer.out_zero_point]
+
+
+class OnnxRuntimeArm(OnnxRuntime):
+    name = "onnxruntime-arm"
+    processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
+    runs_models_as = "onnxruntime-arm"
+    windowed_average = QLinearAverage
+    session = "arm"
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.dtype == "float16" and layer.op != "l2" and layer.src.quant is None:
+            return Float16Operator(self, layer)
+        return super().choose_path(layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []
+
+
+class OnnxRuntimeQdq(OnnxRuntime):
+    name = runs_models_as = "onnxruntime-qdq"
+    version = "ONNX Runtime 1.32.0, graph optimisation off"
+    dtypes = ("uint8", "int8", "int16", "float16", "float32", "float64")
+    layouts = ("NCW", "NCHW", "NCDHW")
+    lacks = ("activation",)
+    session = "unoptimized"
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        return NodeOnSession(self, node, self.session, super().choose_path).lowerings()
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.src.quant is None:
+            return UnquantizedOperator(self, layer)
+        return FloatOperators(
+            self, layer, FloatPool("four-lanes" if layer.is_global else "row-major")
+        )
 
 
 def _auto_padded(axis: Axis, is_lower: bool) -> Axis:

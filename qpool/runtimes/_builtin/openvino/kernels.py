@@ -11,6 +11,7 @@ import numpy as np
 from qpool.runtimes import (
     Arithmetic,
     Axis,
+    FloatPool,
     Formula,
     KernelPath,
     Layer,
@@ -20,10 +21,56 @@ from qpool.runtimes import (
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
+from qpool.runtimes.rounding import f32, fma, reciprocal, ties_away, ties_even
 
-from ..float_average import FloatAverage, can_overflow_float32, dequantized, extreme_scales
-from .requantizer import Requantizer
+_STEPS = 255
+_QUARTER_STEP_LIMIT = 2**22  # below this, float32 holds every multiple of a quarter
+
+
+class Requantizer:
+    """The output's range in multiples of `unit`: the input's scale, or 1 for real values.
+
+    The gain is worked out again from the range's ends, so it can be an ulp off even where the
+    quantization does not change.
+    """
+
+    def __init__(self, layer: Layer, unit: float) -> None:
+        self.lowest = int(np.iinfo(layer.dst.dtype).min)
+        self._is_symmetric = self.lowest < 0 and layer.out_zero_point == 0
+        self._zero_point = f32(layer.zero_point)
+        ends = f32([self.lowest, self.lowest + _STEPS]) - f32(layer.out_zero_point)
+        with np.errstate(all="ignore"):
+            self._low, self._high = f32(layer.out_scale) * ends / f32(unit)
+            width = self._high - self._low
+            self._gain = f32(_STEPS) / width
+            self._shift = -self._low * f32(_STEPS) / width - self._zero_point * self._gain
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self._low, self._high, self._gain, self._shift]).all())
+
+    @property
+    def resolves_steps(self) -> bool:
+        """Whether float32 still tells output LSBs apart, once the zero point is scaled."""
+        return abs(float(self._shift)) < _QUARTER_STEP_LIMIT
+
+    def apart(self, centred: Any) -> Any:
+        """The outputs of a step of its own, which gets values without the input's zero point."""
+        scaled = np.clip(centred, self._low, self._high) * self._gain
+        if self._is_symmetric:
+            return ties_even(scaled)
+        return ties_even(scaled - self._low * self._gain) + self.lowest
+
+    def steps_with_fma(self, stored: Any) -> Any:
+        """The unrounded steps above the lowest output, as a pool's own last stage has them."""
+        return fma(self._clipped(stored), self._gain, self._shift)
+
+    def steps(self, stored: Any) -> Any:
+        """The same, from a multiplication and an addition."""
+        return self._clipped(stored) * self._gain + self._shift
+
+    def _clipped(self, stored: Any) -> Any:
+        return np.clip(stored, self._low + self._zero_point, self._high + self._zero_point)
 
 
 class Pool(KernelPath):
@@ -50,14 +97,13 @@ class DequantizedPool(Pool):
     """A pool of real values, with the quantization left as steps before and after it."""
 
     def defects(self) -> Problems:
-        if can_overflow_float32(self.layer) or not self._requantizer.is_finite:
-            yield extreme_scales(self.runtime, self.layer)
+        if FloatPool().can_overflow(self.layer) or not self._requantizer.is_finite:
+            yield defects.extreme_scales(self.runtime, self.layer)
 
     def arithmetic(self) -> Arithmetic:
         if self.layer.op == "max":
             return Formula(self._maximum)
-        average = FloatAverage(self, self._requantizer.apart)
-        return average.of_totals() or average.of_cells()
+        return FloatPool(quantize=lambda real, _scale, _zero_point: self._requantizer.apart(real))
 
     @cached_property
     def _requantizer(self) -> Requantizer:
@@ -66,7 +112,9 @@ class DequantizedPool(Pool):
     def _maximum(self, windows: Windows) -> Any:
         if windows.cells == 0:  # the lowest float
             return np.full_like(windows.total, self._requantizer.lowest)
-        return self._requantizer.apart(dequantized(self.layer, windows.total))
+        return self._requantizer.apart(
+            f32(windows.total - self.layer.zero_point) * f32(self.layer.scale)
+        )
 
 
 class IntegerPool(Pool):
@@ -80,7 +128,7 @@ class IntegerPool(Pool):
         yield from defects.raw_zero_padding(self.runtime, self.layer)
         loses_steps = self.layer.op == "avg" and not self.requantizer.resolves_steps
         if loses_steps or not self.requantizer.is_finite:
-            yield extreme_scales(self.runtime, self.layer)
+            yield defects.extreme_scales(self.runtime, self.layer)
 
     def arithmetic(self) -> Arithmetic:
         return Formula(self.output)
@@ -103,7 +151,7 @@ class ConvertingGlobalMax(IntegerMax):
             "max-saturated",
             f"{self.runtime.name} clips a global max to the range of {self.layer.dst.dtype} "
             "before it requantizes",
-            "Give the output the input's dtype, and convert in a step of its own.",
+            "Give the output the input's dtype, and convert in a separate operator.",
         )
 
     def output(self, windows: Windows) -> Any:

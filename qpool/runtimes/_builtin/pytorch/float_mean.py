@@ -5,13 +5,13 @@ Each function adds along the last axis of an array of terms.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from qpool.runtimes import Layer, Windows
-from qpool.runtimes.rounding import f32, float_sum_range, sum_in_order
+from qpool.runtimes import FloatPool, Layer
+from qpool.runtimes.rounding import f32, sum_in_order
 
 _LANES = 8  # floats in a vector, with AVX-512 too
 _ACCUMULATORS = 4
@@ -19,40 +19,19 @@ _LEVELS = 4  # of the cascade
 _LEAST_RUN_BITS = 4
 
 
-def cascade_channels(layer: Layer) -> int:
-    """How many of the first channels are each added as one cascade."""
-    if not layer.channels_last:
-        return 0
+def as_plane_mean(layer: Layer, conversions: FloatPool) -> FloatPool:
+    """The same conversions round a `mean`. Each whole group of channels is one cascade."""
     group = _ACCUMULATORS * _LANES if layer.channels >= _LANES else _ACCUMULATORS
-    return layer.channels - layer.channels % group
-
-
-def plane_sum(layer: Layer, channel: int, terms: Any) -> Any:
-    """Add the cells of one channel's planes."""
-    if channel < cascade_channels(layer):
-        return _cascade(terms)
+    cascade_channels = layer.channels - layer.channels % group if layer.channels_last else 0
     is_contiguous = not layer.channels_last or layer.channels == 1
-    if is_contiguous and layer.plane_cells >= _LANES:
-        lanes, rest = _deal(terms, _LANES)
-        return sum_in_order(np.concatenate([rest, _four_cascades(lanes)], axis=-1))
-    return _four_cascades(terms)
+    has_vectors = is_contiguous and layer.plane_cells >= _LANES
+    others = replace(conversions, add=_in_vectors if has_vectors else _four_cascades)
+    return replace(conversions, add=_cascade, tail=(cascade_channels, others))
 
 
-def mean_range(
-    layer: Layer, windows: Windows, quantize: Callable[[Any], Any], divisions: int = 1
-) -> tuple[Any, Any]:
-    """Bound a quantized mean, in any order of addition, with its divisor in so many factors."""
-    if "int32" in (layer.dtype, layer.dst.dtype):  # it can overflow, so no order is kept
-        output = np.iinfo(layer.dst.dtype)
-        return np.full_like(windows.total, output.min), np.full_like(windows.total, output.max)
-    low, high = float_sum_range(layer, windows)
-    low, high = low / f32(windows.divisor), high / f32(windows.divisor)
-    is_power_of_two = int(windows.divisor).bit_count() == 1  # and then so is each factor
-    if divisions > 1 and not is_power_of_two:
-        # Each of those divisions, and the one above, may be off by one float.
-        for _ in range(2 * divisions):
-            low, high = np.nextafter(low, f32(-np.inf)), np.nextafter(high, f32(np.inf))
-    return quantize(low), quantize(high)
+def _in_vectors(terms: Any) -> Any:
+    lanes, rest = _deal(terms, _LANES)
+    return sum_in_order(np.concatenate([rest, _four_cascades(lanes)], axis=-1))
 
 
 def _cascade(terms: Any) -> Any:

@@ -9,9 +9,8 @@ import numpy as np
 from qpool.runtimes import (
     Arithmetic,
     Axis,
-    CellFormula,
-    Cells,
     Exact,
+    FloatPool,
     Formula,
     KernelPath,
     Layer,
@@ -23,9 +22,8 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even, trunc_div, wrap
 
-from ..float_average import by_total_if_possible
 from .adaptive import float32_end_defects, is_adaptive_operator, with_float32_ends
-from .float_mean import cascade_channels, mean_range, plane_sum
+from .float_mean import as_plane_mean
 
 _INT32 = np.iinfo(np.int32)
 
@@ -38,13 +36,13 @@ def x86_cast(values: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _mixed_channels(runtime: Runtime, layer: Layer) -> Problems:
-    """Planes of one cell choose the channels-last kernel, but keep a channels-first output."""
+    """Planes of one element choose the channels-last kernel, but keep a channels-first output."""
     has_larger_output = any(axis.count > 1 for axis in layer.axes) and layer.has_outputs
     has_two_orders = layer.channels > 1 and not layer.channels_last
     if layer.plane_cells == 1 and has_larger_output and has_two_orders:
         yield defects.warning(
             "channels-mixed",
-            f"from planes of one cell, {runtime.name} writes a channels-first output with the "
+            f"from planes of one element, {runtime.name} writes a channels-first output with the "
             "channels last, which mixes them up; qpool keeps each value in its own channel",
             "Expand the input in place of pooling it, or pool floats.",
             imitated=False,
@@ -78,7 +76,7 @@ class AtenKernel(KernelPath):
         return Exact(self.layer.src.quant, self.layer.src.quant)
 
     def centred(self, windows: Windows) -> Any:
-        """The total less its zero points: an int32, converted to float32."""
+        """The sum less its zero points: an int32, converted to float32."""
         return f32(wrap(windows.total - windows.cells * self.layer.zero_point))
 
 
@@ -109,7 +107,7 @@ class QuantizedAverage(AtenKernel):
 
 
 class WrappingAverage(QuantizedAverage):
-    """It holds the total, less its zero points, in an int32."""
+    """It holds the sum, less its zero points, in an int32."""
 
     def defects(self) -> Problems:
         layer, stored = self.layer, np.iinfo(self.layer.dtype)
@@ -130,7 +128,7 @@ class ChannelsFirstAverage(WrappingAverage):
 
 
 class ChannelsFirstAdaptiveAverage(QuantizedAverage):
-    """It runs global averages too. Its total has 64 bits."""
+    """It runs global averages too. Its sum has 64 bits."""
 
     product_bits = 32
 
@@ -193,19 +191,14 @@ class DequantizedMean(QuantizedMean):
     """With the channels last, a `mean` goes through floats, and so the scale matters."""
 
     def arithmetic(self) -> Arithmetic:
-        bands = (cascade_channels(self.layer),)
-        return by_total_if_possible(self, CellFormula(self._output, bands, self._bounds))
-
-    def _output(self, cells: Cells) -> Any:
-        layer = self.layer
-        terms = f32(wrap(cells.values - layer.zero_point)) * f32(layer.scale)
-        return self._quantize(plane_sum(layer, cells.channel, terms) / f32(cells.divisor))
-
-    def _bounds(self, windows: Windows) -> tuple[Any, Any]:
-        return mean_range(self.layer, windows, self._quantize)
-
-    def _quantize(self, real: Any) -> Any:
-        multiplier, zero_point = reciprocal(self.layer.scale), f32(self.layer.zero_point)
         if self.layer.dtype == "int32":  # only the 8-bit loop is fused
-            return ties_even(real * multiplier + zero_point)
-        return ties_even(fma(real, multiplier, zero_point))
+            return as_plane_mean(self.layer, FloatPool(quantize=_quantize, dequantize=_dequantize))
+        return as_plane_mean(self.layer, FloatPool(quantize="reciprocal-fused"))
+
+
+def _dequantize(values: Any, scale: Any, zero_point: int) -> Any:
+    return f32(wrap(values - zero_point)) * scale
+
+
+def _quantize(real: Any, scale: Any, zero_point: int) -> Any:
+    return ties_even(real * reciprocal(scale) + f32(zero_point))

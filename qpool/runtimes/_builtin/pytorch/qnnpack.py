@@ -1,4 +1,4 @@
-"""PyTorch 2.13 with the qnnpack engine, in its x86 build. What QNNPACK declines runs as `torch`."""
+"""PyTorch 2.13 with the qnnpack engine, on x86 and Arm. What QNNPACK declines runs in ATen."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from qpool.runtimes import (
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, ties_even
+from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even
 
-from .kernels import AtenKernel
-from .x86 import Torch
+from .adaptive import is_adaptive_operator, runs_as_mean
+from .kernels import AtenKernel, ChannelsFirstAdaptiveAverage, QuantizedMean, WrappingAverage
+from .x86 import Torch, runs_channels_last
 
 
 class TorchQnnpack(Torch):
@@ -59,7 +60,7 @@ def _is_offered(layer: Layer) -> bool:
 
 
 def _is_plain_pool(layer: Layer) -> bool:
-    """Whether adaptive windows tile the input, and hold more than one cell."""
+    """Whether adaptive windows tile the input, and hold more than one element."""
     return all(map(_divides, layer.axes)) and any(axis.count != axis.size for axis in layer.axes)
 
 
@@ -74,7 +75,7 @@ class _QnnpackKernel(AtenKernel):
         yield from super().refusals()
         if set(self.layer.kernel) == {1}:
             hint = "Slice the input instead."
-            yield checks.cannot_express(self.runtime, "a window of one cell", hint)
+            yield checks.cannot_express(self.runtime, "a window of one element", hint)
 
     def most_padding(self, axis: Axis) -> int:
         if self.layer.op == "max" and len(self.layer.axes) == 2:
@@ -92,9 +93,9 @@ class _QnnpackKernel(AtenKernel):
         if layer.op == "max" and any(a.dilation > 1 and a.has_borders for a in layer.axes):
             yield defects.warning(
                 "edge-read",
-                f"{name} reads the nearest edge cell in place of padding, so a dilated max can "
-                "return a cell that is not in its window",
-                "Pad with the lowest value in a step of its own, or use the x86 engine.",
+                f"{name} reads the nearest edge element in place of padding, so a dilated max can "
+                "return an element that is not in its window",
+                "Pad with the lowest value in a separate operator, or use the x86 engine.",
             )
 
     def divisors(self, axis: Axis) -> Any:
@@ -110,3 +111,46 @@ class _QnnpackKernel(AtenKernel):
         scale = f32(self.layer.scale)
         multiplier = scale / (scale * f32(windows.divisor))
         return ties_even(self.centred(windows) * multiplier) + self.layer.zero_point
+
+
+class TorchArm(TorchQnnpack):
+    name = "torch-arm"
+    processor = "Arm Neoverse N1"
+    measured_on = "qemu emulating a Neoverse N1"
+    device_groups = ("arm",)
+
+    def choose_quantized_average(self, layer: Layer) -> AtenKernel:
+        if runs_as_mean(layer):
+            return _Global3dAverage(self, layer)
+        if is_adaptive_operator(layer) and not runs_channels_last(layer):
+            return _ChannelsFirstAdaptiveAverage(self, layer)
+        return _FusedAverage(self, layer)
+
+    def division_by_zero(self) -> Problem:
+        """Arm does not trap it, and what follows was not measured."""
+        return defects.not_modelled(self, "a quint8 average with an output size of 0")
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """This build's step was not checked."""
+        return []
+
+
+class _FusedAverage(WrappingAverage):
+    """There is no vector part, so every channel rounds alike."""
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
+        multiplier = reciprocal(windows.divisor)
+        return ties_even(fma(self.centred(windows), multiplier, self.layer.zero_point))
+
+
+class _ChannelsFirstAdaptiveAverage(ChannelsFirstAdaptiveAverage):
+    def cast(self, values: Any) -> Any:
+        return values  # Arm's conversion saturates
+
+
+class _Global3dAverage(QuantizedMean):
+    def defects(self) -> Problems:
+        yield defects.not_modelled(self.runtime, "a quantized 3-D global average")

@@ -87,12 +87,12 @@ class Torch(Runtime):
             yield from checks.dtype_among(layer, FLOATS, "without quant or indices, a 1-D max")
         elif layer.dtype.kind in "iu" and rank > 1 and layer.channels_last:
             # It holds positions in a signed integer as wide as the data.
-            most_cells = 2 ** (8 * layer.dtype.itemsize - 1) - 1
-            if layer.plane_cells > most_cells:
+            most_elements = 2 ** (8 * layer.dtype.itemsize - 1) - 1
+            if layer.plane_cells > most_elements:
                 yield Problem(
                     "plane-too-large",
                     f"torch's channels-last max of plain {layer.dtype} takes planes of at most "
-                    f"{most_cells} cells, not {layer.plane_cells}",
+                    f"{most_elements} elements, not {layer.plane_cells}",
                     "Give quant, such as QuantParams(1, 0), or put the channels first.",
                 )
 
@@ -122,5 +122,5 @@ def runs_channels_last(layer: Layer) -> bool:
 
 
 def _has_both_orders(layer: Layer) -> bool:
-    """With one channel or one cell, the two memory orders are the same."""
+    """With one channel or one element, the two memory orders are the same."""
     return layer.channels == 1 or layer.plane_cells == 1

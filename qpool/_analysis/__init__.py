@@ -1,0 +1,1 @@
+"""Deployments, and their proofs and measurements: `equivalent`, `compare`, `explain`."""

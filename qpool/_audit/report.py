@@ -1,0 +1,159 @@
+"""An audit's report: its gate, its JSON and its page."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any, cast
+
+from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
+from qpool._audit.gate import failures_of
+from qpool._audit.results import AuditResults, FailOn, Finding, LayerAudit
+from qpool._core.errors import needing
+from qpool._core.floats import in_standard_floats
+from qpool._io.documents import as_plain
+from qpool._io.layers import layer_document
+from qpool._io.writing import StrPath, replacing
+
+
+class AuditReport(AuditResults):
+    """What `audit` found in a model.
+
+    Attributes
+    ----------
+    model : str
+        The model's path, or a label if it was given in memory.
+    home : str
+        The runtime that the targets were compared with.
+    targets : tuple of str
+        The runtimes that it was checked on.
+    layers : tuple of LayerAudit
+        Its pooling nodes, in graph order.
+    other_reductions : int
+        How many of its reductions are not pools, such as a layer normalization's.
+    home_processor : str
+        The processor that the reference runtime stands for.
+    effects : mapping of str to Effect
+        What each target does to the model's output, by name. Empty without inputs.
+    notes : tuple of str
+        What to know of the whole run.
+    samples : int
+        How many samples of the user's the model ran on.
+    versions : mapping of str to str
+        For each runtime whose installed library was asked or run, that library and its version.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '''<ir_version: 10, opset_import: ["" : 19]>
+    ... net (uint8[1, 8, 4, 4] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }'''
+    >>> onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    >>> report = qpool.audit("model.onnx", ["torch"])
+    >>> report.passes(), report.to_dict()["home"]
+    (True, 'onnxruntime')
+    """
+
+    @in_standard_floats
+    def passes(self, fail_on: FailOn = "any", baseline: BaselineSource | None = None) -> bool:
+        """Say whether nothing fails. `failures` lists what does.
+
+        Parameters
+        ----------
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            The best grade that fails. "any" fails on all but "same", on a warning, and on a node
+            that was not read. An error on the reference runtime fails at every level.
+        baseline : str, path, dict or list of dict, optional
+            An earlier audit: what `to_dict` or `--json` gave, or a file of it. A finding that is
+            in it, by file name, node name and target, and with no worse a grade, does not fail.
+        """
+        return not self.failures(fail_on, baseline)
+
+    @in_standard_floats
+    def failures(
+        self, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+    ) -> list[str]:
+        """List what fails, a line for each, with the node, the target, the grade and the reason.
+
+        Parameters
+        ----------
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            As for `passes`.
+        baseline : str, path, dict or list of dict, optional
+            As for `passes`.
+        """
+        return failures_of(self, fail_on, baseline)
+
+    @in_standard_floats
+    def to_dict(self) -> dict[str, Any]:
+        """The report in JSON's types, as `qpool audit --json` prints it."""
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "model": self.model,
+            "home": self.home,
+            "fine": self.passes(),
+            "layers": [_layer_entry(layer) for layer in self.layers],
+            "versions": self.versions,
+            "other_reductions": self.other_reductions,
+            "grades": {target: self.grade_of(target) for target in self.targets},
+            "effects": {target: asdict(effect) for target, effect in self.effects.items()},
+            "samples": self.samples,
+            "notes": self.notes,
+        }
+        return cast("dict[str, Any]", as_plain(document))
+
+    @in_standard_floats
+    def save_html(
+        self, path: StrPath, *, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+    ) -> None:
+        """Write the report as one page, with no script and no outside file.
+
+        It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+            As for `passes`. The page says whether the audit passes.
+        baseline : str, path, dict or list of dict, optional
+            As for `passes`.
+        """
+        with needing("report"):
+            from qpool._audit.presentation.page import render
+        page = render(self, fail_on, baseline)
+        with replacing(path) as file:
+            file.write(page.encode())
+
+
+def _layer_entry(layer: LayerAudit) -> dict[str, object]:
+    return {
+        "index": layer.node.index,
+        "name": layer.node.name,
+        "operator": layer.node.operator,
+        "problem": layer.node.problem,
+        "layer": layer_document(layer.spec) if layer.spec else None,
+        "baseline": layer.baseline,
+        "notes": layer.notes,
+        "problems": [asdict(problem) for problem in layer.problems],
+        "targets": {name: _finding_entry(finding) for name, finding in layer.findings.items()},
+    }
+
+
+def _finding_entry(finding: Finding) -> dict[str, object]:
+    return {
+        "accepted": finding.verdict != "refused",
+        "verdict": finding.verdict,
+        "grade": finding.grade,
+        "condition": finding.condition,
+        "reason": finding.reason,
+        "processor": finding.processor,
+        "differing": finding.differing,
+        "max_steps": finding.max_steps,
+        "bias": finding.bias,
+        "on_data": finding.on_data,
+        "fix": asdict(finding.fix) if finding.fix else None,
+        "ops": finding.ops,
+        "translations": finding.translations,
+        "notes": finding.notes,
+        "problems": [asdict(problem) for problem in finding.problems],
+    }

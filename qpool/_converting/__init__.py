@@ -1,1 +1,0 @@
-"""A layer as a model converter hands it to a runtime."""

@@ -1,0 +1,1 @@
+"""Tools for a device that qpool does not know: golden vectors, and `identify`."""

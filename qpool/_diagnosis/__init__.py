@@ -1,1 +1,0 @@
-"""Why the bytes differ on given data: `compare`, `explain` and `identify`."""

@@ -1,1 +1,0 @@
-"""Writes the output scales that an audit proves into a copy of an ONNX model."""

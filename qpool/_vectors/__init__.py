@@ -1,1 +1,0 @@
-"""Golden test vectors, the C header that holds them, and the model that runs them."""
