@@ -50,7 +50,7 @@ def timed_verdicts(spec: LayerSpec, rng: random.Random) -> Iterator[tuple[str, f
     """The verdict and the seconds for some pairs of the runtimes that run the layer."""
     running = [
         runtime
-        for runtime in qpool.runtimes.select("all")
+        for runtime in qpool.runtimes.select(sorted(qpool.runtimes.names()))
         if not runtime.verdicts_only and qpool.Deployment(spec, runtime, convert=True).status
     ]
     pairs = list(itertools.combinations(running, 2))

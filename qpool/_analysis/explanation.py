@@ -179,7 +179,7 @@ def explain(
         Whether the layer is a max that also gives indices. A runtime may refuse that. The indices
         themselves are not compared.
     runtimes : str, Runtime, or an iterable of them, optional
-        Targets, their names, or groups. The default is the group "all".
+        Runtimes, their names, or groups. The default is the group "all".
     convert : bool, default False
         Whether each runtime gets the layer as a model converter would write it.
 

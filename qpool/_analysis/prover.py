@@ -12,7 +12,14 @@ from qpool._analysis.probes import (
     two_element_windows,
     windows_with_sums,
 )
-from qpool._analysis.sweep import Kept, Sweep, WindowFunction, WindowKind, are_apart
+from qpool._analysis.sweep import (
+    Kept,
+    Sweep,
+    WindowFunction,
+    WindowKind,
+    are_apart,
+    sample_with_ties,
+)
 from qpool._core.arguments import Array
 from qpool._core.tensor import value_range
 
@@ -41,7 +48,7 @@ class Prover:
     def __init__(self, kept: Kept | None = None, *, seeks_difference: bool = True) -> None:
         self.doubt: str | None = None
         self._seeks_difference = seeks_difference  # once it cannot prove that there is none
-        self._sweep = Sweep(_ACCUMULATORS, kept)
+        self._sweep = Sweep(_ACCUMULATORS, kept, sample_with_ties)
         self._rng = np.random.default_rng(0)
         self._seen: set[object] = set()
         self._searches_left = _SEARCHES

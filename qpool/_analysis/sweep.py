@@ -6,7 +6,7 @@ Proofs, grades and the search for a scale all take it.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from qpool._execution.output_rule import OutputRule, Range, channel_limits
 
 _CHUNK = 2**15  # accumulators that are evaluated at once
 _MOST_KEPT_CHUNKS = 2**6
+_MOST_TIES = 2**8
 # Work, as a number of a formula's accumulators: to start on a window, and for one with bounds.
 _COST_OF_A_WINDOW = 2**12
 _COST_OF_BOUNDS = 3
@@ -129,6 +130,12 @@ class WindowFunction:
         ratio = scale / out_scale
         return np.asarray(centred * ratio / max(self.window.divisor, 1) + out_zero_point)
 
+    def accumulators_for(self, outputs: Array) -> Array:
+        """The accumulators whose unrounded outputs lie nearest to these."""
+        ends = np.array([self.accumulators[0], self.accumulators[-1]])
+        found = np.rint(np.interp(outputs, self.ideal(ends), ends))
+        return np.asarray(found.astype(np.int64).clip(*ends))
+
 
 def _pushed(way: list[tuple[BoundOp, Site]], low: Array, high: Array) -> Range:
     if not way:
@@ -202,15 +209,20 @@ def are_apart(ours: Range, theirs: Range) -> Array:
     return np.asarray((ours[1] < theirs[0]) | (theirs[1] < ours[0]))
 
 
+Sampler = Callable[[WindowFunction], Array]
+
+
 class Sweep:
     """Evaluates kinds of window on every accumulator, and once its budget is spent, on samples.
 
     The budget counts work and not time, so that a result is the same on every machine.
     """
 
-    def __init__(self, budget: int, kept: Kept | None = None, sample_size: int = _CHUNK) -> None:
+    def __init__(
+        self, budget: int, kept: Kept | None = None, sample: Sampler | None = None
+    ) -> None:
         self.samples = 0  # how many kinds were only sampled
-        self._budget, self._kept, self._sample_size = budget, kept, sample_size
+        self._budget, self._kept, self._sample = budget, kept, sample or sample_of
 
     def chunks(self, kind: WindowKind) -> Iterator[Chunk]:
         """All of a kind's accumulators, from the middle outwards, or else a seeded sample."""
@@ -220,7 +232,7 @@ class Sweep:
         cost = max(len(every) * (_COST_OF_BOUNDS if has_bounds else 1), _COST_OF_A_WINDOW)
         if cost > self._budget:
             self.samples += 1
-            sums = np.unique(sample_of(ours, self._sample_size))
+            sums = self._sample(ours)
             yield Chunk(sums, ours.bounds(sums), theirs.bounds(sums))
             return
         self._budget -= cost
@@ -238,14 +250,29 @@ class Sweep:
         return bounds
 
 
-def sample_of(function: WindowFunction, size: int) -> Array:
-    """Seeded accumulators in a random order: any, small ones, and those that do not saturate."""
+def sample_of(function: WindowFunction, size: int = _CHUNK) -> Array:
+    """Seeded accumulators in rising order: any, small ones, and those that do not saturate."""
     every, rng = function.accumulators, np.random.default_rng(0)
     if len(every) <= size:
-        return rng.permutation(np.arange(every.start, every.stop))
+        return np.arange(every.start, every.stop)
     ends = every[0], every[-1]
-    first, last = np.interp(function.limits, function.ideal(np.array(ends)), ends)
+    first, last = function.accumulators_for(np.array(function.limits))
     drawn = rng.integers(every.start, every.stop, size)
     small = drawn >> rng.integers(0, len(every).bit_length(), size)
-    inner = rng.integers(int(first), int(last), size, endpoint=True).clip(*ends)
-    return rng.permutation(np.unique(np.concatenate([drawn, small, inner, ends])))
+    inner = rng.integers(first, last, size, endpoint=True)
+    return _distinct(np.concatenate([drawn, small, inner, ends]))
+
+
+def sample_with_ties(function: WindowFunction) -> Array:
+    """A sample that also has the accumulators round each tie, where rounding rules part first."""
+    every, halves = function.accumulators, np.linspace(*function.limits, _MOST_TIES) // 1 + 0.5
+    reach = 2 ** np.arange(0, len(every).bit_length() // 2)
+    near = function.accumulators_for(halves)[:, None] + [0, *reach, *-reach]
+    near = near.ravel().clip(every[0], every[-1])
+    return _distinct(np.concatenate([sample_of(function, _CHUNK // 4), near]))
+
+
+def _distinct(values: Array) -> Array:
+    """As `np.unique`, which hashes integers, and takes ten times as long."""
+    values = np.sort(values)
+    return values[np.append(True, values[1:] != values[:-1])]

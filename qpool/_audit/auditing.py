@@ -52,7 +52,7 @@ def audit(
     model : str, path, bytes or onnx.ModelProto
         A TFLite or an ONNX model.
     targets : str, Runtime, or an iterable of them, optional
-        RuntimeChoice, their names, or groups. A group stands for its members other than "exact" and
+        Runtimes, their names, or groups. A group stands for its members other than "exact" and
         the reference runtime. The default is the builds of the format's own runtime: "tflite",
         "tflite-arm", "tflite-xnnpack-arm" and, if it takes the file's dtypes, "tflite-micro"; or
         "onnxruntime-arm".

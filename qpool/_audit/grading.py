@@ -42,10 +42,8 @@ _LARGEST_UNBIASED_MEAN = 0.25
 _ONE_TIE = 0.5
 _MOST_ACCUMULATORS = 2**26  # for one layer on one target. Past it, they are sampled.
 _MOST_SAMPLED_KINDS = 2**7
-_MOST_DRAWN_WINDOWS, _MOST_DRAWN_ELEMENTS = (
-    2**15,
-    2**20,
-)  # for one kind of window whose elements matter
+# For one kind of window whose elements matter:
+_MOST_DRAWN_WINDOWS, _MOST_DRAWN_ELEMENTS = 2**15, 2**20
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
 _BOUNDED = "in the best case, since the rounding is not fully known"
@@ -268,9 +266,8 @@ def _of_drawn_windows(kind: WindowKind) -> Chunk:
     """As many accumulators as can be afforded, and each side's output for one window of each."""
     _, ours, theirs = kind
     elements = ours.window.cells
-    sums = np.sort(
-        sample_of(ours, _MOST_DRAWN_WINDOWS)[: max(_MOST_DRAWN_ELEMENTS // max(elements, 1), 1)]
-    )
+    sums = np.random.default_rng(0).permutation(sample_of(ours, _MOST_DRAWN_WINDOWS))
+    sums = np.sort(sums[: max(_MOST_DRAWN_ELEMENTS // max(elements, 1), 1)])
     if ours.is_max:
         return Chunk(sums, ours.bounds(sums), theirs.bounds(sums))
     rows = _windows_for(sums.tobytes(), elements, ours.chain.read_dtype)

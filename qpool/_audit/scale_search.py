@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from qpool._analysis.deployment import Deployment
 from qpool._analysis.equivalence import decide
-from qpool._analysis.sweep import Sweep, WindowKind
+from qpool._analysis.sweep import Sweep, WindowKind, sample_of
 from qpool._audit.results import Finding, Fix
 from qpool._core.offsets import whole_offset_scales
 from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
@@ -156,7 +156,7 @@ def _screen(a: Chain, b: Chain) -> tuple[float, bool]:
     kind = WindowKind.at(a, b, [count // 2 for count in a.counts], 0)
     _, ours, theirs = kind
     with np.errstate(all="ignore"):
-        (chunk,) = Sweep(0, sample_size=_SCREENED_SUMS).chunks(kind)
+        (chunk,) = Sweep(0, sample=partial(sample_of, size=_SCREENED_SUMS)).chunks(kind)
     _, (a_low, a_high), (b_low, b_high) = chunk
     in_doubt = (a_low != b_high) | (a_high != b_low)
     # Clamped outputs agree under any rule, and would hide how often the others do not.

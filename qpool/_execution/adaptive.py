@@ -36,21 +36,8 @@ def adaptive_avg_pool(
         The number of outputs: one for all spatial axes, or one for each. None keeps an axis.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
-    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
-        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
-    quant : QuantParams, optional
-        The input's scale and zero point. Without them, integers stand for themselves.
-    out_quant : QuantParams, optional
-        The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
-        The output's dtype. The default is the input's.
-    runtime : str or Runtime, default "exact"
-        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
-    out : ndarray, optional
-        An array of the output's shape and dtype, to write to and return.
-    threads : int, optional
-        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
-        that the process may use.
+    layout, quant, out_quant, out_dtype, runtime, out, threads
+        As for `pool`.
 
     Returns
     -------
@@ -145,31 +132,11 @@ def adaptive_max_pool(
         The number of outputs: one for all spatial axes, or one for each. None keeps an axis.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
-    layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
-        The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
-    quant : QuantParams, optional
-        The input's scale and zero point. Without them, integers stand for themselves.
-    out_quant : QuantParams, optional
-        The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
-        The output's dtype. The default is the input's.
-    runtime : str or Runtime, default "exact"
-        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
-    return_indices : bool, default False
-        Whether a max also gives the position of each maximum.
-    out : ndarray, optional
-        An array of the output's shape and dtype, to write to and return.
-    threads : int, optional
-        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
-        that the process may use.
+    layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads, y, indices
+        As for `pool`.
 
     Returns
     -------
-    y : ndarray
-        The output, in the input's layout.
-    indices : ndarray
-        Only with `return_indices`. For "exact", each is a row-major position in one channel of
-        one sample, as `max_unpool` takes them.
 
     Examples
     --------

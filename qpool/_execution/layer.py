@@ -38,17 +38,8 @@ class PoolingLayer(calls.Caller):
         The input. Every size but the batch must be known.
     config : PoolConfig
         The operation and its window.
-    out_quant : QuantParams, optional
-        The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
-        The output's dtype. The default is the input's.
-    runtime : str or Runtime, default "exact"
-        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
-    return_indices : bool, default False
-        Whether a max also gives the position of each maximum.
-    threads : int, optional
-        The most threads to use. The default is `QPOOL_NUM_THREADS`, or else the number of cores
-        that the process may use.
+    out_quant, out_dtype, runtime, return_indices, threads
+        As for `pool`.
     implementation : str, optional
         One of `qpool.implementations()`, in place of the first that supports the layer.
 

@@ -83,9 +83,9 @@ def plan_for(layer: Layer, runtime: Runtime) -> Plan:
 
 
 def _window_sizes(axes: tuple[Axis, ...], divisors: tuple[Ints, ...]) -> Iterator[tuple[int, int]]:
-    """Each combination of a window's elements and its divisor."""
+    """Each combination of a window's elements and its divisor, the largest first."""
     along_axes = (
-        set(zip(a.cells.tolist(), d.tolist(), strict=True))
+        sorted(set(zip(a.cells.tolist(), d.tolist(), strict=True)), reverse=True)
         for a, d in zip(axes, divisors, strict=True)
     )
     for sizes in itertools.product(*along_axes):

@@ -116,12 +116,8 @@ def output_info(
         The input. Sizes may be None, for unknown.
     config : PoolConfig
         The operation and its window.
-    out_quant : QuantParams, optional
-        The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
-        The output's dtype. The default is the input's.
-    runtime : str or Runtime, default "exact"
-        Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.
+    out_quant, out_dtype, runtime
+        As for `pool`.
     return_indices : bool, default False
         Whether the layer must also give indices, which a runtime may refuse.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -31,6 +30,7 @@ Conversions = str | Conversion | tuple[str | Conversion, ...]
 Order = str | Callable[[Any], Any] | None
 
 _MOST_SUMS_TRIED = 2**18  # which keeps planning to milliseconds
+_COST_OF_A_SIZE = 2**6
 _ROUNDINGS_PER_STEP = 3  # its scaling, the same scaling of the bound, and one to spare
 _LEAST_SAFE_SCALE = 1e-20  # above it, no weighted element underflows
 _HALF_ROUNDOFF = 2.0**-11 * 1.01  # with a margin for the float32 steps in between
@@ -255,10 +255,15 @@ class FloatPoolOnLayer:
     def bounds_meet(self, sizes: Iterable[tuple[int, int]]) -> bool:
         """Whether the accumulator alone decides each output, as it does far from every tie."""
         sums_left = _MOST_SUMS_TRIED
-        for (elements, divisor), channel in itertools.product(sizes, self.bands):
+        for elements, divisor, channel in ((*size, band) for size in sizes for band in self.bands):
+            sums_left -= _COST_OF_A_SIZE
             every = accumulators(self.dtype, elements, is_max=self.is_max)
             with np.errstate(all="ignore"):
-                if not self.is_max and self._adds_exactly(elements, divisor, channel):
+                if (
+                    sums_left > 0
+                    and not self.is_max
+                    and self._adds_exactly(elements, divisor, channel)
+                ):
                     continue
                 sums_left -= len(every)
                 if sums_left < 0:
