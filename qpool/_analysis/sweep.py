@@ -275,4 +275,4 @@ def sample_with_ties(function: WindowFunction) -> Array:
 def _distinct(values: Array) -> Array:
     """As `np.unique`, which hashes integers, and takes ten times as long."""
     values = np.sort(values)
-    return values[np.append(True, values[1:] != values[:-1])]
+    return np.compress(np.append(True, values[1:] != values[:-1]), values)

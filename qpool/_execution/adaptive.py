@@ -132,11 +132,13 @@ def adaptive_max_pool(
         The number of outputs: one for all spatial axes, or one for each. None keeps an axis.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
-    layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads, y, indices
+    layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
         As for `pool`.
 
     Returns
     -------
+    ndarray, or a pair of them
+        As for `pool`.
 
     Examples
     --------

@@ -118,11 +118,13 @@ def max_pool(
         Real bounds to clamp the result to.
     keep_dims : bool, default True
         With False, a global pool drops its spatial axes, and gives shape (batch, channels).
-    layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads, y, indices
+    layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
         As for `pool`.
 
     Returns
     -------
+    ndarray, or a pair of them
+        As for `pool`.
 
     Examples
     --------
