@@ -16,7 +16,7 @@ from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.ops import Lowering
 from qpool._core.status import Status
-from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._core.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
 from qpool._execution.chain import Chain, have_same_windows
 from qpool._execution.converting import converted
 from qpool._execution.ops import BoundOp
@@ -111,6 +111,8 @@ class Deployment(Chain):
             ways = [Chain(layer, runtime, each) for each in _lowerings(runtime, node)]
         else:
             ways = [converted(layer, runtime) if self._converts else Chain(layer, runtime)]
+        for way in ways if self.is_native else ():
+            _check_output(way)
         first, *others = sorted(ways, key=lambda way: not way.status)
         super().__init__(layer, runtime, first.lowering, first.translations)
         self.origin = node.operators if node and self.is_native else None
@@ -205,6 +207,21 @@ def _lowerings(runtime: Runtime, node: PoolingNode) -> list[Lowering]:
     if not is_list or not all(isinstance(each, Lowering) for each in lowerings):
         raise InputTypeError(f"{runtime.name}'s lower must return a list of Lowering")
     return list(lowerings)
+
+
+def _check_output(chain: Chain) -> None:
+    """Refuse a runtime's ops that end in another tensor than the node's."""
+    if not (chain.status and chain.lowering and chain.lowering.ops):
+        return
+    out, spec = chain.out, chain.spec
+    quant = spec.out_quant or (spec.src.quant if spec.result_dtype.kind != "f" else None)
+    ours = len(chain.out_layout), spec.result_dtype, scales_of(quant), zero_points_of(quant)
+    rank = len(chain.ops[-1].dst.shape)
+    if (rank, out.dtype, scales_of(out.quant), zero_points_of(out.quant)) != ours:
+        raise InputValueError(
+            f"{chain.name}'s ops end in {out}, which is not the node's output: end them with the "
+            "last op of node.as_one_pool()"
+        )
 
 
 def deploy(spec: LayerSpec, target: Target, convert: bool) -> Deployment:

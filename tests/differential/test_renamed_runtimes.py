@@ -3,10 +3,12 @@
 import copy
 
 import pytest
+from model_files import TfliteGraph
 from onnx_graphs import draw_onnx_graph
 from tflite_graphs import draw_tflite_graph
 
 import qpool
+from qpool.runtimes import Lowering, Reduce
 
 MODELS = {
     **{f"onnx {seed}": draw_onnx_graph(seed) for seed in range(6)},
@@ -33,3 +35,17 @@ def test_a_renamed_subclass_gets_its_parents_findings(model):
                 for each in (layer.findings[name], layer.findings[f"twin of {name}"])
             )
             assert twin == parent, name
+
+
+def test_ops_that_end_in_another_tensor_are_refused():
+    class KeepsTheAxes(qpool.runtimes.Runtime):
+        formats = ("tflite",)
+
+        def lower(self, node):
+            return [Lowering([Reduce(qpool.PoolConfig("mean", "global", keep_dims=True))])]
+
+    graph = TfliteGraph()
+    graph.reduce("MEAN", graph.tensor("x", (1, 7, 7, 8)), graph.tensor("y", (1, 8)))
+    (node,) = qpool.models.read(graph.to_bytes())
+    with pytest.raises(qpool.InputError, match="not the node's output"):
+        qpool.Deployment(node, KeepsTheAxes())
