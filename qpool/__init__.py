@@ -15,7 +15,7 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._audit.report import AuditReport
     from qpool._audit.results import Effect, Finding, Fix, LayerAudit
     from qpool._core.config import PoolConfig
-    from qpool._core.errors import InputError
+    from qpool._core.errors import InputError, NotModelledError
     from qpool._core.layer import LayerSpec
     from qpool._core.status import Problem, Status, ValidationError
     from qpool._core.tensor import QuantParams, TensorInfo
@@ -58,6 +58,7 @@ __all__ = [
     "InputError",
     "LayerAudit",
     "LayerSpec",
+    "NotModelledError",
     "Outcome",
     "PoolConfig",
     "PoolingLayer",

@@ -155,7 +155,7 @@ cdef void ordered_sums(const integer_t[::1] x, const Window *window, const Order
 
 
 cdef void real_sums(const real_t[::1] x, const Window *window, bint squares, double factor,
-                    double *sums) noexcept nogil:
+                    bint to_float64, double *sums) noexcept nogil:
     """Sums of `factor * x`, or of its squares, with an error that does not grow with the window."""
     cdef double lost[TILE]
     cdef Walk walk = start_walk(window)
@@ -163,7 +163,7 @@ cdef void real_sums(const real_t[::1] x, const Window *window, bint squares, dou
     cdef double term, total, kept
     for c in range(count):
         sums[c] = lost[c] = 0
-    if real_t is not double and window.cells <= PLAIN_SUM_TERMS:
+    if real_t is not double and not to_float64 and window.cells <= PLAIN_SUM_TERMS:
         while advance(&walk, window):
             for c in range(count):
                 term = real_value(x[walk.item + c])
@@ -193,7 +193,7 @@ cdef double rescaled_result(const real_t[::1] x, Window window, int c,
         largest = total if total > largest and isfinite(total) else largest
     frexp(largest, &exponent)
     exponent = max(exponent, -1000)  # so that 2 ** -exponent is finite
-    real_sums(x, &window, squares, ldexp(1, -exponent), &total)
+    real_sums(x, &window, squares, ldexp(1, -exponent), True, &total)
     total /= window.divisor
     return ldexp(sqrt(total) if squares else total, exponent)
 
@@ -435,7 +435,7 @@ cdef bint pool_real_tile(WalkKernel kernel, const real_t[::1] x, const Window *w
         positions = call.indices + at if call.indices else &unused[0]
         locate_maxima(x, window, -INFINITY, totals, positions)
     else:
-        real_sums(x, window, squares, 1, totals)
+        real_sums(x, window, squares, 1, kernel.output.type_number == cnp.NPY_FLOAT64, totals)
     if kernel.outside_is_zero and not window.is_whole:
         for c in range(window.count):
             totals[c] = 0 if totals[c] < 0 else totals[c]

@@ -15,6 +15,7 @@ from qpool._analysis.measuring import distances_of
 from qpool._analysis.tables import Table, Tabular
 from qpool._core.arguments import Array, as_array
 from qpool._core.config import PoolConfig
+from qpool._core.errors import NotModelledError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.status import Status
@@ -166,7 +167,6 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
         notes = processor_lines({name: result.processor for name, result in self.items()})
         notes += [f"{name} refuses: {r.refusal}" for name, r in self.items() if r.refusal]
         notes += [result.unknown for result in self.values() if result.unknown]
-        notes += [result.caveat for result in self.values() if result.caveat]
         notes += [
             f"{name}, warning [{problem.code}]: {problem.message}"
             for name, result in self.items()
@@ -251,9 +251,13 @@ def compare(
     def first_alike(y: Array) -> Array:
         return distinct.setdefault(content_key(y), y)
 
-    outputs = {
-        name: first_alike(each.output(x)) for name, each in targets.items() if each.has_bytes
-    }
+    outputs, unknown = {}, {name: each.unknown for name, each in targets.items()}
+    for name, target in targets.items():
+        try:
+            if target.has_bytes:
+                outputs[name] = first_alike(target.known_output(x))
+        except NotModelledError as error:
+            unknown[name] = str(error)
     comparable = {name: y for name, y in outputs.items() if y.shape == wanted.shape}
     distances = distances_of(comparable, wanted, x, replace(exact.layer, config=config))
 
@@ -262,7 +266,7 @@ def compare(
             target.status,
             target.refusal,
             target.translations,
-            unknown=target.unknown,
+            unknown=unknown[name],
             processor=target.runtime.processor,
             caveat=target.caveat,
         )

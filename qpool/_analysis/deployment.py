@@ -65,9 +65,9 @@ class Deployment(Chain):
     dst : TensorInfo or None
         The output, in the runtime's layout. None if the layer cannot run.
     unknown : str or None
-        For a runtime that runs the layer and gives verdicts only, a sentence that says so.
+        If the runtime runs the layer and its bytes are not known, a sentence that says why.
     caveat : str or None
-        If `run` gives only the likeliest bytes, a sentence that says why.
+        If the bytes of some inputs are only bounded, a sentence that says why. `run` refuses those.
 
     Examples
     --------
@@ -169,8 +169,9 @@ class Deployment(Chain):
         Raises
         ------
         InputError
-            If `status` is false, the bytes are `unknown`, or indices are asked of a layer that
-            converting has changed.
+            If `status` is false, or indices are asked of a layer that converting has changed.
+        NotModelledError
+            If the bytes are not known for the layer, or for this input.
         """
         self.require_bytes()
         x, src = as_array(x), self.spec.src
@@ -215,9 +216,8 @@ def _check_output(chain: Chain) -> None:
         return
     out, spec = chain.out, chain.spec
     quant = spec.out_quant or (spec.src.quant if spec.result_dtype.kind != "f" else None)
-    ours = len(chain.out_layout), spec.result_dtype, scales_of(quant), zero_points_of(quant)
-    rank = len(chain.ops[-1].dst.shape)
-    if (rank, out.dtype, scales_of(out.quant), zero_points_of(out.quant)) != ours:
+    ours = chain.out_layout == "NC", spec.result_dtype, scales_of(quant), zero_points_of(quant)
+    if (out.layout == "NC", out.dtype, scales_of(out.quant), zero_points_of(out.quant)) != ours:
         raise InputValueError(
             f"{chain.name}'s ops end in {out}, which is not the node's output: end them with the "
             "last op of node.as_one_pool()"

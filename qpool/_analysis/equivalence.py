@@ -78,8 +78,8 @@ def decide(
     for side in (a, b):
         if side.refusal:
             return Equivalence("unknown", f"{side.name} cannot run the layer: {side.refusal}")
-    if unknown := a.unknown or b.unknown:
-        return Equivalence("unknown", unknown)
+    if verdicts_only := next((side for side in (a, b) if side.runtime.verdicts_only), None):
+        return Equivalence("unknown", str(verdicts_only.unknown))
     same = Equivalence("equal", "they are the same runtime")
     is_twin = _form(a) == _form(b) and have_same_rules(a.runtime, b.runtime)
     if is_twin and a.runtime is b.runtime:
@@ -256,21 +256,22 @@ def _is_certain(a: Chain, b: Chain, witness: Witness) -> bool:
     """Whether the two differ there, whatever is not known of their rounding."""
     if not (a.has_bounds_only or b.has_bounds_only):
         return True
-    if a.plan.reduction == "squares" or a.read_dtype != b.read_dtype:
+    if a.plan.reduction == "squares":
         return False
     places = dict(zip(a.out_layout, witness.position, strict=True))
     position = [places.get(letter, 0) for letter in a.spec.src.layout if letter not in "NC"]
     ranges = []
     for side, value in zip((a, b), witness.values, strict=True):
         function = WindowFunction(side, position, places["C"])
-        elements = function.window.view(witness.x, a.spec.src.layout)[0, ..., places["C"]].astype(
-            np.int64
-        )
-        with np.errstate(all="ignore"):
-            is_open = side.has_bounds_only
-            ranges.append(
-                function.of_windows(elements.reshape(1, -1)) if is_open else (value, value)
-            )
+        elements = function.window.view(witness.x, a.spec.src.layout)[0, ..., places["C"]]
+        low = high = value
+        if side.has_bounds_only:
+            with np.errstate(all="ignore"):
+                rows = elements.astype(side.read_dtype).astype(np.int64).reshape(1, -1)
+                low, high = (end.astype(side.out.dtype) for end in function.of_windows(rows))
+        if np.any(low > high):  # a kernel that takes uint8 for int8 has bounds that wrap
+            return False
+        ranges.append((low, high))
     return bool(np.any(are_apart(*ranges)))
 
 

@@ -62,7 +62,7 @@ class Outcome:
         "divisor", "scaling", "rounding" or "activation". It is "unknown" for a runtime that gives
         verdicts only, and None where the values agree.
     reason : str
-        What it does at that step, and whether `value` is only the likeliest.
+        What it does at that step.
 
     Examples
     --------
@@ -269,14 +269,33 @@ class _Element:
             return Outcome(None, "shape", f"it has only {target.counts} outputs a channel")
         if target.unknown:
             return Outcome(None, "unknown", target.unknown)
-        if target.depends_on_batch:
-            value = target.output(self.batch)[self.index]
-        else:
-            value = target.output(self.x)[(0, *self.index[1:])]
+        x, index = (
+            (self.batch, self.index) if target.depends_on_batch else (self.x, (0, *self.index[1:]))
+        )
+        value = target.output(x)[index]
+        if doubt := self._doubt(target, value):
+            return Outcome(None, "unknown", doubt)
         if not unequal(value, self.result):
-            return Outcome(value.item(), reason=target.caveat or "")
-        step, reason = self._parting(target, value.item())
-        return Outcome(value.item(), step, "; ".join(filter(None, [reason, target.caveat])))
+            return Outcome(value.item())
+        return Outcome(value.item(), *self._parting(target, value.item()))
+
+    def _doubt(self, target: Chain, value: float) -> str | None:
+        """Why this one output of the target is not known, if it is not."""
+        if target.layer.is_float:
+            lowest = target.runtime.lowest_known_float(target.layer)
+            is_known = lowest is None or (math.isfinite(value) and value >= lowest)
+            return (
+                None if is_known else f"qpool does not model what {target.name} gives for {value}"
+            )
+        if not target.caveat:
+            return None
+        function = WindowFunction(target, self.position, self.channel)
+        window = function.window.view(self.x, target.spec.src.layout)[0, ..., self.channel]
+        with np.errstate(all="ignore"):
+            low, high = function.of_windows(
+                window.astype(target.read_dtype).astype(np.int64).reshape(1, -1)
+            )
+        return target.caveat if low < high else None
 
     def _parting(self, target: Chain, value: float) -> tuple[str, str]:
         """The first step that accounts for the target's other value, and what it does there."""

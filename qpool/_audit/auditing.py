@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from qpool import models, runtimes
 from qpool._analysis.deployment import Deployment
 from qpool._audit.effects import with_effects
-from qpool._audit.grading import Grader
 from qpool._audit.report import AuditReport
 from qpool._audit.results import LayerAudit
 from qpool._audit.scale_search import ScaleSearch
+from qpool._audit.sizes import AnySizeGrader
 from qpool._core.floats import in_standard_floats
 from qpool._io.writing import StrPath
 from qpool.models import ModelSurvey, PoolingNode
@@ -39,6 +39,7 @@ def audit(
     *,
     home: str | Runtime | None = None,
     inputs: Inputs | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
 ) -> AuditReport:
     """Check each pooling layer of a model on other runtimes, against the file's own.
@@ -63,6 +64,8 @@ def audit(
         Samples to run the model on, as `models.capture` takes them. The findings are then measured
         on the real activations, and `effects` says what each target does to the model's output.
         This needs the extra `onnxruntime` or `litert`.
+    input_shapes : mapping of str to sequence of int, optional
+        The shapes of the model's inputs, by name, where the file leaves sizes open.
     progress : callable, optional
         Called after each batch with the number of samples done, and their total or None.
 
@@ -80,7 +83,7 @@ def audit(
     >>> report.layers[0].findings["torch"].verdict
     'equal'
     """
-    survey = models.survey(model)
+    survey = models.survey(model, input_shapes=input_shapes)
     assert survey.graph
     home = runtimes.get(_READERS[survey.format][0] if home is None else home)
     chosen = (
@@ -165,7 +168,7 @@ class _Auditor:
 
     def _audited(self, node: PoolingNode, deployed: dict[int, Deployment]) -> LayerAudit:
         reference = deployed.get(id(self._home)) or Deployment(node, self._home)
-        grader, search, findings = Grader(reference), ScaleSearch(reference), {}
+        grader, search, findings = AnySizeGrader(reference), ScaleSearch(reference), {}
         for runtime in self._targets:
             target = reference if runtime is self._home else deployed.get(id(runtime))
             target = target or Deployment(node, runtime)

@@ -24,12 +24,12 @@ _JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a strin
 class AcceptedLayer:
     """What a baseline says of one node."""
 
-    was_read: bool
+    spec: object  # as `stored_layer` gives it, or None if the node was not read
     reference_codes: frozenset[str]
     grades: Mapping[str, Grade]  # by the target's name, in lower case
 
     def grade_of(self, target: str) -> Grade | None:
-        return self.grades.get(target.lower()) if self.was_read else "unknown"
+        return self.grades.get(target.lower())
 
 
 class Baseline:
@@ -51,11 +51,17 @@ class Baseline:
         except InputError as error:
             raise InputValueError(f"{label}: {error}") from error
 
-    def layers_of(self, model: str) -> list[dict[NodeKey, AcceptedLayer]]:
-        """The audits of a model: those with its very path, or else those with its file name."""
-        same_path = [layers for path, layers in self._models if path == model]
+    def layers_of(self, model: str, home: str) -> list[dict[NodeKey, AcceptedLayer]]:
+        """A model's audits against a runtime: those with its very path, or else its file name."""
+        models = [(path, layers) for path, other, layers in self._models if other == home.lower()]
+        same_path = [layers for path, layers in models if path == model]
         name = _file_name(model)
-        return same_path or [layers for path, layers in self._models if _file_name(path) == name]
+        return same_path or [layers for path, layers in models if _file_name(path) == name]
+
+
+def stored_layer(document: Mapping[str, Any]) -> object:
+    """Equal for two audits' records of one layer, whichever version of the format each has."""
+    return {key: value for key, value in document.items() if key != "version"}
 
 
 def node_keys(names: Iterable[str]) -> Iterator[NodeKey]:
@@ -70,7 +76,7 @@ def _file_name(path: str) -> str:
     return PureWindowsPath(path).name  # which splits at either slash
 
 
-def _accepted_model(audit: Any) -> tuple[str, dict[NodeKey, AcceptedLayer]]:
+def _accepted_model(audit: Any) -> tuple[str, str, dict[NodeKey, AcceptedLayer]]:
     _expect(audit, dict, "an audit")
     if "format" not in audit and "layers" in audit:
         raise InputValueError("it has no format or version: write it again with qpool audit --json")
@@ -83,7 +89,8 @@ def _accepted_model(audit: Any) -> tuple[str, dict[NodeKey, AcceptedLayer]]:
             layers.append(_accepted_layer(entry))
         except InputError as error:
             raise InputValueError(f"layer {number} of {model!r}: {error}") from error
-    return model, dict(zip(node_keys(names), layers, strict=True))
+    home = _expect(audit["home"], str, '"home"').strip().lower()
+    return model, home, dict(zip(node_keys(names), layers, strict=True))
 
 
 def _accepted_layer(entry: dict[str, Any]) -> AcceptedLayer:
@@ -96,7 +103,8 @@ def _accepted_layer(entry: dict[str, Any]) -> AcceptedLayer:
             grades[target] = _one_of(finding["grade"], GRADES, '"grade"')
         except InputError as error:
             raise InputValueError(f"target {target!r}: {error}") from error
-    return AcceptedLayer(not entry.get("problem"), frozenset(codes), grades)
+    spec = None if entry.get("problem") else stored_layer(_expect(entry["layer"], dict, '"layer"'))
+    return AcceptedLayer(spec, frozenset(codes), grades)
 
 
 def _expect(value: Any, kind: type, what: str) -> Any:

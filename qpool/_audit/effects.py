@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
+import platform
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from qpool._analysis.differences import Sqnr, log_power, shares_of, unequal
 from qpool._audit.report import AuditReport
-from qpool._audit.results import Effect, Finding, LayerAudit
+from qpool._audit.results import Effect, Finding, LayerAudit, is_worse
 from qpool._audit.splices import Splice, SplicedModel
 from qpool._core.arguments import Array
+from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
+from qpool._core.status import Problem
 from qpool._core.tensor import QuantParams, along_axis
-from qpool._io.text import abridged
+from qpool._io.text import abridged, percent
 from qpool.models._capture import reachable_ends
 from qpool.models._network import Cutter, Network
 from qpool.models._samples import Samples
 from qpool.runtimes import Runtime
+from qpool.runtimes._registry import is_built_in
 
 
 @dataclass
@@ -44,22 +47,22 @@ class OutputError:
         self.changed += other.changed
         self.problem = self.problem or other.problem
 
-    def as_effect(self, note: str) -> Effect:
+    def as_effect(self, output: str) -> Effect:
         if self.problem:
             return Effect(note=f"There are no figures, since {self.problem}.")
         changed = self.changed / self.answers if self.answers else None
-        return Effect(self.sqnr.db, changed, self.largest_steps, note, self.largest)
+        return Effect(self.sqnr.db, changed, self.largest_steps, "", self.largest, output)
 
 
 class ReferenceOutput:
-    """The reference runtime's first output for some samples, which others are compared with.
+    """One of the reference runtime's outputs for some samples, which others are compared with.
 
     `quant` belongs to its integers, or to those that it was dequantized from.
     """
 
     def __init__(self, values: Array, samples: int, quant: QuantParams | None) -> None:
         if values.dtype.kind not in "fiub":
-            raise InputValueError(f"the model's first output holds {values.dtype}, not numbers")
+            raise InputValueError(f"an output of the model holds {values.dtype}, not numbers")
         self._values, self._samples, self._quant = values, samples, quant
         self._step = None if quant is None else along_axis(quant, values.ndim)[0]
         self._real = self._as_real(values)
@@ -91,10 +94,12 @@ class ReferenceOutput:
 
     @cached_property
     def _answers(self) -> Array | None:
-        """None where the output does not split into samples, or is one score for each."""
+        """None unless the output is one row of scores for each sample, or one label."""
         each, left_over = divmod(self._values.size, self._samples)
         is_label = self._values.dtype.kind != "f" and self._quant is None
-        has_answers = not left_over and (each > 1 or (each == 1 and is_label))
+        has_answers = not left_over and (
+            each in self._values.shape if each > 1 else each and is_label
+        )
         return self._answers_in(self._real) if has_answers else None
 
     def _answers_in(self, real: Array) -> Array:
@@ -131,6 +136,7 @@ def with_effects(
         effects={name: trial.effect_of(name) for name in report.targets},
         notes=(*report.notes, *trial.notes()),
         samples=trial.samples,
+        versions={**report.versions, home.name: network.library},
     )
 
 
@@ -143,12 +149,18 @@ class _Trial:
         self._report, self._network, self._cutter = report, network, Cutter(network)
         self._splices: dict[int, Splice] = {}
         self._out_of_reach: dict[int, str] = {}  # with the reason
-        self._errors = {name: OutputError() for name in (home.name, *report.targets)}
-        self._error_of_cutting = OutputError()
+        self._errors = {
+            name: [OutputError() for _ in network.outputs] for name in (home.name, *report.targets)
+        }
+        self._errors_of_cutting = [OutputError() for _ in network.outputs]
+        # Another processor's build, or a user's own runtime, is not meant to be the installed one.
+        is_arm = platform.machine().lower() in ("aarch64", "arm64")
+        self._is_installed = is_built_in(home.name) and is_arm == ("arm" in home.device_groups)
         self.samples = 0
         for position, layer in enumerate(report.layers):
             others = [each for each in targets if _may_differ(layer, each.name, home.name)]
-            if not others:  # a cut costs time, and may change what the runtime fuses
+            # Integers are cut out in any case, to check the installed build's bytes.
+            if not (others or (layer.spec and layer.spec.is_integer)):
                 continue
             ends = reachable_ends(layer.node, self._cutter)
             if layer.node.has_indices:
@@ -161,25 +173,55 @@ class _Trial:
 
     def run(self, samples: Samples) -> None:
         network, home = self._network, self._report.home
-        whole, quant = network.whole(), network.output_quant()
-        spliced = SplicedModel(self._cutter, self._splices.values(), network.output)
+        whole, quants = network.whole(), list(map(network.quant_of, network.graph.outputs))
+        spliced = SplicedModel(self._cutter, self._splices.values(), network.outputs)
         for batch in samples.batches():
-            (uncut,) = whole([batch.tensors[each.key] for each in network.inputs])
+            uncut = list(whole([batch.tensors[each.key] for each in network.inputs]))
             lost = (splice.lost for splice in self._splices.values())
             runtimes = set(self._errors).difference(*lost)
             runs = list(spliced.outputs(batch, runtimes)) if self._splices else [(runtimes, uncut)]
-            runs = [(names, batch.without_filling(output)) for names, output in runs]
-            own = next(output for names, output in runs if home in names)
-            reference = ReferenceOutput(own, batch.count, quant)
-            for names, output in runs:
-                error = reference.error_of(output)
-                for name in names:
-                    self._errors[name].add(error)
-            self._error_of_cutting.add(reference.error_of(batch.without_filling(uncut)))
+            own = next(outputs for names, outputs in runs if home in names)
+            for at, quant in enumerate(quants):
+                reference = ReferenceOutput(batch.without_filling(own[at]), batch.count, quant)
+                for names, outputs in runs:
+                    error = reference.error_of(batch.without_filling(outputs[at]))
+                    for name in names:
+                        self._errors[name][at].add(error)
+                self._errors_of_cutting[at].add(
+                    reference.error_of(batch.without_filling(uncut[at]))
+                )
             self.samples += batch.count
+
+    def _worst(self, errors: list[OutputError]) -> Effect:
+        """The output with a problem, or else with the lowest SQNR."""
+        pairs = zip(errors, self._network.graph.outputs, strict=True)
+        error, output = min(pairs, key=lambda pair: (not pair[0].problem, pair[0].sqnr.db))
+        return error.as_effect(output.name)
+
+    def _mismatch(self, splice: Splice | None) -> Problem | None:
+        """The problem of a pool at which the installed build has other bytes than qpool's."""
+        if not (splice and self._is_installed and set(splice.installed) - {0}):
+            return None
+        is_alone = self._worst(self._errors_of_cutting).sqnr_db == math.inf
+        if is_alone and self._network.graph.is_optimized_on_load:
+            return None  # cut out of its graph, the pool got another kernel
+        share = percent(1 - splice.installed[0] / splice.installed.total())
+        message = (
+            f"the installed {self._network.library} is not what {self._report.home} stands for: "
+            f"{share} of this pool's outputs differ"
+        )
+        hint = "Install a version that qpool info lists."
+        return Problem("build-differs", message, hint, "warning", imitated=False)
 
     def measured_layer(self, position: int) -> LayerAudit:
         layer, splice = self._report.layers[position], self._splices.get(position)
+        if problem := self._mismatch(splice):
+            unknown = {"verdict": "unknown", "grade": "unknown", "reason": problem.message}
+            findings = {
+                name: each if is_worse(each.grade, than="rounding") else replace(each, **unknown)  # type: ignore[arg-type]
+                for name, each in layer.findings.items()
+            }
+            return replace(layer, problems=(*layer.problems, problem), findings=findings)
         findings = dict(layer.findings)
         for name, finding in layer.findings.items():
             if splice and name in splice.counts and name not in splice.lost:
@@ -191,6 +233,10 @@ class _Trial:
     def effect_of(self, target: str) -> Effect:
         layers, home = self._report.layers, self._report.home
         for splice in self._splices.values():
+            if problem := self._mismatch(splice):
+                return Effect(
+                    note=f"There are no figures, since at {splice.node.name!r} {problem.message}."
+                )
             if why := splice.lost.get(target):
                 return Effect(note=f"There are no figures, since at {splice.node.name!r} {why}.")
         open_layers = {at for at, layer in enumerate(layers) if _may_differ(layer, target, home)}
@@ -202,20 +248,26 @@ class _Trial:
         notes = []
         if left_out:
             notes.append("The figures leave out the pools that were not reached.")
-        if any(target in splice.doubts for splice in self._splices.values()):
-            notes.append("The figures are for its likeliest bytes.")
         if any(_verdict(layer, target) == "close" for layer in layers):
             notes.append("The figures leave out the rounding error of float pools.")
-        return self._errors[target].as_effect(" ".join(notes))
+        effect = self._worst(self._errors[target])
+        if (
+            effect.sqnr_db is not None
+            and effect.sqnr_db < math.inf
+            and len(self._network.outputs) > 1
+        ):
+            notes.append(f"The figures are for the worst output, {effect.output!r}.")
+        is_estimate = any(target in splice.doubts for splice in self._splices.values())
+        return replace(effect, note=effect.note or " ".join(notes), is_estimate=is_estimate)
 
     def notes(self) -> Iterator[str]:
-        home, cutting = self._report.home, self._error_of_cutting
-        if cutting.problem or cutting.sqnr.db < math.inf:
-            how = cutting.problem or f"its SQNR is {cutting.sqnr.db:.1f} dB"
+        home, cutting = self._report.home, self._worst(self._errors_of_cutting)
+        if cutting.sqnr_db != math.inf and not any(map(self._mismatch, self._splices.values())):
+            how = f"its SQNR is {cutting.sqnr_db:.1f} dB." if cutting.sqnr_db else cutting.note
             yield (
                 f"With {home}'s own bytes put back at the pools, the cut model does not give the "
-                f"uncut model's output: {how}. A cut can change what is fused, and your build may "
-                "not be the one that qpool models. The effects are compared with the cut model."
+                f"uncut model's output: {how} A cut can change what is fused. The effects are "
+                "compared with the cut model."
             )
         for why in dict.fromkeys(self._out_of_reach.values()):
             positions = (at for at, reason in self._out_of_reach.items() if reason == why)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node_keys
+from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node_keys, stored_layer
 from qpool._audit.results import AuditResults, FailOn, Finding, Grade, LayerAudit, is_worse
 from qpool._core.errors import InputValueError
+from qpool._core.layer import LayerSpec
 from qpool._core.status import Problem
+from qpool._io.documents import as_plain
+from qpool._io.layers import layer_document
 from qpool._io.text import printable
 
 
@@ -19,20 +22,24 @@ def failures_of(
     if fail_on not in get_args(FailOn):
         levels = ", ".join(get_args(FailOn))
         raise InputValueError(f"fail_on must be one of {levels}, not {fail_on!r}")
-    audits = [] if baseline is None else Baseline(baseline).layers_of(report.model)
+    audits = [] if baseline is None else Baseline(baseline).layers_of(report.model, report.home)
     lines = []
     keys = node_keys(layer.node.name for layer in report.layers)
     for layer, key in zip(report.layers, keys, strict=True):
-        accepted = [layers[key] for layers in audits if key in layers]
+        named = [layers[key] for layers in audits if key in layers]
+        accepted = [each for each in named if each.spec == _as_stored(layer.spec)]
         faults = list(_faults_on_reference(layer, fail_on, accepted))
         for target, finding in layer.findings.items():
             if _fails(finding, fail_on) and not _is_accepted(target, finding.grade, accepted):
                 faults.append(_describe(finding) + _what_was_accepted(target, accepted))
-        if layer.node.problem and fail_on == "any" and not _may_be_unread(report, accepted):
-            faults.append(f"is unknown, as it was not read: {layer.node.problem}")
+        if layer.node.problem and not accepted:
+            faults.append(f"was not checked: {layer.node.problem}")
+        if named and not accepted:
+            faults = [f"{fault} (the baseline has another layer of this name)" for fault in faults]
         lines += [f"{layer.node.name} {fault}" for fault in faults]
     if baseline is not None and not audits:
-        lines = [f"{line} (the baseline has no model of this file name)" for line in lines]
+        absent = f"the baseline has no model of this file name against {report.home}"
+        lines = [f"{line} ({absent})" for line in lines]
     return [printable(line) for line in lines]
 
 
@@ -53,18 +60,21 @@ def _unconditional(problems: Iterable[Problem]) -> list[Problem]:
 def _fails(finding: Finding, fail_on: FailOn) -> bool:
     if fail_on == "any":
         return finding.grade != "same" or bool(_unconditional(finding.problems))
+    if finding.grade == "unknown":  # it may be wrong, but it does run
+        return fail_on != "refused"
     return not is_worse(fail_on, than=finding.grade)
 
 
 def _is_accepted(target: str, grade: Grade, accepted: list[AcceptedLayer]) -> bool:
-    grades = (each.grade_of(target) for each in accepted)
-    return any(earlier and not is_worse(grade, than=earlier) for earlier in grades)
+    for earlier in filter(None, (each.grade_of(target) for each in accepted)):
+        may_be_worse = (earlier, grade) == ("bias", "unknown")
+        if not (is_worse(grade, than=earlier) or may_be_worse):
+            return True
+    return False
 
 
-def _may_be_unread(report: AuditResults, accepted: list[AcceptedLayer]) -> bool:
-    if not report.targets:
-        return any(not each.was_read for each in accepted)
-    return all(_is_accepted(target, "unknown", accepted) for target in report.targets)
+def _as_stored(spec: LayerSpec | None) -> object:
+    return spec and stored_layer(as_plain(layer_document(spec)))
 
 
 def _describe(finding: Finding) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,16 +25,17 @@ from qpool._analysis.sweep import (
 )
 from qpool._audit.results import (
     BIAS_STEPS,
-    GRADE_OF_VERDICT,
     Finding,
     Grade,
     Verdict,
     grade_of_distance,
 )
 from qpool._core.arguments import Array
+from qpool._core.caching import cached_property
+from qpool._core.status import NOT_MODELLED
 from qpool._core.tensor import value_range
 from qpool._execution.chain import Chain, have_same_windows, paired_edges
-from qpool._execution.converting import as_defined
+from qpool._execution.converting import as_defined, assumed_operators
 
 _QUARTERS = 4
 _LARGEST_UNBIASED_MEAN = 0.25
@@ -55,6 +56,7 @@ class _Grading(NamedTuple):
     grade: Grade
     condition: str | None = None
     shift: float | None = None
+    worst_steps: int | None = None  # over all inputs, if that is known
 
 
 class _QuarterErrors:
@@ -107,9 +109,15 @@ class _Distance:
     @property
     def grading(self) -> _Grading:
         grade = grade_of_distance(self.least_steps, is_biased=self.is_biased)
+        is_known = self.least_steps == self.most_steps > 0 and not self.is_sampled
+        worst = int(self.least_steps) if is_known else None
         if grade == "wrong":  # one input shows it
-            return _Grading(grade)
-        return _Grading(grade, _SAMPLED) if self.is_sampled else _Grading(grade, shift=self.shift)
+            return _Grading(grade, worst_steps=worst)
+        return (
+            _Grading(grade, _SAMPLED)
+            if self.is_sampled
+            else _Grading(grade, None, self.shift, worst)
+        )
 
     def add(self, chunks: Iterable[Chunk], ideal: WindowFunction) -> None:
         """Take in one size of window and band of channels."""
@@ -119,8 +127,8 @@ class _Distance:
             least_above, most_above = b_low - a_high, b_high - a_low
             self.least_steps = max(self.least_steps, least_above.max(), -most_above.min())
             self.most_steps = max(self.most_steps, most_above.max(), -least_above.min())
-            if self.least_steps > BIAS_STEPS:
-                return
+            if self.least_steps > BIAS_STEPS:  # so a bias no longer matters
+                continue
             # Saturated outputs have no rounding error, and would hide that of the others.
             values, (lowest, highest) = ideal.ideal(sums), ideal.limits
             inside = slice(values.searchsorted(lowest), values.searchsorted(highest, "right"))
@@ -151,10 +159,13 @@ class Grader:
                 differences = shares_of(
                     count_differences(self._sample_of(target), self._own_sample)
                 )
-            if verdict != "different":
-                grading = _Grading(GRADE_OF_VERDICT[verdict], result.condition)
+            if verdict == "unknown":
+                verdict, grading = self._grade_unproved(target)
+            elif verdict != "different":
+                grading = _Grading("same", result.condition)
             elif (grading := self._grade(target, result, differences)).grade == "unknown":
                 reason += ", and too little is known of the rounding to rule out a bias"
+        notes = () if target is self._reference else target.notes
         return Finding(
             target.name,
             verdict,
@@ -163,12 +174,32 @@ class Grader:
             target.translations,
             differences,
             target.runtime.processor,
-            () if target is self._reference else target.notes,
+            notes,
             grading.grade,
             condition=grading.condition,
             ops=tuple(op.role for op in target.ops),
+            via_converter=not target.is_native,
+            assumes=() if target.is_native else assumed_operators(target),
             _bias_over_sums=grading.shift,
+            _worst_steps=grading.worst_steps,
         )
+
+    def _grade_unproved(self, target: Deployment) -> tuple[Verdict, _Grading]:
+        """Without a proof or a counterexample, bounds or a known defect may still give a grade."""
+        reference = self._reference
+        doubts = [each for each in target.warnings if not (each.imitated or each.condition)]
+        if any(each.imitated is False and each.code != NOT_MODELLED for each in doubts):
+            return "unknown", _Grading("wrong")
+        if target.runtime.verdicts_only:
+            return "unknown", _Grading("unknown" if doubts else "runs")
+        is_in_doubt = doubts or not all(each.imitated for each in reference.warnings)
+        if is_in_doubt or not _can_be_swept(reference, target):
+            return "unknown", _Grading("unknown")
+        found = self._distance(target, draws_elements=False)
+        if found.least_steps:  # an image that shows it would be too large
+            return "different", self._grade_by_sums(target, found)
+        is_near = grade_of_distance(found.most_steps, is_biased=found.may_be_biased) == "rounding"
+        return "unknown", found.grading if is_near else _Grading("unknown")
 
     def _sample_of(self, side: Chain) -> Array:
         if side.depends_on_batch:
@@ -197,18 +228,22 @@ class Grader:
         has_other_shape = result.index is None
         if has_other_shape or target.spec.result_dtype.kind == "f":
             return _Grading("wrong")
-        if steps_seen > BIAS_STEPS and not has_bounds_only:
+        steps_seen = 0 if has_bounds_only else steps_seen
+        if _can_be_swept(reference, target):
+            found = self._distance(target, draws_elements=False)
+            found.least_steps = max(found.least_steps, steps_seen)
+            return self._grade_by_sums(target, found)
+        if steps_seen > BIAS_STEPS:
             return _Grading("wrong")
-        if not _are_functions_of_one_accumulator(reference, target):
-            assert result.counterexample is not None
-            return self._distance_on_images(target, result.counterexample).grading
-        found = self._distance(target, draws_elements=False)
-        found.least_steps = max(found.least_steps, 0 if has_bounds_only else steps_seen)
+        assert result.counterexample is not None
+        return self._distance_on_images(target, result.counterexample).grading
+
+    def _grade_by_sums(self, target: Chain, found: _Distance) -> _Grading:
         best = grade_of_distance(found.least_steps, is_biased=found.is_biased)
         worst = grade_of_distance(found.most_steps, is_biased=found.may_be_biased)
         if best in ("wrong", worst):
             return found.grading
-        if has_bounds_only:
+        if self._reference.has_bounds_only or target.has_bounds_only:
             return _Grading("unknown") if best == "rounding" else _Grading(best, _BOUNDED)
         drawn = self._distance(target, draws_elements=True)
         drawn.least_steps = max(drawn.least_steps, found.least_steps)
@@ -217,7 +252,7 @@ class Grader:
 
     @np.errstate(all="ignore")
     def _distance(self, target: Chain, *, draws_elements: bool) -> _Distance:
-        """Sweep the layer until the two are far apart.
+        """Sweep the layer for the distance between the two.
 
         Where an accumulator leaves an output open, its bounds are used, or with `draws_elements`,
         the output of one random window that has it.
@@ -231,7 +266,7 @@ class Grader:
             found.add([_of_drawn_windows(kind)] if draws_elements else sweep.chunks(kind), ideal)
             sampled = len(seen) if draws_elements else sweep.samples
             found.is_sampled = sampled > 0
-            if found.least_steps > BIAS_STEPS or sampled >= _MOST_SAMPLED_KINDS:
+            if sampled >= (1 if found.least_steps > BIAS_STEPS else _MOST_SAMPLED_KINDS):
                 break
         return found
 
@@ -256,7 +291,12 @@ class Grader:
         return found
 
 
-def _are_functions_of_one_accumulator(a: Chain, b: Chain) -> bool:
+def _can_be_swept(a: Chain, b: Chain) -> bool:
+    """Whether one accumulator of integers decides, or at least bounds, both outputs."""
+    if not (a.has_bytes and b.has_bytes) or None in a.spec.src.shape[1:] or a.counts != b.counts:
+        return False
+    if not (a.layer.has_outputs and a.has_few_windows and b.has_few_windows):
+        return False
     if a.plan.reduction == "squares" or a.read_dtype != a.spec.src.dtype:
         return False
     return a.spec.is_integer and why_sums_differ(a, b, paired_edges(a, b)) is None

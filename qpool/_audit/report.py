@@ -53,29 +53,31 @@ class AuditReport(AuditResults):
     """
 
     @in_standard_floats
-    def passes(self, fail_on: FailOn = "any", baseline: BaselineSource | None = None) -> bool:
+    def passes(self, fail_on: FailOn = "bias", baseline: BaselineSource | None = None) -> bool:
         """Say whether nothing fails. `failures` lists what does.
 
         Parameters
         ----------
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
-            The best grade that fails. "any" fails on all but "same", on a warning, and on a node
-            that was not read. An error on the reference runtime fails at every level.
+        fail_on : {"any", "bias", "wrong", "refused"}, default "bias"
+            The best grade that fails. "any" fails on all but "same", and on a warning. "unknown"
+            fails at every level but "refused". A node that was not checked, and an error on the
+            reference runtime, fail at every level.
         baseline : str, path, dict or list of dict, optional
-            An earlier audit: what `to_dict` or `--json` gave, or a file of it. A finding that is
-            in it, by file name, node name and target, and with no worse a grade, does not fail.
+            An earlier audit: what `to_dict` or `--json` gave, or a file of it. A finding does not
+            fail if that has the same file name, reference runtime, node, layer and target, with no
+            better a grade.
         """
         return not self.failures(fail_on, baseline)
 
     @in_standard_floats
     def failures(
-        self, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+        self, fail_on: FailOn = "bias", baseline: BaselineSource | None = None
     ) -> list[str]:
         """List what fails, a line for each, with the node, the target, the grade and the reason.
 
         Parameters
         ----------
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+        fail_on : {"any", "bias", "wrong", "refused"}, default "bias"
             As for `passes`.
         baseline : str, path, dict or list of dict, optional
             As for `passes`.
@@ -90,7 +92,7 @@ class AuditReport(AuditResults):
             "version": VERSION,
             "model": self.model,
             "home": self.home,
-            "fine": self.passes(),
+            "fine": self.passes("any"),
             "layers": [_layer_entry(layer) for layer in self.layers],
             "versions": self.versions,
             "other_reductions": self.other_reductions,
@@ -103,7 +105,7 @@ class AuditReport(AuditResults):
 
     @in_standard_floats
     def save_html(
-        self, path: StrPath, *, fail_on: FailOn = "any", baseline: BaselineSource | None = None
+        self, path: StrPath, *, fail_on: FailOn = "bias", baseline: BaselineSource | None = None
     ) -> None:
         """Write the report as one page, with no script and no outside file.
 
@@ -113,7 +115,7 @@ class AuditReport(AuditResults):
         ----------
         path : str or path
             The file to write.
-        fail_on : {"any", "bias", "wrong", "refused"}, default "any"
+        fail_on : {"any", "bias", "wrong", "refused"}, default "bias"
             As for `passes`. The page says whether the audit passes.
         baseline : str, path, dict or list of dict, optional
             As for `passes`.
@@ -149,10 +151,13 @@ def _finding_entry(finding: Finding) -> dict[str, object]:
         "processor": finding.processor,
         "differing": finding.differing,
         "max_steps": finding.max_steps,
+        "max_steps_is_sampled": finding.max_steps_is_sampled,
         "bias": finding.bias,
         "on_data": finding.on_data,
         "fix": asdict(finding.fix) if finding.fix else None,
         "ops": finding.ops,
+        "via_converter": finding.via_converter,
+        "assumes": finding.assumes,
         "translations": finding.translations,
         "notes": finding.notes,
         "problems": [asdict(problem) for problem in finding.problems],

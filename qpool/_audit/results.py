@@ -13,18 +13,10 @@ from qpool._core.status import Problem
 from qpool.models import PoolingNode
 
 Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
-Grade = Literal["same", "unknown", "rounding", "bias", "wrong", "refused"]
+Grade = Literal["same", "runs", "rounding", "unknown", "bias", "wrong", "refused"]
 FailOn = Literal["any", "bias", "wrong", "refused"]
 
 GRADES: tuple[Grade, ...] = get_args(Grade)  # from best to worst
-# "different" is the one verdict whose grade has to be worked out.
-GRADE_OF_VERDICT: dict[Verdict, Grade] = {
-    "equal": "same",
-    "close": "same",
-    "unknown": "unknown",
-    "refused": "refused",
-    "fails": "refused",
-}
 ROUNDING_STEPS, BIAS_STEPS = 1, 2  # the furthest apart that each of these grades may be
 
 
@@ -59,20 +51,27 @@ class Fix:
 
 @dataclass(frozen=True)
 class Effect:
-    """What a target's pools do to a model's first output, on the user's inputs.
+    """What a target's pools do to a model's output, on the user's inputs.
+
+    Every output is measured. The figures are those of the one with the lowest SQNR.
 
     Attributes
     ----------
     sqnr_db : float or None
         The reference runtime's output over the difference, in decibels. Infinite if none differs.
     top1_changed : float or None
-        The share of the samples whose output has its largest entry in another place.
+        The share of the samples whose largest score is another one. None unless the output is one
+        row of scores, or one label, for each sample.
     max_steps : float or None
         The largest difference, in LSBs of the output. None if it has no scale.
     note : str
         What to know of the figures, or why there are none.
     max_difference : float or None
         The largest difference as a real value, which an output without a scale has too.
+    output : str
+        The name of that output.
+    is_estimate : bool
+        Whether the figures are for the target's likeliest bytes, since its own are not known.
 
     Examples
     --------
@@ -85,6 +84,8 @@ class Effect:
     max_steps: float | None = None
     note: str = ""
     max_difference: float | None = None
+    output: str = ""
+    is_estimate: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Finding:
         share on the user's inputs, whatever the verdict.
     notes : tuple of str
         For a target that reads the file's format, what it does with the node.
-    grade : {"same", "unknown", "rounding", "bias", "wrong", "refused"}
+    grade : {"same", "runs", "rounding", "unknown", "bias", "wrong", "refused"}
         How much the verdict matters, from least to most. It never depends on the user's inputs.
     fix : Fix or None
         A change to the layer that is proved to make the bytes equal.
@@ -122,6 +123,11 @@ class Finding:
         Whether the sample is the user's inputs, and not a seeded one.
     ops : tuple of str
         The role of each op that the target runs, as in `Deployment.ops`.
+    via_converter : bool
+        Whether the target does not read the file's format. The finding then holds only if a
+        converter writes the operators in `assumes`, so audit the converted file too.
+    assumes : tuple of str
+        Those operators.
 
     Examples
     --------
@@ -148,7 +154,10 @@ class Finding:
     condition: str | None = None
     on_data: bool = False
     ops: tuple[str, ...] = ()
+    via_converter: bool = False
+    assumes: tuple[str, ...] = ()
     _bias_over_sums: float | None = field(default=None, repr=False)
+    _worst_steps: int | None = field(default=None, repr=False)
 
     @property
     @in_standard_floats
@@ -175,8 +184,15 @@ class Finding:
 
     @property
     def max_steps(self) -> int | None:
-        """The largest difference in the sample, or None without a sample."""
+        """The largest difference in LSBs, on any input unless `max_steps_is_sampled`, or None."""
+        if self._worst_steps is not None and not self.on_data:
+            return self._worst_steps
         return max(map(abs, self.differences), default=None)
+
+    @property
+    def max_steps_is_sampled(self) -> bool:
+        """Whether `max_steps` is only the largest in a sample, or in the user's inputs."""
+        return bool(self.differences) and (self.on_data or self._worst_steps is None)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from qpool._analysis.deployment import Deployment
 from qpool._analysis.equivalence import decide
 from qpool._analysis.sweep import Sweep, WindowKind, sample_of
 from qpool._audit.results import Finding, Fix
+from qpool._core.caching import cached_property
 from qpool._core.offsets import whole_offset_scales
 from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._execution.chain import Chain
@@ -90,9 +91,7 @@ class ScaleSearch:
             scales = self._whole_offset_scales
         elif (finding.differing or 0) <= _NEAR_TIES or _is_simple(scale / out_scale):
             scales = [out_scale * (1 + adjustment) for adjustment in _TIE_BREAKING_ADJUSTMENTS]
-            scales += self._whole_offset_scales[
-                :2
-            ]  # should a scale adjustment bring an offset to round
+            scales += self._whole_offset_scales[:2]  # should those bring an offset to round
         else:  # neither an offset nor ties explain so many differences
             scales = []
         return [
@@ -130,11 +129,9 @@ def _can_be_adjusted(layer: Deployment) -> bool:
     quant, out_quant = spec.src.quant, spec.out_quant
     if not (spec.is_integer and quant and out_quant) or None in spec.src.shape[1:]:
         return False
-    if (
-        spec.config.op == "max" and quant == out_quant
-    ):  # a scale adjustment would only add a rounding
+    if spec.config.op == "max" and quant == out_quant:  # another scale would only add a rounding
         return False
-    if node and any(step.dtype == "float16" for step in node.steps):
+    if node and (node.gain or any(step.dtype == "float16" for step in node.steps)):
         return False
     return quant.axis is None and out_quant.axis is None and out_quant.scale != 0
 

@@ -6,7 +6,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from qpool._analysis.differences import count_differences
 from qpool._analysis.equivalence import decide
 from qpool._audit.results import LayerAudit
 from qpool._core.arguments import Array
+from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
 from qpool._core.layer import output_layout
 from qpool._core.tensor import QuantParams, TensorInfo
@@ -49,8 +49,8 @@ class Splice:
     """One pool, for the `targets` whose bytes may not be the reference runtime's.
 
     `real` runs the pool on the real library. `counts` has, for each target, how many outputs were
-    at each difference from the reference's. `lost` says why a target has no bytes here, and
-    `doubts` why they are only the likeliest ones.
+    at each difference from the reference's, and `installed` the same for the real library. `lost`
+    says why a target has no bytes here, and `doubts` why they are only the likeliest ones.
     """
 
     def __init__(
@@ -63,6 +63,7 @@ class Splice:
     ) -> None:
         self.node, (self.source, self.result) = audited.node, ends
         self.counts: dict[str, Counter[int]] = defaultdict(Counter)
+        self.installed: Counter[int] = Counter()
         self.lost: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
         self._spec, self._real = audited.node.spec, real
@@ -86,6 +87,11 @@ class Splice:
         found = (
             [(like_reference, self._reference_output(sized, x, given))] if like_reference else []
         )
+        if measures and sized.home:
+            real = self._real_output(sized, given)
+            self.installed.update(
+                count_differences(*map(batch.without_filling, (real, found[0][1])))
+            )
         for kernel in sized.kernels:
             names = runtimes.intersection(kernel.targets)
             if not (names or measures):
@@ -124,8 +130,9 @@ class Splice:
 
     def _reference_output(self, sized: _ForOneShape, x: Array, given: Tensors) -> Array:
         # qpool's model comes first: alone, the pool may get another kernel than in its graph.
-        if sized.home:
-            return sized.home.output(x)
+        return sized.home.output(x) if sized.home else self._real_output(sized, given)
+
+    def _real_output(self, sized: _ForOneShape, given: Tensors) -> Array:
         axes = self._result_axes
         real = self._real.run(given)[self.result].reshape([sized.result_shape[at] for at in axes])
         real = real.transpose(np.argsort(axes))
@@ -148,7 +155,9 @@ class Splice:
                 f"{home.name} cannot run {self.node.name!r} on shape {x.shape}: {home.refusal}"
             )
         example = self._real.run(given)[self.result]
-        shape = home.output(x).shape
+        sizes = {"N": len(x), "C": home.layer.channels}
+        counts = iter(home.counts)
+        shape = tuple(sizes.get(letter) or next(counts) for letter in home.out_layout)
         if math.prod(shape) != example.size:
             raise InputValueError(
                 f"the output of {self.node.name!r} has shape {example.shape} when the model runs, "
@@ -185,22 +194,22 @@ class Splice:
 def _why_no_bytes(layer: Chain) -> str | None:
     if layer.refusal:
         return "it is refused"
-    if layer.unknown or any(problem.imitated is False for problem in layer.warnings):
+    if layer.unknown:
         return "its bytes are not known"
     return None
 
 
 class SplicedModel:
-    """A model in stages: one up to each splice, and the last up to the output."""
+    """A model in stages: one up to each splice, and the last up to the outputs."""
 
-    def __init__(self, cutter: Cutter, splices: Iterable[Splice], output: Key) -> None:
+    def __init__(self, cutter: Cutter, splices: Iterable[Splice], outputs: list[Key]) -> None:
         self._splices = sorted(splices, key=lambda splice: cutter.turn_of(splice.source))
-        self._output = output
-        goals = [*(splice.source for splice in self._splices), output]
+        self._outputs = outputs
+        goals = [*([splice.source] for splice in self._splices), outputs]
         self._stages = cutter.stages(goals, (splice.result for splice in self._splices))
 
-    def outputs(self, batch: Batch, runtimes: set[str]) -> Iterator[tuple[set[str], Array]]:
-        """The output of each run, with the runtimes that shared it.
+    def outputs(self, batch: Batch, runtimes: set[str]) -> Iterator[tuple[set[str], list[Array]]]:
+        """The outputs of each run, with the runtimes that shared it.
 
         Runtimes share a run up to the first pool at which their bytes differ, on this batch.
         """
@@ -209,7 +218,7 @@ class SplicedModel:
             number, sharers, tensors = waiting.pop()
             tensors = self._stages[number].run(tensors)
             if number == len(self._splices):
-                yield sharers, tensors[self._output]
+                yield sharers, [tensors[key] for key in self._outputs]
                 continue
             splice = self._splices[number]
             for names, result in splice.outcomes(tensors[splice.source], batch, sharers):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 from rich.console import Console
@@ -15,7 +15,7 @@ from qpool._audit.presentation.answers import outcome
 from qpool._audit.presentation.screen import PROCESSOR
 from qpool._audit.results import FailOn
 from qpool._cli.failures import Command, Mistake
-from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen
+from qpool._cli.flags import RUNTIME, RUNTIMES, SHAPE, Chosen
 from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
 from qpool._cli.samples import inputs_option, showing_progress
@@ -86,6 +86,11 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
     return models, [word for word in words if not isinstance(word, Path)]
 
 
+def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> Any:
+    pairs = (each.rpartition("=") for each in given)
+    return {name: SHAPE.convert(shape, param, ctx) for name, _, shape in pairs}
+
+
 @click.command(cls=Command)
 @click.argument("model", type=FILE, metavar="MODEL...")
 # An option takes one word, so those after `--target`'s first arrive here, with the other models.
@@ -108,11 +113,20 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
 )
 @inputs_option("to measure the findings on, and each target's effect on one model's output")
 @click.option(
+    "--input-shape",
+    "input_shapes",
+    metavar="NAME=SHAPE",
+    multiple=True,
+    callback=_shapes_by_name,
+    help="The shape of an input whose sizes are open, as in images=1x3x224x224.",
+)
+@click.option(
     "--fail-on",
     type=click.Choice(["any", "bias", "wrong", "refused"], case_sensitive=False),
-    default="any",
+    default="bias",
     show_default=True,
-    help="Exit with 1 for this grade or a worse one. any is all but same, and warnings too.",
+    help="Exit with 1 for this grade or a worse one. any is all but same, and warnings too. "
+    "unknown fails at all levels but refused.",
 )
 @click.option(
     "--baseline",
@@ -128,7 +142,8 @@ def audit(
     targets: Chosen,
     home: Runtime | None,
     inputs: Path | None,
-    fail_on: Literal["any", "bias", "wrong", "refused"],
+    input_shapes: dict[str, Any],
+    fail_on: FailOn,
     baseline: Path | None,
     details: bool,
     html: Path | None,
@@ -137,7 +152,7 @@ def audit(
     """Check each pooling layer of .tflite or .onnx models on other runtimes.
 
     Each layer is compared with the file's own runtime, and gets a grade on each target. From best
-    to worst, they are same, unknown, rounding, bias, wrong and refused.
+    to worst, they are same, runs, rounding, unknown, bias, wrong and refused.
 
     \b
     Examples:
@@ -151,7 +166,14 @@ def audit(
     accepted = read_fields(baseline, "qpool-audit") if baseline else None  # once: it may be a pipe
     with showing_progress() as progress:
         reports = [
-            qpool.audit(each, chosen or None, home=home, inputs=inputs, progress=progress)
+            qpool.audit(
+                each,
+                chosen or None,
+                home=home,
+                inputs=inputs,
+                input_shapes=input_shapes,
+                progress=progress,
+            )
             for each in models
         ]
     passes = [report.passes(fail_on, accepted) for report in reports]

@@ -57,6 +57,8 @@ def _reporting(ctx: click.Context) -> Iterator[None]:
             raise
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
+        except qpool.NotModelledError as error:  # a finding, and no mistake of the user's
+            raise click.ClickException(_printable_lines(str(error))) from error
         except (qpool.InputError, OSError, MissingExtraError, MemoryError) as error:
             raise Mistake(str(error) or type(error).__name__) from error
         except Exception:

@@ -32,20 +32,18 @@ def info(device: tuple[str, ...], as_json: bool) -> None:
     found = qpool.runtimes.devices(" ".join(device))
     if as_json:
         show_json({"devices": [asdict(each) for each in found]})
-    elif found:
+    else:
         for each in found:
             _show_device(each)
-    else:
-        say("No known device has those words. These are known:")
-        _list_devices()
-    finish(bool(found))
+    finish(any(each.runtimes for each in found))
 
 
 def _show_device(device: Device) -> None:
     say(f"For {device.description}:", "bold")
     for runtime in qpool.runtimes.select(device.runtimes):
         say(f"  {runtime.name}: {runtime.version}, for {runtime.processor}")
-        say(f"    measured on {runtime.measured_on}", "dim")
+        versions = runtime.measured_versions and f", in versions {runtime.measured_versions}"
+        say(f"    measured on {runtime.measured_on}{versions}", "dim")
     say(f"  {device.note}")
 
 
@@ -79,7 +77,7 @@ def _describe_installation(as_json: bool) -> None:
     say("qpool info DEVICE says how to choose among them, and what was not measured.", "dim")
     say()
     entries = (_entry(runtime).values() for runtime in runtimes)
-    show_table(["runtime", "version", "processor", "measured on"], entries)
+    show_table(["runtime", "version", "also", "processor", "measured on"], entries)
     say("Nothing was measured on Arm silicon: those libraries ran under emulation.", "dim")
     say()
     show_table(["group", "runtimes"], ((name, ", ".join(names)) for name, names in groups.items()))
@@ -89,4 +87,7 @@ def _describe_installation(as_json: bool) -> None:
 
 
 def _entry(runtime: Runtime) -> dict[str, str]:
-    return {key: getattr(runtime, key) for key in ("name", "version", "processor", "measured_on")}
+    return {
+        key: getattr(runtime, key)
+        for key in ("name", "version", "measured_versions", "processor", "measured_on")
+    }

@@ -69,8 +69,6 @@ def verdict_entries(deployed: qpool.Deployment) -> dict[str, Any]:
 def show_problems(deployed: qpool.Deployment) -> None:
     for problem in deployed.status.problems:
         say(problem)
-    if deployed.caveat:
-        say(f"These are the likeliest bytes: {deployed.caveat}.", "yellow")
     if deployed.unknown:
         say(f"Nothing was written: {deployed.unknown}.")
 

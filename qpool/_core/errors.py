@@ -31,6 +31,24 @@ class InputValueError(InputError, ValueError):
     """An input of the right type, with a value that cannot be used."""
 
 
+class NotModelledError(InputValueError):
+    """A runtime's bytes are not known for this layer, or for this input.
+
+    Parameters
+    ----------
+    message : str
+        What is not known.
+
+    Examples
+    --------
+    >>> try:
+    ...     qpool.max_pool(np.full((1, 2, 2, 1), np.nan, np.float32), 2, runtime="tflite")
+    ... except qpool.NotModelledError as error:
+    ...     print(error)
+    qpool does not model what tflite gives for NaN or an infinity
+    """
+
+
 class InputTypeError(InputError, TypeError):
     """An input of the wrong type."""
 

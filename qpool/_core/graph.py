@@ -16,7 +16,7 @@ Shape = tuple[int | None, ...]
 Kind = Literal[
     "pool", "reduce", "opaque", "quantize", "dequantize",
     "identity", "reshape", "transpose", "select", "gather", "pad", "clamp",
-    "add", "subtract", "multiply", "divide", "square", "abs", "math", "activation",
+    "add", "subtract", "multiply", "divide", "square", "abs", "round", "math", "activation",
     "layer", "other",
 ]  # fmt: skip
 
@@ -76,6 +76,7 @@ class Node:
         - "pad" adds `widths` of the stored value `constant`, and "clamp" has `bounds`.
         - "add", "subtract", "multiply" and "divide" have a `constant` if their second operand is
           one number. "square", "abs", "math" and "activation" are elementwise too.
+        - "round" quantizes or dequantizes in some other way, such as a cast or a threshold.
         - "layer" is known to compute new values, as a convolution does. "other" is not known.
     operator : str
         The format's name for it.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import as_bool, as_dtype, as_instance
+from qpool._core.caching import cached_property
 from qpool._core.config import PoolConfig, activation_bounds
 from qpool._core.errors import InputValueError
 from qpool._core.geometry import Axis, Ints, requested_axes

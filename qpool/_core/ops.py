@@ -62,6 +62,8 @@ class Reduce:
     path : callable, optional
         Takes the `Layer` and returns its `KernelPath`, in place of `Runtime.choose_path`. What the
         runtime declares in `ops`, `dtypes`, `layouts` and `lacks` then does not apply.
+    trims : bool, default False
+        Whether a slice first takes off the end of the input that no window reads.
     """
 
     config: PoolConfig
@@ -69,6 +71,7 @@ class Reduce:
     out_quant: QuantParams | None = None
     return_indices: bool = False
     path: Callable[[Layer], Any] | None = None
+    trims: bool = False
 
     @classmethod
     def of(cls, spec: LayerSpec, path: Callable[[Layer], Any] | None = None) -> Reduce:

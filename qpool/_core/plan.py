@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula, Cells, Exact, Formula, PlannedArithmetic, Windows
+from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
 from qpool._core.geometry import Axis, Ints, distinct_outputs
 from qpool._core.tensor import value_range

@@ -92,6 +92,12 @@ class Status:
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems)) or "valid"
 
+    @property
+    def _unknown(self) -> str | None:
+        """Why no input's bytes are known, though the layer runs."""
+        doubts = (each for each in self.problems if each.imitated is False and not each.condition)
+        return next((each.message for each in doubts), None) if self else None
+
     def raise_if_invalid(self) -> None:
         """Raise `ValidationError` if any problem is an error."""
         if not self:

@@ -12,7 +12,7 @@ from qpool._analysis.deployment import Deployment, Target, deploy
 from qpool._analysis.equivalence import doubt_about_bytes
 from qpool._core.arguments import Array, as_int
 from qpool._core.config import PoolConfig
-from qpool._core.errors import InputValueError
+from qpool._core.errors import InputValueError, NotModelledError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import QuantParams, TensorInfo
@@ -185,7 +185,7 @@ def golden_vectors(
         raise InputValueError(f"there is nothing to test from {src.shape} to {target.out.shape}")
 
     if doubt := doubt_about_bytes(target):
-        raise InputValueError(f"a sound device could fail these vectors: {doubt}")
+        raise NotModelledError(f"a sound device could fail these vectors: {doubt}")
 
     choice = choose_cases(target, count, seed)
     results = [{"input": case.input, **target.outputs(case.input)} for case in choice.cases]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import Cells, Windows
+from qpool._core.caching import cached_property
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import Axis, Ints, per_output, taps_below
 from qpool._core.plan import Plan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula, OrderedSum
+from qpool._core.caching import cached_property
 from qpool._core.floats import in_standard_floats
 from qpool._core.plan import Plan
 from qpool._core.tensor import dtype_name, value_range

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from qpool._core.threads import thread_count
 from qpool._dispatch.isa import available_isas, enabled_isas
 from qpool._dispatch.table import enabled_rows
-from qpool._execution.threads import thread_count
 
 
 @dataclass(frozen=True)

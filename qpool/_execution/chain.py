@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ import numpy as np
 from qpool import runtimes
 from qpool._core import ops
 from qpool._core.arguments import Array
-from qpool._core.errors import InputValueError
+from qpool._core.caching import cached_property
+from qpool._core.errors import InputValueError, NotModelledError
 from qpool._core.geometry import Axis, distinct_outputs, taps_below
 from qpool._core.layer import Layer, LayerSpec, output_layout
 from qpool._core.padding import Padding
@@ -30,6 +31,7 @@ from qpool._execution.ops import (
     PadOp,
     ReduceOp,
     TransposeOp,
+    trimming,
     with_path,
 )
 from qpool._execution.output_rule import Range
@@ -148,9 +150,9 @@ class Chain:
 
     @property
     def unknown(self) -> str | None:
-        """For a runtime that runs the layer and gives verdicts only, a sentence that says so."""
+        """If the runtime runs the layer and its bytes are not known, a sentence that says why."""
         if not (self.status and self.runtime.verdicts_only):
-            return None
+            return self.status._unknown
         sentence = f"{self.name} runs the layer, but its bytes are not known"
         if self.runtime.likely_bytes:
             return f"{sentence} (the best guess is {self.runtime.likely_bytes})"
@@ -159,16 +161,16 @@ class Chain:
     @property
     def has_bytes(self) -> bool:
         """Whether `run` and `plan` may be used."""
-        return bool(self.status) and not self.runtime.verdicts_only
+        return bool(self.status) and not self.unknown
 
     def require_bytes(self) -> None:
         self.status.raise_if_invalid()
         if self.unknown:
-            raise InputValueError(self.unknown)
+            raise NotModelledError(self.unknown)
 
     @cached_property
     def caveat(self) -> str | None:
-        """For bytes that are only the likeliest ones, a sentence that says so."""
+        """If some inputs' bytes are only bounded, a sentence that says why."""
         if not (self.has_bytes and self.spec.is_integer and self.layer.has_outputs):
             return None
         if self.alternatives:
@@ -302,10 +304,20 @@ class Chain:
         ]
 
     def output(self, x: Array, *, is_once: bool = False) -> Array:
-        """The output for `x`, without indices. With `is_once`, planning is not worth much time."""
+        """The likeliest output for `x`. With `is_once`, planning is not worth much time."""
         for op in self.ops:
-            x = op.run_once(x) if is_once and isinstance(op, ReduceOp) else op.run(x)
+            x = op.estimate_once(x) if is_once and isinstance(op, ReduceOp) else op.estimate(x)
         return np.ascontiguousarray(x)
+
+    def known_output(self, x: Array) -> Array:
+        """The output for `x`, without indices. Raises `NotModelledError` if it is in doubt."""
+        ways = (self, *self.alternatives)
+        y, *others = (reduce(lambda y, op: op.run(y), way.ops, x) for way in ways)
+        if not all(np.array_equal(y, other, equal_nan=True) for other in others):
+            raise NotModelledError(
+                f"{self.name} may run the pool in several ways, which differ on this input"
+            )
+        return np.ascontiguousarray(y)
 
     def output_at(self, x: Array, position: Sequence[int]) -> Array:
         """Each channel's output at one spatial position of the first image, and no other."""
@@ -314,13 +326,13 @@ class Chain:
             return np.asarray(y[tuple(position)] if y.ndim > 1 else y)
         y = x[:1]
         for op in self.ops:
-            y = op.run_at(y, tuple(position)) if isinstance(op, ReduceOp) else op.run(y)
+            y = op.run_at(y, tuple(position)) if isinstance(op, ReduceOp) else op.estimate(y)
         return y.ravel()
 
     def outputs(self, x: Array) -> dict[str, Array]:
         """The "output" for `x`, and the "indices" if the layer has them."""
         if not self.spec.return_indices:
-            return {"output": self.output(x)}
+            return {"output": self.known_output(x)}
         if self.translations or len(self.ops) > 1:
             changes = ", ".join(self.translations or [op.role for op in self.ops])
             raise InputValueError(
@@ -341,6 +353,7 @@ def _bound_reduce(
         "return_indices": op.return_indices,
     }
     spec = LayerSpec(src, op.config, **outputs)  # type: ignore[arg-type]
+    runtime = trimming(runtime) if op.trims else runtime
     reviewed = review(spec, with_path(runtime, op.path) if op.path else runtime, may_pad=may_pad)
     if not (reviewed.pad and reviewed.layer):
         return [ReduceOp(spec, reviewed, is_step)]

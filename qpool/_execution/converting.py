@@ -14,11 +14,20 @@ from qpool._core.geometry import covers_input
 from qpool._core.layer import LayerSpec, in_layout
 from qpool._core.ops import Clamp, Lowering, Map, Op, Reduce, Transpose
 from qpool._core.plain_pools import plain_pools
-from qpool._core.tensor import CHANNELS_FIRST, CHANNELS_LAST, is_per_channel, spatial_axes
+from qpool._core.tensor import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    TensorInfo,
+    is_per_channel,
+    spatial_axes,
+    with_other_sign,
+)
 from qpool._execution.chain import Chain, have_same_windows
+from qpool._execution.ops import ReduceOp
 from qpool.runtimes import Runtime
 
 _IMAGE_RANK = len("NHWC")
+_UINT8_TO_INT8 = 128
 _TABULATED_DTYPES = ("uint8", "int8", "uint16", "int16")
 
 
@@ -32,7 +41,60 @@ def converted(spec: LayerSpec, runtime: Runtime) -> Chain:
         return Chain(spec, runtime)
     if runtime.converted_as:
         other = converted(spec, runtimes.get(runtime.converted_as))
+        if other.lowering and not other.lowering.ops:  # a fallback, which is no pool
+            other = _with_its_windows(spec, other.runtime)
         return Chain(spec, runtime, other.lowering, other.translations)
+    nearest = _with_its_windows(spec, runtime)
+    if nearest.status or not as_defined(spec).status:
+        return nearest
+    repairs = (repair(spec, runtime, nearest) for repair in (_as_int8, _trimmed, _fallen_back))
+    return next((each for each in repairs if each and each.status), nearest)
+
+
+def assumed_operators(chain: Chain) -> tuple[str, ...]:
+    """The operators that a converted chain stands for, as its runtime's format names them."""
+    roles = (op.spec.config.op if isinstance(op, ReduceOp) else op.role for op in chain.ops)
+    names = chain.runtime.operator_names
+    return tuple(names.get(role, role) for role in roles if role not in ("transpose", "shift"))
+
+
+def _as_int8(spec: LayerSpec, runtime: Runtime, _nearest: Chain) -> Chain | None:
+    """Converters move quantized uint8 to int8 for a runtime that has only that."""
+    out = TensorInfo(
+        spec.src.shape, spec.result_dtype, spec.src.layout, spec.out_quant or spec.src.quant
+    )
+    if (
+        "uint8" in runtime.dtypes
+        or not spec.src.quant
+        or "uint8" not in (spec.src.dtype, out.dtype)
+    ):
+        return None
+    src, dst = (with_other_sign(end) if end.dtype == "uint8" else end for end in (spec.src, out))
+    signed = converted(replace(spec, src=src, out_dtype=dst.dtype, out_quant=dst.quant), runtime)
+    ops = list(signed.lowering.ops if signed.lowering else [Reduce.of(signed.spec)])
+    if src != spec.src:
+        ops.insert(0, Map("shift", lambda _, x: [x - _UINT8_TO_INT8], src.dtype, src.quant))
+    if dst != out:
+        ops.append(Map("shift", lambda _, y: [y + _UINT8_TO_INT8], out.dtype, out.quant))
+    return Chain(spec, runtime, Lowering(ops), ("uint8 as int8", *signed.translations))
+
+
+def _trimmed(spec: LayerSpec, runtime: Runtime, nearest: Chain) -> Chain | None:
+    """Converters slice off the end of the input for a runtime whose windows must end flush."""
+    if not any(error.code == "cells-left-over" for error in nearest.errors):
+        return None
+    chain = _rewritten(spec, runtime, trims=True)
+    return Chain(spec, runtime, chain.lowering, (*chain.translations, "a slice of unread elements"))
+
+
+def _fallen_back(spec: LayerSpec, runtime: Runtime, nearest: Chain) -> Chain | None:
+    if (lowering := runtime.fallback(spec)) is None:
+        return None
+    problems = [replace(each, hint=nearest.errors[0].hint) for each in lowering.problems]
+    return Chain(spec, runtime, Lowering(lowering.ops, problems), tuple(lowering.notes))
+
+
+def _with_its_windows(spec: LayerSpec, runtime: Runtime) -> Chain:
     exact = as_defined(spec)
     if spec.config.kernel != "adaptive" or not exact.status:
         return _rewritten(spec, runtime)
@@ -54,14 +116,14 @@ def as_defined(spec: LayerSpec) -> Chain:
     return Chain(spec, "exact")
 
 
-def _rewritten(spec: LayerSpec, runtime: Runtime) -> Chain:
+def _rewritten(spec: LayerSpec, runtime: Runtime, *, trims: bool = False) -> Chain:
     exact = as_defined(spec)
     if not exact.status or not exact.has_few_windows:  # no meaning to keep, or too slow to check
         return Chain(spec, runtime)
     tried = []
-    for attempts in _attempts_by_ops(spec, exact, runtime):
+    for forms, requantizes in _forms_by_ops(spec, exact, runtime):
         failing = []
-        for attempt in attempts:
+        for attempt in _attempts(spec, runtime, forms, requantizes=requantizes, trims=trims):
             tried.append(attempt)
             if not attempt.status.accepted or _ignores_quantization(attempt):
                 continue
@@ -69,7 +131,8 @@ def _rewritten(spec: LayerSpec, runtime: Runtime) -> Chain:
                 failing.append(attempt)
             elif have_same_windows(attempt, exact, and_divisors=False):
                 return attempt
-        if failing:  # a converter sees only that the runtime accepts it, and adds no further op
+        # A converter sees only that the runtime accepts it. But none has a pool change the dtype.
+        if failing and (requantizes or spec.src.dtype == spec.result_dtype):
             return min(failing, key=_error_count)
     running = [attempt for attempt in tried if attempt.status]
     alike = (each for each in running if have_same_windows(each, exact, and_divisors=False))
@@ -84,29 +147,38 @@ def _ignores_quantization(attempt: Chain) -> bool:
     return any(problem.code == "quant-ignored" for problem in attempt.warnings)
 
 
-def _attempts_by_ops(spec: LayerSpec, exact: Chain, runtime: Runtime) -> Iterator[Iterator[Chain]]:
-    """For each set of added ops, the fewest first, the forms of the layer with them."""
+def _forms_by_ops(
+    spec: LayerSpec, exact: Chain, runtime: Runtime
+) -> Iterator[tuple[Iterable[PoolConfig], bool]]:
+    """For each set of added ops, the fewest first: the layer's forms, and whether to requantize."""
     config = _without_what_it_lacks(spec.config, runtime)
     configs = [config]
     if config.activation is not None:
         configs.append(replace(config, activation=None))
     # An op would leave the indices those of another tensor.
     can_requantize = _can_requantize_afterwards(spec) and not spec.return_indices
+    has_mean = runtime.mean_kernel == "own" and _is_global_average(exact)
+    prefers_mean = has_mean and runtime.global_average == "mean" and config.kernel == "global"
     for requantizes in (False, True) if can_requantize else (False,):
         for each in configs:
-            if each.pad_value is None or runtime.takes_pad_value:
-                yield _attempts(spec, runtime, _forms(exact, each), requantizes)
-            if runtime.mean_kernel == "own" and _is_global_average(exact):
-                mean = PoolConfig(
-                    "mean", "global", activation=each.activation, keep_dims=each.keep_dims
-                )
-                yield _attempts(spec, runtime, [mean], requantizes)
+            mean = PoolConfig(
+                "mean", "global", activation=each.activation, keep_dims=each.keep_dims
+            )
+            if (each.pad_value is None or runtime.takes_pad_value) and not prefers_mean:
+                yield _forms(exact, each), requantizes
+            if has_mean:
+                yield [mean], requantizes
             if not spec.return_indices:
-                yield _attempts(spec, runtime, _padded_forms(exact, each), requantizes)
+                yield _padded_forms(exact, each), requantizes
 
 
 def _attempts(
-    spec: LayerSpec, runtime: Runtime, forms: Iterable[PoolConfig], requantizes: bool
+    spec: LayerSpec,
+    runtime: Runtime,
+    forms: Iterable[PoolConfig],
+    *,
+    requantizes: bool,
+    trims: bool,
 ) -> Iterator[Chain]:
     """Each form in each of the runtime's layouts."""
     layouts = _layouts_to_try(spec.src.layout, runtime)
@@ -116,11 +188,11 @@ def _attempts(
             ops: list[Op] = [] if layout == spec.src.layout else [Transpose(layout)]
             if requantizes:
                 ops += [
-                    Reduce(moved.config),
+                    Reduce(moved.config, trims=trims),
                     Map("requantize", None, moved.result_dtype, moved.out_quant),
                 ]
             else:
-                ops.append(Reduce.of(moved))
+                ops.append(replace(Reduce.of(moved), trims=trims))
             if config.activation != spec.config.activation:
                 ops.append(Clamp(spec.config.activation))
             words = _translations(spec, config, layout, runtime, requantizes=requantizes)
@@ -132,13 +204,16 @@ def _layouts_to_try(layout: str, runtime: Runtime) -> list[str]:
 
     An image of one row comes last, for a runtime without this operation in 1-D.
     """
-    if runtime.prefers_channels_last:
+    by_preference: tuple[str, ...]
+    if runtime.prefers_channels_last is None:
+        by_preference = (layout, *CHANNELS_LAST, *CHANNELS_FIRST)
+    elif runtime.prefers_channels_last:
         by_preference = CHANNELS_LAST + CHANNELS_FIRST
     else:
         by_preference = CHANNELS_FIRST + CHANNELS_LAST
     ranks = dict.fromkeys((len(layout), max(len(layout), _IMAGE_RANK)))
     of_those_ranks = (each for rank in ranks for each in by_preference if len(each) == rank)
-    return [each for each in of_those_ranks if each in runtime.layouts] or [layout]
+    return [each for each in dict.fromkeys(of_those_ranks) if each in runtime.layouts] or [layout]
 
 
 def _can_requantize_afterwards(spec: LayerSpec) -> bool:

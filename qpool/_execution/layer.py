@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import math
 from functools import partial
 from typing import Any
 
@@ -11,16 +11,17 @@ from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array, as_array, as_bool
 from qpool._core.config import PoolConfig
-from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.errors import InputTypeError, InputValueError, NotModelledError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.plan import Numbering, Plan
 from qpool._core.status import Status
 from qpool._core.tensor import QuantParams, TensorInfo, spatial_axes
+from qpool._core.threads import thread_count
 from qpool._dispatch.table import Implementation, find_row, select, select_swapped, unfitted_kernel
+from qpool._execution.output_rule import refusing_doubt
 from qpool._execution.planning import plan_for, require_known_bytes
 from qpool._execution.reviewing import review
-from qpool._execution.threads import thread_count
 from qpool._native import calls
 from qpool.runtimes import Runtime
 
@@ -64,10 +65,9 @@ class PoolingLayer(calls.Caller):
     ValidationError
         If the runtime cannot run the layer, which is exactly when `validate` is false.
 
-    Warns
-    -----
-    RuntimeWarning
-        If qpool does not imitate what the runtime does with this layer (the code "not-modelled").
+    NotModelledError
+        If the runtime's bytes are not known for the layer. A call raises it if they are not known
+        for that input, as for NaN.
 
     Examples
     --------
@@ -113,9 +113,8 @@ class PoolingLayer(calls.Caller):
             )
         assert reviewed.layer is not None
         forced = None if implementation is None else find_row(implementation)
-        for problem in reviewed.status.problems:
-            if problem.code == "not-modelled":
-                warnings.warn(problem.message, RuntimeWarning, stacklevel=3)
+        if why := reviewed.status._unknown:
+            raise NotModelledError(why)
 
         self.src = src
         self.config = config
@@ -137,6 +136,8 @@ class PoolingLayer(calls.Caller):
             self.implementation, kernel = "generic", None
         else:
             plan = plan_for(reviewed.layer, reviewed.runtime)
+            if self._refuses_doubt:
+                plan = refusing_doubt(plan, reviewed.runtime.name)
             self.implementation, kernel = self._select(plan, forced)
             self._select_swapped = partial(
                 select_swapped, plan, self.implementation, kernel, is_forced=forced is not None
@@ -151,7 +152,21 @@ class PoolingLayer(calls.Caller):
         is_direct = not (is_empty or return_indices or self._depends_on_batch or changes_input)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
+        self._runtime_name, self._lowest = reviewed.runtime.name, None
+        if reviewed.layer.is_float and self._refuses_doubt:
+            self._lowest = reviewed.runtime.lowest_known_float(reviewed.layer)
+        if self._lowest is not None:
+            self._guard(watches=self._lowest == -math.inf and not return_indices)
+
     _select = staticmethod(select)
+    _refuses_doubt = True
+
+    def _check_results(self, y: Array) -> None:
+        least, name = float(y.min()), self._runtime_name
+        if not (math.isfinite(least) and math.isfinite(y.max())):
+            raise NotModelledError(f"qpool does not model what {name} gives for NaN or an infinity")
+        if self._lowest is not None and least < self._lowest:
+            raise NotModelledError(f"qpool does not model what {name} gives below {self._lowest:g}")
 
     def __repr__(self) -> str:
         return (
@@ -203,7 +218,7 @@ class PoolingLayer(calls.Caller):
         if layer is None or layer._planned_batch != batch:
             src = self.src
             resized = TensorInfo((batch, *src.shape[1:]), src.dtype, src.layout, src.quant)
-            layer = self._other_batch = PoolingLayer(resized, self.config, **self._options)
+            layer = self._other_batch = type(self)(resized, self.config, **self._options)
         return layer
 
     def _checked_input(self, x: Array) -> Array:
@@ -231,7 +246,13 @@ class PoolingLayer(calls.Caller):
             raise InputValueError("out is broadcast: its elements share memory")
 
 
-class UnfittedLayer(PoolingLayer):
+class EstimatingLayer(PoolingLayer):
+    """Where a runtime's output is only bounded, this gives the likeliest one."""
+
+    _refuses_doubt = False
+
+
+class UnfittedLayer(EstimatingLayer):
     """A layer for one small call. It evaluates a runtime's formula itself, and fits no stage."""
 
     @staticmethod

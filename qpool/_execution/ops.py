@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +17,10 @@ import numpy as np
 from qpool._core import ops
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula
+from qpool._core.caching import cached_property
 from qpool._core.config import OPS
-from qpool._core.errors import InputValueError
+from qpool._core.errors import InputValueError, NotModelledError
+from qpool._core.geometry import Axis
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.padding import Padding
 from qpool._core.plan import Plan
@@ -34,7 +34,7 @@ from qpool._core.tensor import (
     value_range,
 )
 from qpool._dispatch.table import unfitted_kernel
-from qpool._execution.layer import PoolingLayer, UnfittedLayer, elements_read
+from qpool._execution.layer import EstimatingLayer, PoolingLayer, UnfittedLayer, elements_read
 from qpool._execution.output_rule import OutputRule, Range, channel_limits
 from qpool._execution.planning import plan_for, stored_bounds
 from qpool._execution.reviewing import Review
@@ -93,6 +93,10 @@ class BoundOp:
 
     def run(self, x: Array) -> Array:
         raise NotImplementedError
+
+    def estimate(self, x: Array) -> Array:
+        """As `run`, but with the likeliest result where that raises `NotModelledError`."""
+        return self.run(x)
 
     def after(self, site: Site) -> Site:
         return site
@@ -197,12 +201,21 @@ class ReduceOp(BoundOp):
     def run(self, x: Array) -> Array:
         return self._output_of(self.prepared, x)
 
-    def run_once(self, x: Array) -> Array:
-        """As `run`, but without fitting a fast kernel where that would take longer than pooling."""
+    @cached_property
+    def _estimating(self) -> PoolingLayer:
+        return self._pooling_layer(EstimatingLayer)
+
+    def estimate(self, x: Array) -> Array:
+        return self._output_of(self._estimating, x)
+
+    def estimate_once(self, x: Array) -> Array:
+        """As `estimate`, but fits no fast kernel where that would take longer than pooling."""
         low, high = self.plan.sum_range(self.plan.max_elements)
         outputs = len(x) * math.prod(self.layer.output_shape()[1:])
         is_few = outputs < high - low  # fitting goes through every accumulator
-        return self._output_of(self._pooling_layer(UnfittedLayer) if is_few else self.prepared, x)
+        return self._output_of(
+            self._pooling_layer(UnfittedLayer) if is_few else self._estimating, x
+        )
 
     def run_at(self, image: Array, position: tuple[int, ...]) -> Array:
         """The output at one spatial position of one image, with a size of 1 on the spatial axes."""
@@ -275,16 +288,9 @@ class ReduceOp(BoundOp):
 
     def _pooling_layer(self, kind: type[PoolingLayer]) -> PoolingLayer:
         spec = self.spec
-        with warnings.catch_warnings():  # the status carries them
-            warnings.simplefilter("ignore", RuntimeWarning)
-            return kind(
-                spec.src,
-                spec.config,
-                out_quant=spec.out_quant,
-                out_dtype=spec.out_dtype,
-                runtime=self.review.runtime,
-                return_indices=spec.return_indices,
-            )
+        options = spec.out_quant, spec.out_dtype, self.review.runtime, spec.return_indices
+        names = "out_quant", "out_dtype", "runtime", "return_indices"
+        return kind(spec.src, spec.config, **dict(zip(names, options, strict=True)))  # type: ignore[arg-type]
 
 
 class ElementwiseOp(BoundOp):
@@ -348,6 +354,11 @@ class MapOp(ElementwiseOp):
         return self.is_known and not self.is_exact
 
     def run(self, x: Array) -> Array:
+        if not (self.is_known or self.is_exact) and self._table.is_open(x):
+            raise NotModelledError(f"the rounding of {self._name}'s {self.role} step is not known")
+        return self.estimate(x)
+
+    def estimate(self, x: Array) -> Array:
         """For an unknown function, the nearest integers."""
         if self.depends_on_position:
             return self._saturated(self._results_for(x.ravel())[0]).reshape(x.shape)
@@ -424,6 +435,10 @@ class _Table:
         self._values, self.least, self._greatest = values, least, greatest
         self.is_exact = np.array_equal(least, greatest)
 
+    def is_open(self, x: Array) -> bool:
+        """Whether some of these values have several results."""
+        return bool(np.roll(self.least != self._greatest, self._values.start)[x].any())
+
     @cached_property
     def content(self) -> object:
         return self._values, self.least.tobytes(), self._greatest.tobytes()
@@ -469,6 +484,19 @@ class _Table:
         least = np.ceil(np.minimum(slope * low, slope * high) + count * below - _SLACK)
         most = np.floor(np.maximum(slope * low, slope * high) + count * above + _SLACK)
         return least.astype(np.int64), most.astype(np.int64)
+
+
+def trimming(runtime: Runtime) -> Runtime:
+    """A copy of a runtime whose input ends where the last window does, as after a slice."""
+
+    def shape(layer: Layer, axis: Axis) -> Axis:
+        placed = runtime.shape(layer, axis)
+        end = placed.last_start + placed.span
+        return replace(placed, size=end, after=0) if 0 < end < placed.size else placed
+
+    trimmed = copy.copy(runtime)
+    vars(trimmed).update(shape=shape)
+    return trimmed
 
 
 def with_path(runtime: Runtime, path: Callable[[Layer], KernelPath]) -> Runtime:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -17,6 +18,7 @@ from qpool._core.arithmetic import (
     UnorderedSum,
     Windows,
 )
+from qpool._core.errors import NotModelledError
 from qpool._core.float_sums import is_power_of_two, sum_bounds
 from qpool._core.plan import Plan
 from qpool._core.tensor import of_channel, value_range
@@ -176,6 +178,23 @@ class OutputRule:
         return self.finish_ordered(ordered, low * weight), self.finish_ordered(
             ordered, high * weight
         )
+
+
+def refusing_doubt(plan: Plan, name: str) -> Plan:
+    """The plan, with an error in place of any output that its bounds leave open."""
+    arithmetic = plan.arithmetic
+    if not isinstance(arithmetic, CellFormula) or arithmetic.is_exact:
+        return plan
+
+    def if_certain(cells: Cells) -> Any:
+        rule = OutputRule(plan, cells.shape, cells.divisor, cells.is_whole, cells.channel)
+        if not np.array_equal(*rule.of_windows(cells.values.astype(np.int64))):
+            raise NotModelledError(
+                f"{name}'s order of addition is not known, and decides some outputs of this input"
+            )
+        return arithmetic.function(cells)
+
+    return replace(plan, arithmetic=replace(arithmetic, function=if_certain))
 
 
 def channel_limits(bounds: Range | None, dtype: np.dtype[Any], channel: int) -> tuple[int, int]:

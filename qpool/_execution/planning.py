@@ -13,7 +13,7 @@ import numpy as np
 
 from qpool._core.arguments import Array, as_name
 from qpool._core.arithmetic import CellFormula, Exact, Formula, PlannedArithmetic, Windows
-from qpool._core.errors import InputTypeError, InputValueError
+from qpool._core.errors import InputTypeError, InputValueError, NotModelledError
 from qpool._core.geometry import Axis, Ints, covers_input, distinct_outputs, per_output
 from qpool._core.layer import Layer
 from qpool._core.plan import Outside, Plan, Reduction
@@ -111,7 +111,7 @@ def require_known_bytes(runtime: Runtime) -> None:
     message = f"qpool knows {runtime.name}'s verdicts and shapes only, and not its bytes"
     if runtime.likely_bytes:
         message += f": the best guess for them is {runtime.likely_bytes}"
-    raise InputValueError(message)
+    raise NotModelledError(message)
 
 
 def divisors_along(layer: Layer, runtime: Runtime, axis: Axis) -> Ints:

@@ -186,7 +186,7 @@ def _inputs_to_try(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list
     inputs = []
     for extra in range(trial_count):
         likely = {
-            letter: _roomy_size(axis) + extra for letter, axis in zip(letters, axes, strict=True)
+            letter: roomy_size(axis) + extra for letter, axis in zip(letters, axes, strict=True)
         }
         likely["N"] = 1
         likely["C"] = len(scales_of(per_channel[0])) if per_channel else _LIKELY_CHANNELS + extra
@@ -198,7 +198,7 @@ def _inputs_to_try(src: TensorInfo, config: PoolConfig, dst: TensorInfo) -> list
     return inputs
 
 
-def _roomy_size(axis: Axis) -> int:
+def roomy_size(axis: Axis) -> int:
     """A size that holds a few windows clear of the padding, with the last one ending flush."""
     if not axis.is_regular:
         return 2 * max(axis.count, 1)

@@ -83,6 +83,7 @@ cdef class Caller:
     cdef Shape source, target
     cdef int threads
     cdef bint is_direct, channels_last, has_planned_swapped
+    cdef bint checks_results, watches
     cdef vectorcallfunc vectorcall
 
     def _bind(self, Kernel kernel, src, dst, int threads, bint is_direct):
@@ -92,6 +93,12 @@ cdef class Caller:
         self.channels_last = src.layout.endswith("C")
         self.vectorcall = <vectorcallfunc> call_by_vector
         use_vectorcall(self, &self.vectorcall)
+
+    def _guard(self, bint watches):
+        """Have `_check_results` see each output, unless a kernel that `watches` found it finite."""
+        self.checks_results, self.watches = True, watches
+        if watches and self.kernel is not None:
+            self.kernel.watch()
 
     def _new_output(self, cnp.npy_intp batch):
         return new_array(self.target, batch)
@@ -111,7 +118,9 @@ cdef class Caller:
                         cnp.ndarray indices) except -1:
         cdef FloatState callers_floats = use_standard_floats()
         try:
-            return kernel.run(x, y, indices, self.threads)
+            if not kernel.run(x, y, indices, self.threads) and self.checks_results:
+                self._check_results(y)
+            return 0
         finally:
             restore_floats(callers_floats)
 
@@ -126,6 +135,8 @@ cdef class Caller:
             return None
         if not self.has_planned_swapped:
             self.swapped = self._plan_swapped()
+            if self.watches and self.swapped is not None:
+                self.swapped.watch()
             self.has_planned_swapped = True
         return self.swapped
 

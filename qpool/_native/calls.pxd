@@ -11,6 +11,7 @@ cdef class Kernel:
     cdef object geometry  # owns what `layer` points to
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1
+    cdef void watch(self) noexcept
     cdef void begin(self, Call *call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices,
                     int threads) noexcept
 

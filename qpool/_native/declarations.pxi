@@ -70,6 +70,7 @@ cdef extern from "stages.h" namespace "qpool" nogil:
     struct Stage:
         StageKind kind
         uint32_t flip
+        bint watches
         MultiplyHighStage multiply_high
         MultiplyHighEvenStage multiply_high_even
         FloatLineStage float_line

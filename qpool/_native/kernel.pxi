@@ -44,6 +44,9 @@ cdef class Kernel:
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
         raise NotImplementedError
 
+    cdef void watch(self) noexcept:
+        """Asks `run` to return 1 if it saw, at no cost, that every result was finite."""
+
     cdef void begin(self, Call *call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices,
                     int threads) noexcept:
         call.x, call.y = cnp.PyArray_DATA(x), cnp.PyArray_DATA(y)

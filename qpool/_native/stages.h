@@ -89,6 +89,7 @@ enum StageKind : int32_t {
 struct Stage {
     StageKind kind;
     uint32_t flip;  // output = code ^ flip, in every byte: kInt8Flip for int8, and 0 for uint8
+    bool watches;   // a float result that is not finite raises FE_INVALID
     union {
         MultiplyHighStage multiply_high;
         MultiplyHighEvenStage multiply_high_even;

@@ -32,6 +32,9 @@ cdef class TransposedKernel(Kernel):
         )
         self.plan.pool, self.plan.context = pool_group, <void *> self.inner
 
+    cdef void watch(self) noexcept:
+        self.inner.watch()
+
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
         cdef Transposed plan = self.plan
         cdef Call *call = &plan.call
@@ -45,4 +48,5 @@ cdef class TransposedKernel(Kernel):
                 self.loop.run(self.layer, call[0])
         if call.outcome == kFloatException:
             return self.binding.fallback.run(cnp.PyArray_GETCONTIGUOUS(x), y, indices, threads)
-        return raise_failure(call)
+        raise_failure(call)
+        return self.inner.is_watching

@@ -13,6 +13,7 @@ cdef vector[Build] builds = runnable_builds()
 ISA_OF_BUILD = {
     builds[i].name.decode(): builds[i].isa.decode() for i in range(builds.size())
 }
+cdef bint IS_X86 = "neon" not in ISA_OF_BUILD.values()
 CODES = kCodes
 # In the order of OutType.
 cdef tuple OUT_TYPES = (
@@ -132,6 +133,7 @@ cdef class VectorKernel(Kernel):
     cdef vector[Stage] stages
     cdef vector[WideStage] wide_stages
     cdef int watched
+    cdef bint is_watching
     cdef Kernel fallback
     cdef object binding  # owns what `layer` and `stages` point to
 
@@ -158,6 +160,12 @@ cdef class VectorKernel(Kernel):
         if self.fallback is not None:
             self.watched = kInvalidOrOverflow | (kUnderflow if binding.takes_squares else 0)
 
+    cdef void watch(self) noexcept:
+        # Only x86's comparisons are sure to raise a flag for NaN.
+        self.is_watching = IS_X86 and self.watched and self.wide_stages.empty()
+        for number in range(self.stages.size()):
+            self.stages[number].watches = self.is_watching
+
     cdef inline void run_loops(self, Call *call) noexcept nogil:
         self.loop.run(self.layer, call[0])
         if self.clamp.run != NULL and not call.outcome:
@@ -174,4 +182,5 @@ cdef class VectorKernel(Kernel):
                 self.run_loops(&call)
         if call.outcome == kFloatException:
             return self.fallback.run(x, y, indices, threads)
-        return raise_failure(&call)
+        raise_failure(&call)
+        return self.is_watching

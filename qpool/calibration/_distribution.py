@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from qpool._core.arguments import Array
+from qpool._core.caching import cached_property
 from qpool.calibration._histogram import Histogram
 
 FLOAT32_LOWEST = float(np.finfo(np.float32).min)

@@ -158,7 +158,7 @@ def capture(
             sources[name] = ends[0]
     # In stages, since a second reader of a tensor would change what the runtime fuses.
     goals = sorted(dict.fromkeys(sources.values()), key=cutter.turn_of)
-    stages = cutter.stages(goals)
+    stages = cutter.stages([[goal] for goal in goals])
 
     def values_for(node: PoolingNode, tensor: Array) -> Array:
         values = as_source(tensor, node)

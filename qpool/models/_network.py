@@ -56,22 +56,30 @@ class Network(ABC):
 
     operators: list[Operator]
 
+    library: str  # with its version
+
     def __init__(self, graph: Graph) -> None:
         if not (graph.inputs and graph.outputs):
             raise InputValueError("the model has no input or no output, so it cannot be run")
+        if keeper := next(
+            (node for node in graph.nodes if node.attributes.get("keeps_state")), None
+        ):
+            raise InputValueError(
+                f"the model keeps state from one run to the next, in {keeper.operator}, and qpool "
+                "cannot follow that: export it with its state as inputs and outputs"
+            )
         self.graph = graph
         self.inputs = list(map(_model_input, graph.inputs))
-        self.output = key_of(graph.outputs[0])
+        self.outputs = list(map(key_of, graph.outputs))
 
-    def output_quant(self) -> QuantParams | None:
-        """The first output's parameters, or those of the integers that it is dequantized from."""
-        output = self.graph.outputs[0]
+    def quant_of(self, output: Tensor) -> QuantParams | None:
+        """An output's parameters, or those of the integers that it is dequantized from."""
         dequantize = self.graph.producer(output, "dequantize")
         return dequantize.quant if dequantize else output.quant
 
     @abstractmethod
     def whole(self) -> Part:
-        """The model as it is in its file, from `inputs` to `output`."""
+        """The model as it is in its file, from `inputs` to `outputs`."""
 
     @abstractmethod
     def part(self, positions: Sequence[int], reads: Sequence[Key], writes: Sequence[Key]) -> Part:
@@ -147,8 +155,8 @@ class Cutter:
         """A number that is greater for a tensor than for any that it depends on."""
         return self._turns[self._writers[key]] if key in self._writers else -1
 
-    def stages(self, goals: Sequence[Key], replaced: Iterable[Key] = ()) -> list[Stage]:
-        """A stage for each goal. No goal may depend on a later one.
+    def stages(self, goals: Sequence[Sequence[Key]], replaced: Iterable[Key] = ()) -> list[Stage]:
+        """A stage for each group of tensors. No group may depend on a later one.
 
         The caller gives the model's inputs, and each `replaced` tensor before it is read. No
         operator runs twice, unless it is constant or dequantizes: a runtime fuses those with
@@ -163,12 +171,12 @@ class Cutter:
             stages.append(stage)
             for operator in (operators[position] for position in stage.positions):
                 for key in operator.writes:
-                    if key == goal or (self.varies(key) and not operator.dequantizes):
+                    if key in goal or (self.varies(key) and not operator.dequantizes):
                         made_by[key] = stage
                         known.add(key)
         needed: set[Key] = set()
         for goal, stage in zip(reversed(goals), reversed(stages), strict=True):
-            needed.add(goal)
+            needed.update(goal)
             stage.kept = set(needed)
             stage.writes = sorted((key for key in needed if made_by.get(key) is stage), key=str)
             needed.update(stage.reads)
@@ -178,15 +186,15 @@ class Cutter:
 
     def part_between(self, source: Key, goal: Key) -> Stage:
         """The operators from one tensor to another. They may also need the model's inputs."""
-        stage = self._stage_towards(goal, {source, *self._inputs})
+        stage = self._stage_towards([goal], {source, *self._inputs})
         stage.writes = [goal]
         stage.part = self._network.part(stage.positions, stage.reads, stage.writes)
         return stage
 
-    def _stage_towards(self, goal: Key, known: set[Key]) -> Stage:
+    def _stage_towards(self, goal: Sequence[Key], known: set[Key]) -> Stage:
         positions: set[int] = set()
         reads: set[Key] = set()
-        wanted = [goal]
+        wanted = list(goal)
         while wanted:
             key = wanted.pop()
             if key in known:

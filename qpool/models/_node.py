@@ -132,6 +132,9 @@ class PoolingNode:
         Those of them that compute.
     pad : Pad or None
         A pad operator before the pool, which `config` has as its padding.
+    gain : Node or None
+        A constant factor between an average and its quantize. `spec` has it in its output scale,
+        and `dst` has the file's scale.
     has_merged_pairs : bool
         Whether the quantization of an end is that of several quantize-dequantize pairs in a row,
         taken as one. No tensor then holds those integers.
@@ -167,6 +170,7 @@ class PoolingNode:
     operators: tuple[Node, ...] = field(default=(), compare=False, repr=False)
     steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
     pad: Pad | None = field(default=None, compare=False, repr=False)
+    gain: Node | None = field(default=None, compare=False, repr=False)
     has_merged_pairs: bool = field(default=False, compare=False, repr=False)
     unmodelled: str | None = field(default=None, compare=False, repr=False)
     _spec: LayerSpec | None = field(default=None, repr=False)
@@ -188,6 +192,10 @@ class PoolingNode:
         )
         bare = LayerSpec(src, self.config, return_indices=self.has_indices)
         reads_floats, writes_floats = src.dtype.kind == "f", dst.dtype.kind == "f"
+        if self.gain and self.gain.constant and dst.quant:
+            factor = self.gain.constant ** (1 if self.gain.kind == "divide" else -1)
+            scale = np.multiply(dst.quant.scale, factor).tolist()
+            dst = replace(dst, quant=replace(dst.quant, scale=scale))
         if not self.is_qdq or reads_floats == writes_floats:
             return replace(bare, out_quant=dst.quant, out_dtype=dst.dtype)
         if reads_floats or self.config.op == "max":
@@ -202,7 +210,14 @@ class PoolingNode:
             for step in self.steps
         )
         operators = (each.operator for each in self.operators)
-        return *operators, *steps, self.pad, self.has_merged_pairs, self.unmodelled
+        return (
+            *operators,
+            *steps,
+            self.pad,
+            self.gain and self.gain.constant,
+            self.has_merged_pairs,
+            self.unmodelled,
+        )
 
     def with_spec(self, spec: LayerSpec) -> PoolingNode:
         """Give the same node with another layer, such as one with other sizes or scales.
@@ -216,8 +231,12 @@ class PoolingNode:
             The new layer.
         """
         own = self.spec
-        if not self._can_compute(spec):
-            return replace(self, _spec=spec, operators=(), steps=(), pad=None, unmodelled=None)
+        if own.out_quant and spec.result_dtype == spec.src.dtype:
+            spec = replace(spec, out_quant=spec.out_quant or spec.src.quant)
+        if not self._can_compute(spec) or (self.gain and spec.out_quant != own.out_quant):
+            return replace(
+                self, _spec=spec, operators=(), steps=(), pad=None, gain=None, unmodelled=None
+            )
         # A scale that has changed changes wherever it was, as between two reductions.
         changed = {own.out_quant: spec.out_quant, own.src.quant: spec.src.quant, None: None}
         steps = [

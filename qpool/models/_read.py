@@ -5,11 +5,16 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from qpool._core.arguments import as_instance
 from qpool._core.errors import InputTypeError, InputValueError, needing
 from qpool._core.floats import in_standard_floats
+from qpool._core.graph import Shape, Tensor
+from qpool._core.tensor import TensorInfo
+from qpool._io.text import shape_text
 from qpool._io.writing import StrPath
 from qpool.models._errors import KINDS, Damaged
 from qpool.models._formats import format_of, other_format_of
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
 
 # No protobuf message is larger. A TFLite file can be: it keeps its weights after its flatbuffer.
 MAX_ONNX_BYTES = 2**31 - 1
+_MAX_SIZE = 2**31
 
 
 @in_standard_floats
@@ -58,13 +64,18 @@ def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
 
 
 @in_standard_floats
-def survey(model: StrPath | bytes | ModelProto) -> ModelSurvey:
+def survey(
+    model: StrPath | bytes | ModelProto, *, input_shapes: Mapping[str, Sequence[int]] | None = None
+) -> ModelSurvey:
     """Read a model as `read` does, and also count the reductions that are not pools.
 
     Parameters
     ----------
     model : str, path-like, bytes or onnx.ModelProto
         What `read` takes.
+    input_shapes : mapping of str to sequence of int, optional
+        The shapes of its inputs, by name, where the file leaves sizes open. The name of a lone
+        input may be empty. For a TFLite file this needs the extra `litert`.
 
     Returns
     -------
@@ -81,10 +92,35 @@ def survey(model: StrPath | bytes | ModelProto) -> ModelSurvey:
     """
     source = path_or_content(model)
     if isinstance(source, Path | bytes):
-        return _survey_file(
-            source, str(source) if isinstance(source, Path) else "the model given as bytes"
-        )
-    return _read_as("onnx", source, "the ModelProto")
+        label = str(source) if isinstance(source, Path) else "the model given as bytes"
+        found = _survey_file(source, label)
+    else:
+        label, found = "the ModelProto", _read_as("onnx", source, "the ModelProto", {})
+    if not input_shapes:
+        return found
+    assert found.graph
+    return _read_as(found.format, source, label, _shapes_for(found.graph.inputs, input_shapes))
+
+
+def _shapes_for(inputs: list[Tensor], given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    by_name = {each.name: each for each in inputs} | ({"": inputs[0]} if len(inputs) == 1 else {})
+    shapes = {}
+    for name, sizes in as_instance(given, Mapping, "input_shapes").items():  # type: ignore[type-abstract]
+        if name not in by_name:
+            names = ", ".join(repr(each.name) for each in inputs)
+            raise InputValueError(f"the model has no input {name!r}: its inputs are {names}")
+        shape, stated = TensorInfo(sizes, "float32").shape, by_name[name].shape
+        stated = (None,) * len(shape) if stated is None else stated
+        pairs = zip(stated, shape, strict=False)
+        fits = all(new and 0 < new < _MAX_SIZE and old in (None, new) for old, new in pairs)
+        if len(stated) != len(shape) or not fits:
+            raise InputValueError(
+                f"input {by_name[name].name!r} has the shape {shape_text(stated)}, and cannot be "
+                f"{shape_text(shape)}: give a positive number for each open size, and keep the "
+                "others"
+            )
+        shapes[by_name[name].name] = shape
+    return shapes
 
 
 def path_or_content(model: StrPath | bytes | ModelProto) -> Path | bytes | ModelProto:
@@ -114,7 +150,7 @@ def _survey_file(source: Path | bytes, label: str) -> ModelSurvey:
                 f"{label} is too large: it has {size} bytes, and an ONNX file must be under "
                 "2 GiB, not counting its external data"
             )
-        return _read_as(file_format, source, label)
+        return _read_as(file_format, source, label, {})
     except InputValueError as error:
         other = other_format_of(source)
         if other is None:
@@ -124,14 +160,16 @@ def _survey_file(source: Path | bytes, label: str) -> ModelSurvey:
         ) from error
 
 
-def _read_as(file_format: str, source: Any, label: str) -> ModelSurvey:
+def _read_as(
+    file_format: str, source: Any, label: str, input_shapes: Mapping[str, Shape]
+) -> ModelSurvey:
     with needing("models"):
         if file_format == "tflite":
             from qpool.models._tflite.importer import import_graph
         else:
             from qpool.models._onnx.importer import import_graph
     try:
-        return find_pools(import_graph(source, label))
+        return find_pools(import_graph(source, label, input_shapes))
     except Damaged as error:
         kind = KINDS[file_format]
         raise InputValueError(f"{label} is damaged, or is not {kind}: {error}") from error

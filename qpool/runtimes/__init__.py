@@ -12,7 +12,7 @@ from qpool._core.arithmetic import (
     Windows,
 )
 from qpool._core.geometry import Axis
-from qpool._core.layer import Layer
+from qpool._core.layer import Layer, LayerSpec
 from qpool._core.ops import Clamp, Lowering, Map, Pad, Reduce, Transpose
 from qpool._core.plan import Numbering
 from qpool._core.status import Problem, Problems
@@ -37,6 +37,7 @@ __all__ = [
     "Formula",
     "KernelPath",
     "Layer",
+    "LayerSpec",
     "Lowering",
     "Map",
     "Numbering",

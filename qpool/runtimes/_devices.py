@@ -32,6 +32,12 @@ class Device:
     note: str
 
 
+_NO_MODEL = Device(
+    "a Qualcomm (Hexagon, QNN), Rockchip, Edge TPU, TensorRT, Core ML or any other device",
+    (),
+    "qpool has no model of that library. To measure it, run the files of qpool probe there, and "
+    "give the outputs to qpool learn.",
+)
 _DEVICES = (
     Device(
         "an Android phone or an iPhone with LiteRT (TensorFlow Lite)",
@@ -67,7 +73,7 @@ _DEVICES = (
         "round alike.",
     ),
     Device(
-        "an ESP32 or another microcontroller with TFLite Micro",
+        "an STM32, ESP32, nRF52, RP2040 or another microcontroller with TFLite Micro",
         ("tflite-micro",),
         "The reference kernels were measured, and not the ESP32-S3's or ESP32-P4's own.",
     ),
@@ -105,14 +111,23 @@ _DEVICES = (
         ("openvino", "onednn", "mnn", "mxnet"),
         "Each has the name of its library. OpenVINO's GPU and NPU plug-ins were not measured.",
     ),
-    Device(
-        "a Qualcomm (Hexagon, QNN), Rockchip, Edge TPU, TensorRT, Core ML or any other device",
-        (),
-        "qpool has no model of these. Run the vectors of qpool vectors --write-model there, and "
-        "give the outputs to qpool identify.",
-    ),
+    _NO_MODEL,
 )
-_FILLERS = {"a", "an", "and", "my", "on", "or", "the", "with"}
+_FILLERS = {
+    "a",
+    "an",
+    "and",
+    "my",
+    "on",
+    "or",
+    "the",
+    "with",
+    "board",
+    "chip",
+    "cpu",
+    "for",
+    "using",
+}
 
 
 def devices(words: str = "") -> tuple[Device, ...]:
@@ -126,7 +141,8 @@ def devices(words: str = "") -> tuple[Device, ...]:
     Returns
     -------
     tuple of Device
-        Those whose description has the most of the words. It is empty if none has any.
+        Those whose description has the most of the words. A word that is in none, such as
+        the name of another library, leads to the last entry, which has no runtimes.
 
     Examples
     --------
@@ -136,11 +152,15 @@ def devices(words: str = "") -> tuple[Device, ...]:
     wanted = _words_of(as_instance(words, str, "words"))
     if not wanted:
         return _DEVICES
+    known = set().union(*(_words_of(device.description) for device in _DEVICES))
+    if any(not re.fullmatch(r"[a-z]?\d+[a-z]?", word) for word in wanted - known):  # as in "Pi 4B"
+        return (_NO_MODEL,)
     hits = {device: len(wanted & _words_of(device.description)) for device in _DEVICES}
     most = max(hits.values())
-    return tuple(device for device in _DEVICES if 0 < hits[device] == most)
+    return tuple(device for device in _DEVICES if 0 < hits[device] == most) or (_NO_MODEL,)
 
 
 def _words_of(text: str) -> set[str]:
     written_out = text.lower().replace("tflite", "litert").replace("onnxruntime", "onnx")
-    return set(re.findall(r"[a-z0-9]+", written_out)) - _FILLERS
+    families = re.sub(r"\b(stm32|esp32|nrf5)[a-z0-9]*", r"\1", written_out)
+    return set(re.findall(r"[a-z0-9]+", families)) - _FILLERS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import sys
 import threading
@@ -28,6 +29,8 @@ _TYPO = 0.75  # how like a name, by difflib's measure, a word must be to count a
 _built_in: dict[str, Runtime] = {}
 _added: dict[str, Runtime] = {}
 _plug_ins_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # the thread that held it is not in the child
+    os.register_at_fork(after_in_child=lambda: globals().update(_plug_ins_lock=threading.RLock()))
 _plug_ins_are_loaded = False
 
 
@@ -96,9 +99,9 @@ def _suggestion(name: str, known: dict[str, Runtime]) -> str:
     found = devices(name) if name.strip() else ()
     if meant := dict.fromkeys(each for device in found for each in device.runtimes):
         return f"Did you mean {listed(map(repr, meant))}? qpool info DEVICE says how to choose."
-    if len(found) == 1:
-        return found[0].note
     nearest = difflib.get_close_matches(name, known, n=1)
+    if found and (not nearest or name in found[0].description.lower().replace(",", "").split()):
+        return f"Choose from {', '.join(known)}. {found[0].note}"
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Choose from {', '.join(known)}.{guess}"
 

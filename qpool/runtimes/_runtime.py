@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from qpool._core.arithmetic import Exact
 from qpool._core.config import OPS
 from qpool._core.geometry import Axis, Ints
-from qpool._core.layer import Layer
+from qpool._core.layer import Layer, LayerSpec
 from qpool._core.ops import Lowering
 from qpool._core.plan import Numbering, Outside
 from qpool._core.status import Problems, not_modelled
@@ -127,6 +128,8 @@ class Runtime:
     ----------
     name, version, processor : str
         What it stands for.
+    measured_versions : str
+        The versions of the library that gave these bytes, if more than `version` were tried.
     measured_on : str
         Where the real library ran when it was modelled, such as "a real processor".
     device_groups : collection of str
@@ -145,11 +148,17 @@ class Runtime:
     mean_kernel : {"own", "average", "none"}
         Whether the op `mean` has a kernel of its own, runs as an `avg`, or is refused. For
         the last two, a converter writes `avg`.
+    global_average : {"avg", "mean"}
+        The op as which its converter writes a global average.
+    operator_names : mapping of str to str
+        Its format's names for the ops of `PoolConfig`, and for "pad", "requantize" and "clamp".
     takes_pad_value : bool
         Whether it takes a configuration with a `pad_value`. qpool then pads the input, and the
         hooks are asked about the padded input, with no padding.
     takes_adaptive : bool
         Whether it takes the kernel "adaptive". If not, no hook is asked about such a layer.
+    own_nan_ops : collection of str
+        The ops in which it treats NaN or an infinity otherwise than `exact`.
     is_converted : bool
         False if no converter stands before it, so that it gets every layer as written.
     converted_as : str
@@ -159,8 +168,8 @@ class Runtime:
     checks_quantization : bool
         Whether its own check looks at scales and zero points. If not, it accepts a scale of 0,
         which qpool then reports as an error in an accepted layer.
-    prefers_channels_last : bool
-        Which layout a converter tries first.
+    prefers_channels_last : bool or None
+        Which layout a converter tries first. None leaves the layer's own.
     verdicts_only : bool
         True if only its verdicts and shapes are known. It then pools nothing.
     likely_bytes : str
@@ -180,6 +189,7 @@ class Runtime:
     name: str = "custom"
     version: str = ""
     processor: str = "any"
+    measured_versions: str = ""
     measured_on: str = ""
     device_groups: Collection[str] = ()
 
@@ -191,14 +201,17 @@ class Runtime:
     lacks: Collection[str] = ()
     can_rescale: bool = True
     mean_kernel: Literal["own", "average", "none"] = "own"
+    global_average: Literal["avg", "mean"] = "avg"
+    operator_names: Mapping[str, str] = MappingProxyType({})
     takes_pad_value: bool = False
     takes_adaptive: bool = False
+    own_nan_ops: Collection[str] = ()
     is_converted: bool = True
     converted_as: str = ""
     index_dtype: str = "int64"
 
     checks_quantization: bool = True
-    prefers_channels_last: bool = True
+    prefers_channels_last: bool | None = True
     verdicts_only: bool = False
     likely_bytes: str = ""
 
@@ -221,6 +234,8 @@ class Runtime:
         list of Lowering
             Each way in which it may run the node. qpool claims only what holds for them all.
         """
+        if node.gain:
+            return [Lowering((), [not_modelled(self.name, "a factor after a float average")])]
         if node.is_qdq and node.spec.is_integer:
             paths = None, lambda layer: _InAnyFloatOrder(self, layer)
             return [Lowering(node.as_one_pool(path)) for path in paths]
@@ -232,6 +247,21 @@ class Runtime:
                 Lowering(node.as_one_pool(), () if is_float else [not_modelled(self.name, what)])
             ]
         return [Lowering(ops)]
+
+    def fallback(self, spec: LayerSpec) -> Lowering | None:
+        """Say what its converter writes for a layer that none of its pooling kernels takes.
+
+        Parameters
+        ----------
+        spec : LayerSpec
+            The layer.
+
+        Returns
+        -------
+        Lowering or None
+            None, the default, if the layer stays refused.
+        """
+        return None
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """Place the windows: return the axis with its padding resolved and its outputs counted.
@@ -352,6 +382,23 @@ class Runtime:
         """
         return []
 
+    def lowest_known_float(self, layer: Layer) -> float | None:
+        """Say which float results are its own: NaN and infinities too, or only those above a value.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid one, with a float input.
+
+        Returns
+        -------
+        float or None
+            None, the default, if it treats NaN and infinities as `exact` does. Otherwise a result
+            that is not finite, or is below this value, raises `NotModelledError`.
+        """
+        is_clamped = bool(self.own_nan_ops) and layer.config.activation is not None
+        return -math.inf if layer.op in self.own_nan_ops or is_clamped else None
+
     def numbering(self, layer: Layer) -> Numbering:
         """Say how it numbers the positions of maxima. The default counts within a plane.
 
@@ -391,7 +438,7 @@ class _InAnyFloatOrder(KernelPath):
 
 
 # These say what a runtime stands for, and change none of its rules.
-_LABELS = ("name", "version", "measured_on", "device_groups")
+_LABELS = ("name", "version", "measured_versions", "measured_on", "device_groups")
 
 
 def have_same_rules(a: Runtime, b: Runtime) -> bool:

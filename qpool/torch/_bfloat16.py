@@ -10,11 +10,11 @@ from qpool._core.arguments import Array
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import TensorInfo
+from qpool._core.threads import thread_count
 from qpool._dispatch.table import bfloat16_kernel
 from qpool._execution.layer import PoolingLayer, elements_read
 from qpool._execution.planning import plan_for
 from qpool._execution.reviewing import review
-from qpool._execution.threads import thread_count
 from qpool._native.calls import Caller, Kernel
 
 

@@ -167,6 +167,14 @@ class _QuantizedLayer:
                 check_channel_axis(out_quant.axis, tensor.ndim, order.channel_axis, "out_quant")
                 out_quant = QuantParams(*out_key, axis=order.layout.index("C"))
         options = options | {"out_quant": out_quant}
+        if (
+            order.channels_last
+            and tensor.is_contiguous()
+            and tensor.ndim == len("NCHW")
+            and not order.is_per_channel
+        ):
+            # In both orders at once, PyTorch may mix the channels up, which this refuses.
+            PoolingLayer(TensorInfo(tensor.shape, src.dtype, "NCHW", quant), config, **options)
         self._layer = PoolingLayer(src, config, **options)
         self._new_output = _allocator(self._layer.dst, order, tensor.dtype, *out_key[:2])
         if config.op == "avg" and order.hides_channels_first and not order.is_per_channel:

@@ -9,6 +9,7 @@ from torch import nn
 
 from qpool._core.arguments import as_bool, is_sequence
 from qpool._core.config import PoolConfig
+from qpool._core.errors import InputValueError
 from qpool._core.tensor import QuantParams
 from qpool.runtimes import Runtime
 from qpool.runtimes._registry import is_built_in
@@ -30,7 +31,7 @@ def pool(
     return_indices: bool | None = None,
     threads: int | None = None,
 ) -> Any:
-    """Pool a tensor as it comes, exactly or as another runtime would. No gradient flows.
+    """Pool a tensor as it comes, exactly or as another runtime would.
 
     Channels-last memory is not copied, gives a channels-last result, and is what the runtime is
     told of: under PyTorch's names it chooses the kernel, as it does in PyTorch.
@@ -56,7 +57,7 @@ def pool(
     Returns
     -------
     y : torch.Tensor
-        A detached tensor of the input's dtype.
+        A tensor of the input's dtype. A backward pass through it raises `InputError`.
     indices : torch.Tensor
         Only with `return_indices`.
 
@@ -68,7 +69,7 @@ def pool(
     Examples
     --------
     >>> import qpool.torch, torch
-    >>> x = torch.tensor([[1.0, 2.0, 4.0, 8.0]], requires_grad=True)
+    >>> x = torch.tensor([[1.0, 2.0, 4.0, 8.0]])
     >>> qpool.torch.pool(x, torch.nn.AvgPool1d(2))
     tensor([[1.5000, 6.0000]])
     """
@@ -95,7 +96,23 @@ def pool(
     if layer is None:
         options = {"runtime": runtime, "out_quant": out_quant, "threads": threads}
         layer = _find_layer(key, tensor, module_or_config, return_indices, options)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return _WithoutGradient.apply(tensor, layer)
     return layer.run(tensor)
+
+
+class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Keeps the pool in the autograd graph, so that a backward pass cannot skip it in silence."""
+
+    @staticmethod
+    def forward(_context: Any, tensor: torch.Tensor, layer: TensorLayer) -> Any:
+        return layer.run(tensor)
+
+    @staticmethod
+    def backward(_context: Any, *_gradients: torch.Tensor) -> Any:
+        raise InputValueError(
+            "qpool.torch.pool has no gradient: train with PyTorch's own pool, or detach the tensor"
+        )
 
 
 def _find_layer(

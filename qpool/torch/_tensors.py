@@ -9,7 +9,12 @@ import torch
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.tensor import DTYPES, QuantParams
 
-_QUANTIZED = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
+# PyTorch has deprecated these dtypes.
+_QUANTIZED = {
+    getattr(torch, name): stored
+    for name, stored in {"quint8": "uint8", "qint8": "int8", "qint32": "int32"}.items()
+    if hasattr(torch, name)
+}
 # The NumPy dtype that holds each one's values.
 STORED_AS = {getattr(torch, name): name for name in DTYPES} | _QUANTIZED
 STORED_AS[torch.bfloat16] = "float32"

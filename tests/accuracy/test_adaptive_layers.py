@@ -80,7 +80,7 @@ def test_an_unknown_size_is_not_guessed(runtime, op):
     assert "at every height" in hint_of(src, adaptive(7, op), runtime)
     assert "'global'" in hint_of(src, adaptive(1, op), runtime)
     assert "(1, 2)" in hint_of(src, adaptive((None, 7), op), runtime)
-    assert not Deployment(LayerSpec(src, adaptive(7, op)), runtime, convert=True).status
+    assert not Deployment(LayerSpec(src, adaptive(7, op)), runtime, convert=True).has_bytes
     assert Deployment(LayerSpec(src, adaptive((None, 7), op)), runtime, convert=True).status
 
 
@@ -103,9 +103,9 @@ def test_a_converter_writes_the_plain_pool(size, outputs, plain, words, op):
             Deployment(LayerSpec(src, config, out_quant=out_quant), name, convert=True)
             for config in (adaptive(outputs, op), PoolConfig(op, **plain))
         )
-        if want.status and not qpool.runtimes.get(name).verdicts_only:
+        if want.has_bytes:
             assert got.translations == (words, *want.translations)
-            np.testing.assert_array_equal(got.run(x), want.run(x), strict=True)
+            np.testing.assert_array_equal(got.output(x), want.output(x), strict=True)
             ran += 1
     assert ran >= 5
 

@@ -159,10 +159,10 @@ def test_a_verdict_on_a_chain_holds_on_its_bytes():
         verdicts.add(found.verdict)
         if found.verdict == "equal":
             x = draw_input(rng, spec.src, batch=50)
-            np.testing.assert_array_equal(a.run(x), b.run(x), str(spec))
+            np.testing.assert_array_equal(a.output(x), b.output(x), str(spec))
         elif found.index is not None:
             x = found.counterexample
-            assert a.run(x)[found.index] != b.run(x)[found.index], spec
+            assert a.output(x)[found.index] != b.output(x)[found.index], spec
     assert verdicts >= {"equal", "different"}
 
 

@@ -23,7 +23,6 @@ def image(scale=0.1, zero_point=-128, size=8, channels=4, dtype="int8"):
     return TensorInfo((None, size, size, channels), dtype, quant=QuantParams(scale, zero_point))
 
 
-@pytest.mark.filterwarnings("ignore:.*not modelled")
 @pytest.mark.parametrize("name", NAMES)
 def test_no_verdict_is_contradicted_by_running_both(name):
     verdicts = set()
@@ -33,16 +32,21 @@ def test_no_verdict_is_contradicted_by_running_both(name):
         out_quant, out_dtype = case.options.get("out_quant"), case.options.get("out_dtype")
         layer = {"out_quant": out_quant, "out_dtype": out_dtype}
         others = [other for other in NAMES if other != name and is_valid(case, other)]
-        rng = data.draw(generators())
+        rng, spec = data.draw(generators()), qpool.LayerSpec(case.src, case.config, **layer)
         for other in data.draw(st.permutations(others))[:3]:
             result = equivalent(case.src, case.config, name, other, **layer)
             verdicts.add(result.verdict)
-            if result.verdict == "different":
+            if any(qpool.Deployment(spec, each).unknown for each in (name, other)):
+                assert result.verdict == "unknown"
+            elif result.verdict == "different":
                 a, b = outputs(result.counterexample, case.src, case.config, (name, other), **layer)
                 assert a.shape != b.shape or a[result.index] != b[result.index]
             elif result.verdict == "equal":
                 for _ in range(12):  # one by one, since the verdict is for the batch of `src`
                     x = draw_values(rng, case.x.shape, case.x.dtype)
+                    x = (
+                        np.nan_to_num(x).clip(-1e6) if x.dtype.kind == "f" else x
+                    )  # as verdicts assume
                     a, b = outputs(x, case.src, case.config, (name, other), **layer)
                     np.testing.assert_array_equal(a, b, strict=True)
 

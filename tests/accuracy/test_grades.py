@@ -29,7 +29,7 @@ def finding_on(target, model, **options):
     [
         ({"kernel": (3, 3)}, "acl", "equal", "same"),
         (FLOAT, "acl", "close", "same"),
-        ({}, "ethos-u55", "unknown", "unknown"),
+        ({}, "ethos-u55", "unknown", "runs"),
         ({}, "acl", "different", "rounding"),
         (MEAN, "tflite", "different", "rounding"),
         ({}, "mnn", "different", "bias"),

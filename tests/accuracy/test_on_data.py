@@ -43,8 +43,11 @@ def test_names_stay_text():
 def test_compare_takes_other_shapes_nan_and_no_data():
     config = PoolConfig("max", 2, padding=1, ceil_mode=True)
     result = compare(np.full((1, 7, 7, 1), np.nan, np.float32), config)
-    assert (result["acl"].differing, result["acl"].output.shape) == (1, (1, 5, 5, 1))
     assert result["torch"].differing == 0
+    assert result["mxnet"].output is None
+    assert "NaN" in result["mxnet"].unknown
+    result = compare(np.ones((1, 7, 7, 1), np.int8), config, quant=QUANT)
+    assert (result["acl"].differing, result["acl"].output.shape) == (1, (1, 5, 5, 1))
     assert "shape (1, 5, 5, 1)" in str(result)
     assert compare(X[:0], AVERAGE)["exact"].differing == 0
 

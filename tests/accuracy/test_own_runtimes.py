@@ -84,7 +84,7 @@ def test_every_tool_says_that_bytes_are_not_known(tmp_path):
     proof = qpool.equivalent(SRC, AVERAGE, "exact", sealed, convert=True)
     report = qpool.audit(write_tflite(tmp_path / "m.tflite"), sealed)
     finding = report.layers[0].findings["sealed"]
-    assert (proof.verdict, finding.verdict, report.passes()) == ("unknown", "unknown", False)
+    assert (proof.verdict, finding.verdict, report.passes("any")) == ("unknown", "unknown", False)
     for result in (compared, traced, identified, proof, finding.reason):
         assert "bytes are not known" in str(result)
         assert "refuses" not in str(result)

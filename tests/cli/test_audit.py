@@ -48,7 +48,7 @@ def test_a_mean_becomes_an_average():
 
 def test_another_home():
     write_tflite("m.tflite")
-    report = qpool_json("audit m.tflite --home acl -t acl tflite", 1)
+    report = qpool_json("audit m.tflite --home acl -t acl tflite")
     (layer,) = report["layers"]
     assert report["home"] == layer["baseline"] == "acl"
     assert [each["verdict"] for each in layer["targets"].values()] == ["equal", "different"]
@@ -100,7 +100,7 @@ def test_a_pad_value_as_a_flag():
 
 def test_a_defect_at_home_is_a_finding():
     write_tflite("m.tflite", out_quant=(0.2, -128))
-    layer, _ = audited("m.tflite -t tflite", 1)
+    layer, _ = audited("m.tflite -t tflite --fail-on any", 1)
     assert [problem["code"] for problem in layer["problems"]] == ["quant-ignored"]
 
 

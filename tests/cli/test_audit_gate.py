@@ -42,7 +42,8 @@ def with_grade(document, target, grade):
     ("layer", "target", "grade", "failing"),
     [
         ({}, "tflite", "same", []),
-        ({}, "ethos-u55", "unknown", ["any"]),
+        ({}, "ethos-u55", "runs", ["any"]),
+        ({"dtype": "int16", "quant": (0.1, 0)}, "openvino", "unknown", ["any", "bias", "wrong"]),
         ({}, "acl", "rounding", ["any"]),
         ({}, "mnn", "bias", ["any", "bias"]),
         ({"op": "MAX_POOL_2D"}, "mnn", "wrong", ["any", "bias", "wrong"]),
@@ -55,7 +56,7 @@ def test_a_level_fails_on_its_grade_and_worse(layer, target, grade, failing):
     for level in LEVELS:
         assert report.passes(fail_on=level) == (level not in failing)
         qpool_run(f"audit m.tflite -t {target} --fail-on {level}", int(level in failing))
-    qpool_run(f"audit m.tflite -t {target}", int("any" in failing))
+    qpool_run(f"audit m.tflite -t {target}", int("bias" in failing))
 
 
 def test_an_error_at_home_fails_at_every_level_and_with_any_baseline():
@@ -68,16 +69,16 @@ def test_an_error_at_home_fails_at_every_level_and_with_any_baseline():
 def test_a_warning_at_home_fails_until_it_is_accepted():
     report = qpool.audit(write_tflite("m.tflite", out_quant=(0.2, -128)), [])
     clean = qpool.audit(write_tflite("m.tflite"), [])
-    assert not report.passes()
-    assert not report.passes(baseline=clean.to_dict())
-    assert report.passes(baseline=report.to_dict())
-    assert report.passes("bias")
+    assert not report.passes("any")
+    assert not report.passes("any", clean.to_dict())
+    assert report.passes("any", report.to_dict())
+    assert report.passes()
 
 
-def test_an_unread_node_counts_as_unknown():
+def test_an_unread_node_fails_at_every_level():
     report = qpool.audit(write_qdq_onnx("m.onnx", op="LpPool", p=3), "acl")
     assert report.grade_of("acl") == "unknown"
-    assert [report.passes(level) for level in LEVELS] == [False, True, True, True]
+    assert not any(report.passes(level) for level in LEVELS)
     assert report.passes(baseline=report.to_dict())
 
 
@@ -98,10 +99,10 @@ def test_a_baseline_accepts_its_own_findings_and_no_others():
     write_tflite("m.tflite")
     saved_baseline()
     qpool_run("audit m.tflite -t acl mnn --baseline baseline.json")
-    qpool_run("audit m.tflite -t acl mnn torch --baseline baseline.json", 1)
+    qpool_run("audit m.tflite -t acl mnn torch --baseline baseline.json --fail-on any", 1)
     qpool_run("audit m.tflite -t acl mnn torch --baseline baseline.json --fail-on bias")
     write_tflite("m.tflite", name="renamed")
-    qpool_run("audit m.tflite -t acl --baseline baseline.json", 1)
+    qpool_run("audit m.tflite -t mnn --baseline baseline.json", 1)
 
 
 @pytest.mark.parametrize(
@@ -166,15 +167,15 @@ def test_a_baseline_without_a_version_is_refused():
 def test_several_models():
     write_tflite("a.tflite", op="MAX_POOL_2D")
     write_qdq_onnx("b.onnx")
-    documents = qpool_json("audit a.tflite b.onnx --target acl torch", 1)
+    documents = qpool_json("audit a.tflite b.onnx --target acl torch --fail-on any", 1)
     assert documents == [
         qpool.audit(path, ["acl", "torch"]).to_dict() for path in ("a.tflite", "b.onnx")
     ]
     assert [each["fine"] for each in documents] == [True, False]
     Path("baseline.json").write_text(json.dumps(documents))
-    screen = qpool_run("audit b.onnx a.tflite -t acl --baseline baseline.json").stdout
+    screen = qpool_run("audit b.onnx a.tflite -t acl --baseline baseline.json --fail-on any").stdout
     assert screen.index("b.onnx") < screen.index("a.tflite")
-    qpool_run("audit b.onnx a.tflite -t acl", 1)
+    qpool_run("audit b.onnx a.tflite -t acl --fail-on any", 1)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +190,7 @@ def test_several_models():
 def test_the_words_after_the_model_may_be_targets(line, npu_file):
     write_tflite("m.tflite")
     Path("torch").mkdir()
-    assert list(qpool_json(f"audit {line}", 1)["grades"]) == ["acl", "torch", "npu"]
+    assert list(qpool_json(f"audit {line} --fail-on any", 1)["grades"]) == ["acl", "torch", "npu"]
 
 
 def test_a_further_model_may_have_any_name():

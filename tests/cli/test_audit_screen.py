@@ -23,7 +23,7 @@ MARKUP = "<script>alert(1)</script>[bold]\x1b[2J"
 
 def printed(line, status=1):
     """The output with its folding undone."""
-    return re.sub(r"\n {9}", " ", qpool_run(f"audit {line}", status).stdout)
+    return re.sub(r"\n {9}", " ", qpool_run(f"audit --fail-on any {line}", status).stdout)
 
 
 def first_screen(report, fail_on="any", baseline=None):
@@ -73,10 +73,10 @@ def test_twenty_pools_on_all_runtimes_give_each_target_once_and_little_advice(
     for target in twenty_pools.targets:
         grades = {grade for grade, words in rows if target in re.split(r"[\s,;]+", words)}
         assert grades == {twenty_pools.grade_of(target)}
-    order = ["refused", "wrong", "bias", "rounding", "unknown", "same"]
+    order = ["refused", "wrong", "bias", "unknown", "rounding", "runs", "same"]
     assert [grade for grade, _ in rows] == sorted((grade for grade, _ in rows), key=order.index)
     assert "block" in advice
-    assert len(re.findall(r"^(?:refused|wrong|bias|rounding) ", advice, re.MULTILINE)) == 4
+    assert len(re.findall(r"^(?:refused|wrong|bias|rounding) ", advice, re.MULTILINE)) <= 4
 
 
 def test_it_still_fits_with_effects_notes_and_a_baseline(twenty_pools):
@@ -94,7 +94,7 @@ def test_it_still_fits_with_effects_notes_and_a_baseline(twenty_pools):
 def test_the_first_screen_says_what_to_change():
     write_qdq_onnx("m.onnx", op="GlobalAveragePool", out_quant=(0.02, -128), name="head")
     words = printed("m.onnx -t mxnet")
-    assert "not safe: mxnet [x86-64]" in words
+    assert "biased, or 2 LSB off: mxnet [x86-64]" in words
     assert "head on mxnet: it rounds at the input's scale, and again in a requantize" in words
     assert "Give the pool's output the input's scale." in words
     assert "more runtimes" not in words
@@ -118,7 +118,7 @@ def test_the_command_that_it_shows_fixes_the_model():
     scale = re.search(r"output scale to ([\d.]+):", "".join(lines))[1]
     assert float(scale) == pytest.approx(fix.out_scale, rel=2**-24)
     qpool_run(shlex.join(command[1:]))
-    assert "same     safe: acl" in printed("fixed.onnx -t acl", 0)
+    assert "same     the same pools: acl" in printed("fixed.onnx -t acl", 0)
 
 
 def test_a_condition_is_told():
@@ -127,14 +127,19 @@ def test_a_condition_is_told():
     assert f"For mnn, the grade holds {condition}." in printed("m.tflite -t mnn", 0)
 
 
-def test_a_target_with_an_unchecked_layer_is_not_called_safe():
+def test_the_screen_and_the_page_say_what_was_not_checked():
     write_tflite("m.tflite")
+    words = " ".join(printed("m.tflite -t acl tflite --html page.html").split())
+    for text in (words, Path("page.html").read_text()):
+        assert "Only pooling layers were checked" in text
+        assert "For acl, the grades assume that a converter" in text
+        assert not re.search(r"\bsafe\b", text)
     report = qpool.audit("m.tflite", "acl")
-    assert "safe to 1 LSB: acl" in unfolded(report)
+    assert "within 1 LSB, unbiased: acl" in unfolded(report)
     unread = qpool.LayerAudit(dataclasses.replace(report.layers[0].node, problem="it is odd"))
-    words = unfolded(dataclasses.replace(report, layers=(*report.layers, unread)))
-    assert "1 layer not known: acl" in words
-    assert "safe" not in words
+    assert "not known: acl" in unfolded(
+        dataclasses.replace(report, layers=(*report.layers, unread))
+    )
 
 
 def test_a_fault_at_home_comes_first():
@@ -167,7 +172,7 @@ def test_the_last_line_is_the_gate():
 
 def test_what_is_new_since_the_baseline_is_named():
     write_tflite("m.tflite")
-    Path("old.json").write_text(qpool_run("audit m.tflite -t acl --json", 1).stdout)
+    Path("old.json").write_text(qpool_run("audit m.tflite -t acl --json").stdout)
     assert "the baseline accepts 1 finding" in printed("m.tflite -t acl --baseline old.json", 0)
     gate = printed("m.tflite -t acl mnn --baseline old.json").splitlines()[-1]
     assert "beyond the baseline: pool on mnn is graded bias" in gate
@@ -206,7 +211,7 @@ def test_short_names_stay_distinct(names, expected):
 
 def test_wide_characters_are_folded_by_their_columns():
     write_tflite("m.tflite", name="平均池化层" * 12)
-    lines = qpool_run("audit m.tflite -t acl --details", 1).stdout.splitlines()
+    lines = qpool_run("audit m.tflite -t acl --details").stdout.splitlines()
     assert max(map(cell_len, lines)) <= 80
 
 

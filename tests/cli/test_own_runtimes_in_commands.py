@@ -99,7 +99,8 @@ def test_a_broken_plug_in_is_one_line():
     folders = os.pathsep.join([".", str(Path(qpool.__file__).parents[1])])
     environment = os.environ | {"PYTHONPATH": folders}
     result = subprocess.run(line, capture_output=True, text=True, env=environment)
-    (warning,) = result.stderr.splitlines()
+    warning, *notes = result.stderr.splitlines()
+    assert notes == ["openvino may pool the integers, or floats."]
     assert warning.startswith("Warning: the plug-in broken")
     assert "exact: valid" in result.stdout
 

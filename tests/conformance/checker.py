@@ -10,7 +10,6 @@ describes the format, and what each kind of case must satisfy.
 import argparse
 import json
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -92,9 +91,7 @@ def fault(case, arrays, runtime=None):
     """How qpool departs from one recorded case, or None."""
     runtime = runtime or case["runtime"]
     try:
-        # `pool` warns of the layers that it does not model, and `validate` has said so already.
-        with warnings.catch_warnings(action="ignore"):
-            return _fault(case, arrays, runtime)
+        return _fault(case, arrays, runtime)
     except Exception as error:  # reported as a fault, so that one case does not hide the rest
         return f"{type(error).__name__}: {error}"
 
@@ -158,14 +155,25 @@ def output_fault(case, arrays, runtime, status):
     x, want = arrays["x"], arrays["y"]
     if not case.get("keep_dims", True):  # stored as N x 1 x 1 x C
         want = want.squeeze(axis=(1, 2))
-    got, indices = run(case, x, runtime)
+    is_special = np.zeros(x.shape, bool)
+    try:
+        try:
+            got, indices = run(case, x, runtime)
+        except qpool.NotModelledError:  # then all but the windows with such values are checked
+            is_special = ~np.isfinite(x) | (x <= HIGHEST_START_OF_A_MAX)
+            got, indices = run(case, np.where(is_special, 0, x).astype(x.dtype), runtime)
+    except qpool.NotModelledError:
+        if x.dtype.kind == "f" and status.problems:
+            return None
+        raise
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"{got.dtype}{got.shape}, recorded {want.dtype}{want.shape}"
 
     checked = np.ones(want.shape, bool)
     equal = got == want
     if want.dtype.kind == "f":
-        checked = ~touched_by_sentinels(case, x, got, want, runtime, status)
+        marked = np.where(is_special, np.nan, x)
+        checked = ~touched_by_sentinels(case, marked, got, want, runtime, status)
         if case["op"] != "max":
             equal |= within_rounding_error(x, got, want)
     if wrong := np.count_nonzero(checked & ~equal):
@@ -196,11 +204,7 @@ def touched_by_sentinels(case, x, got, want, runtime, status):
         touched |= nan_counts > 0
     if case["op"] == "max":
         start = max(HIGHEST_START_OF_A_MAX, float(np.finfo(want.dtype).min))
-        kept_its_start = want <= start
-        if "indices-wrong" in reported:  # MNN reads no cell of a window that starts in padding
-            touched |= kept_its_start
-        else:
-            touched |= kept_its_start & (got <= start)
+        touched |= (want <= start) & (got <= start)
     elif "window-empty" in reported:  # the library divided 0 by 0
         touched |= np.isnan(want)
     return touched

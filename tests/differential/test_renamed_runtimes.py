@@ -42,10 +42,14 @@ def test_ops_that_end_in_another_tensor_are_refused():
         formats = ("tflite",)
 
         def lower(self, node):
-            return [Lowering([Reduce(qpool.PoolConfig("mean", "global", keep_dims=True))])]
+            return [Lowering([Reduce(qpool.PoolConfig("avg", 7))])]
 
     graph = TfliteGraph()
-    graph.reduce("MEAN", graph.tensor("x", (1, 7, 7, 8)), graph.tensor("y", (1, 8)))
+    ends = (
+        graph.tensor(name, shape, quant=(0.5, 0))
+        for name, shape in {"x": (1, 7, 7, 8), "y": (1, 8)}.items()
+    )
+    graph.reduce("MEAN", *ends)
     (node,) = qpool.models.read(graph.to_bytes())
     with pytest.raises(qpool.InputError, match="not the node's output"):
         qpool.Deployment(node, KeepsTheAxes())

@@ -45,7 +45,11 @@ def try_every_function(x, config, quant=None, out_quant=None):
     for runtime, status in qpool.validate_all(src, config, dst=dst).items():
         y = answer(partial(qpool.pool, x, config, **quants, runtime=runtime))
         has_bytes = bool(status) and not qpool.runtimes.get(runtime).verdicts_only
-        assert (y is not None) == has_bytes, (runtime, config, status)
+        if has_bytes and y is None and runtime != "exact":
+            with pytest.raises(qpool.NotModelledError):
+                qpool.pool(x, config, **quants, runtime=runtime)
+        else:
+            assert (y is not None) == has_bytes, (runtime, config, status)
         if runtime == "exact" and status and y.size and x.dtype.kind != "f":
             want, _ = oracle.pool(x, config, layout="NHWC", **quants)
             np.testing.assert_array_equal(y, want, strict=True)
@@ -82,6 +86,9 @@ def try_size(op, number):
         for runtime, status in qpool.validate_all(src, config).items():
             layer = answer(partial(qpool.PoolingLayer, src, config, runtime=runtime))
             has_bytes = bool(status) and not qpool.runtimes.get(runtime).verdicts_only
+            has_bytes &= all(
+                each.imitated is not False or each.condition for each in status.problems
+            )
             assert (layer is not None) == has_bytes, (runtime, src, status)
         answer(partial(qpool.equivalent, src, config, "acl", "tflite"))
         if number == 0:

@@ -132,7 +132,7 @@ def test_a_built_in_formula_says_rightly_whether_it_falls(monkeypatch, runtime, 
 
     monkeypatch.setattr(type(model), "arithmetic", record)
     src = TensorInfo((1, width, width, 1), "int16", quant=QuantParams(0.1))
-    qpool.PoolingLayer(src, PoolConfig("avg", "global"), runtime=model)
+    assert qpool.Deployment(qpool.LayerSpec(src, PoolConfig("avg", "global")), model).plan
     cells = width * width
     totals = np.linspace(-32768 * cells, 32767 * cells, 600_000).astype(np.int64)
     outputs = formulas[-1].function(qpool.runtimes.Windows(totals, cells, cells, 0))

@@ -237,7 +237,7 @@ def test_an_int64_reduction_runs_and_draws_no_error(operator):
     assert run_untouched(model, np.ones((1, 3, 8, 8), np.int64)).shape == (1, 3, 1, 1)
     report = qpool.audit(model, "acl")
     assert "int64" in report.layers[0].node.problem
-    assert report.passes("bias")
+    assert not report.layers[0].problems
 
 
 def test_openvino_is_unknown_among_neighbours():

@@ -1,5 +1,6 @@
 """A build is chosen only if the processor has all that it uses. QEMU plays the processors."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -32,5 +33,8 @@ print(*qpool.build_info().available_isas)
 )
 def test_a_missing_part_rules_a_build_out(processor, isas):
     command = ["qemu-x86_64", "-cpu", processor, sys.executable, "-c", PROGRAM]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    environment = os.environ | {
+        "OPENBLAS_CORETYPE": "Nehalem"
+    }  # its own check misses some of these
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.strip()) == (0, isas), done.stderr

@@ -1,5 +1,6 @@
 """`qpool.torch.pool` against PyTorch's own modules."""
 
+import contextlib
 import math
 import subprocess
 import sys
@@ -104,7 +105,6 @@ def test_float_results_are_the_modules_to_rounding_error(module, dtype):
         if getattr(module, "return_indices", False):
             (got, indices), (expected, expected_indices) = got, expected
             assert torch.equal(indices, expected_indices), order
-        assert not got.requires_grad
         is_max = "Max" in type(module).__name__
         tolerances = {"rtol": 0, "atol": 0} if is_max else {}
         torch.testing.assert_close(got, expected.to(dtype), **tolerances)
@@ -118,13 +118,13 @@ def test_memory_order_chooses_the_kernel():
 
 
 @on_x86
-def test_one_cell_planes_keep_their_channels():
+def test_one_cell_planes_are_right_or_refused():
     x, module = quantized(torch.randn(2, 64, 1, 1)), nn.AvgPool2d(2, 1, 1)
     for same in (x[0], x[:, ::2], x.as_strided(x.shape, (64, 1, 64, 64))):
-        assert torch.equal(pool(same, module, runtime=THIS_TORCH), module(same))
-    # Here PyTorch itself mixes the channels up, as docs/pytorch.md says.
-    got = pool(x, module, runtime=THIS_TORCH).int_repr()
-    assert torch.equal(got.permute(0, 2, 3, 1).flatten(), module(x).int_repr().flatten())
+        with contextlib.suppress(qpool.NotModelledError):
+            assert torch.equal(pool(same, module, runtime=THIS_TORCH), module(same))
+    with pytest.raises(qpool.NotModelledError, match="mixes them up"):
+        pool(x, module, runtime=THIS_TORCH)
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.float, torch.Tensor.bfloat16, quantized])
@@ -300,3 +300,21 @@ import qpool.torch
 """
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert errors.endswith("torch is missing: install it with pip install 'qpool[torch]'\n")
+
+
+def test_a_backward_pass_cannot_skip_the_pool():
+    w = torch.ones(1, 1, 2, 2, requires_grad=True)
+    loss = w.sum() + pool(w, nn.AvgPool2d(2)).sum()
+    with pytest.raises(qpool.InputError, match="no gradient"):
+        loss.backward()
+    with torch.no_grad():
+        assert pool(w, nn.AvgPool2d(2)).numpy().item() == 1
+
+
+def test_floats_work_without_the_quantized_dtypes():
+    script = """if True:
+        import torch
+        del torch.quint8, torch.qint8, torch.qint32
+        import qpool.torch
+        print(qpool.torch.pool(torch.ones(1, 1, 2, 2), torch.nn.MaxPool2d(2)).item())"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1.0\n"

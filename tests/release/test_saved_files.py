@@ -108,5 +108,7 @@ def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
         "m.tflite", op="MEAN", shape=(1, 7, 7, 8), quant=(0.1, -128), out_quant=(0.09, -128)
     )
     line = "audit m.tflite --target acl tflite"
-    assert key_paths(json.loads(path.read_text())) - {"/omitted"} <= key_paths(qpool_json(line, 1))
-    qpool_run(f"{line} --baseline '{path}'")
+    assert key_paths(json.loads(path.read_text())) - {"/omitted"} <= key_paths(
+        qpool_json(f"{line} --fail-on any", 1)
+    )
+    qpool_run(f"{line} --fail-on any --baseline '{path}'")

@@ -1,5 +1,9 @@
 """Faults that users of other tools have met, each over dtypes, layouts and channel counts."""
 
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -104,3 +108,37 @@ def test_the_output_scale_is_honoured(pooled, dtype):
     quants = {"quant": QuantParams(0.5), "out_quant": QuantParams(0.125)}
     assert pooled([[10, 20], [30, 40]], dtype, PoolConfig("avg", 2), **quants) == 100
     assert pooled([[10, 20], [30, 4]], dtype, PoolConfig("max", 2), **quants) == 120
+
+
+def test_a_float64_result_of_float32_values_is_precise():
+    x = np.full((1, 512, 512, 1), 0.1, np.float32)
+    y = qpool.pool(x, qpool.PoolConfig("rms", "global"), out_dtype="float64").item()
+    assert abs(y / float(x.flat[0]) - 1) <= 1e-15
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_that_is_forked_while_another_thread_plans_can_plan():
+    stop = threading.Event()
+
+    def plan(size):
+        qpool.validate_all(
+            qpool.TensorInfo((1, size, size, 4), "int8"), qpool.PoolConfig("avg", 3, padding=1)
+        )
+
+    def keep_planning():
+        while not stop.is_set():
+            plan(9)
+
+    thread = threading.Thread(target=keep_planning)
+    thread.start()
+    try:
+        for _ in range(30):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                plan(10)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        thread.join()

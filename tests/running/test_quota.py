@@ -5,8 +5,8 @@ import os
 import pytest
 
 import qpool
-from qpool._execution import threads
-from qpool._execution.threads import cores_in_quota
+from qpool._core import threads
+from qpool._core.threads import cores_in_quota
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 

@@ -121,11 +121,10 @@ def test_an_ordinary_layer_draws_nothing(runtime, config):
     assert [problem.code for problem in status_of(runtime, src, config).problems] == expected
 
 
-def test_an_unmodelled_layer_warns_and_is_exact():
+def test_an_unmodelled_layer_is_refused():
     x = np.arange(96, dtype=np.uint8).reshape(1, 2, 4, 4, 3)
-    with pytest.warns(RuntimeWarning, match="does not model"):
-        y = qpool.global_avg_pool(x, layout="NDHWC", quant=Q, runtime="torch-arm")
-    np.testing.assert_array_equal(y, qpool.global_avg_pool(x, layout="NDHWC", quant=Q))
+    with pytest.raises(qpool.NotModelledError, match="does not model"):
+        qpool.global_avg_pool(x, layout="NDHWC", quant=Q, runtime="torch-arm")
 
 
 def test_validate_all_lists_every_fault_of_every_runtime():

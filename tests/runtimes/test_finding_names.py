@@ -35,9 +35,9 @@ def test_some_device_leads_to_every_runtime():
     assert reached == set(runtimes.names()) - {"exact"}
 
 
-def test_a_device_with_no_model_leads_to_the_fingerprint():
-    assert "qpool identify" in qpool_run("info rockchip").output
-    assert "No known device" in qpool_run("info abacus", 1).output
+def test_a_device_with_no_model_leads_to_the_probe():
+    assert "qpool probe" in qpool_run("info rockchip", 1).output
+    assert "no model of that library" in qpool_run("info abacus", 1).output
 
 
 def test_every_real_runtime_says_where_it_was_measured():
@@ -63,7 +63,7 @@ def test_the_groups_hold_the_devices_of_their_kind():
         ("tflite_micro", "Did you mean 'tflite-micro'"),
         ("cmsis", "Did you mean 'cmsis-nn'"),
         ("cortex-m55", "Did you mean 'tflite-micro' or 'cmsis-nn'"),
-        ("tensorrt", "qpool identify"),
+        ("tensorrt", "qpool probe"),
         ("arm", "It is a group, and one runtime is needed: choose from acl, "),
         ("zzz", "Choose from exact, acl"),
     ],
@@ -83,3 +83,14 @@ def test_a_verdict_has_its_processor_close_by():
         repr(qpool.explain(x, config, (0, 0, 0, 0), runtimes="acl")),
     ):
         assert "On Arm Neoverse N1: acl" in shown
+
+
+@pytest.mark.parametrize("words", ["Raspberry Pi ncnn", "esp32 esp-dl", "android tvm"])
+def test_another_library_on_a_known_device_has_no_model(words):
+    assert "no model of that library" in qpool_run(f"info {words}", 1).output
+
+
+@pytest.mark.parametrize("words", ["stm32", "STM32H743", "esp32-s3"])
+def test_a_microcontroller_leads_to_tflite_micro(words):
+    output = qpool_run(f"info {words}").output
+    assert "tflite-micro" in output

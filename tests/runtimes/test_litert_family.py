@@ -34,6 +34,10 @@ def pool_of_constant(runtime, config, plane, dtype, value):
     [((256, 257), 32767, -32514), ((300, 300), 32767, -14955), ((256, 256), -32768, 32767)],
 )
 def test_an_int16_average_wraps(runtime, plane, value, want):
+    if runtime == "cmsis-nn" and plane != (256, 256):  # its DSP path saturates instead
+        with pytest.raises(qpool.NotModelledError, match="wrap around"):
+            pool_of_constant(runtime, GLOBAL_AVG, plane, "int16", value)
+        return
     assert pool_of_constant(runtime, GLOBAL_AVG, plane, "int16", value) == want
 
 

@@ -21,6 +21,11 @@ def prepared(x, config, runtime, quant=None, **options):
     return qpool.PoolingLayer(src, config, runtime=runtime, **options)
 
 
+def deployed(x, config, runtime, quant=None, **options):
+    spec = qpool.LayerSpec(TensorInfo(x.shape, x.dtype, "NCW", quant), config, **options)
+    return qpool.Deployment(spec, runtime)
+
+
 def warnings_of(layer):
     """Each code, and whether it is imitated."""
     return {problem.code: problem.imitated for problem in layer.status.problems}
@@ -58,8 +63,8 @@ def test_only_x86_fails_to_saturate_beyond_int32(runtime, out_scale, want, warne
 @pytest.mark.parametrize("runtime", ["onnxruntime-arm", "onnxruntime-qdq", "openvino"])
 def test_a_scale_that_overflows_float32_draws_a_warning(runtime):
     x = row(range(4), channels=32)
-    assert warnings_of(prepared(x, AVG, runtime, QuantParams(3e38))) == {"scale-extreme": False}
-    assert not warnings_of(prepared(x, AVG, runtime, QuantParams(1e30)))
+    assert warnings_of(deployed(x, AVG, runtime, QuantParams(3e38))) == {"scale-extreme": False}
+    assert not warnings_of(deployed(x, AVG, runtime, QuantParams(1e30)))
 
 
 def test_only_x86_crashes_on_an_empty_output():
@@ -79,14 +84,15 @@ def test_only_x86_crashes_on_an_empty_output():
 )
 def test_float16_is_faulty_on_arm_alone(config, indices, warned):
     x = row(range(4), "float16")
-    assert warnings_of(prepared(x, config, "onnxruntime-arm", return_indices=indices)) == warned
-    assert not warnings_of(prepared(x, config, "onnxruntime", return_indices=indices))
+    assert warnings_of(deployed(x, config, "onnxruntime-arm", return_indices=indices)) == warned
+    assert not warnings_of(deployed(x, config, "onnxruntime", return_indices=indices))
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime-qdq", "openvino"])
 def test_a_quantized_l2_is_not_modelled(runtime):
-    with pytest.warns(RuntimeWarning, match="a quantized l2"):
-        layer = prepared(row(range(4)), PoolConfig("l2", 2), runtime, Q)
+    with pytest.raises(qpool.NotModelledError, match="a quantized l2"):
+        prepared(row(range(4)), PoolConfig("l2", 2), runtime, Q)
+    layer = deployed(row(range(4)), PoolConfig("l2", 2), runtime, Q)
     assert warnings_of(layer) == {"not-modelled": False}
 
 
@@ -118,7 +124,7 @@ def test_openvino_keeps_a_max_window_past_the_input(dilation, last):
     ],
 )
 def test_openvinos_float_defects_are_not_imitated(dtype, size, config, warned):
-    assert warnings_of(prepared(row(range(size), dtype), config, "openvino")) == warned
+    assert warnings_of(deployed(row(range(size), dtype), config, "openvino")) == warned
 
 
 def test_openvino_clips_a_global_max_that_changes_dtype():

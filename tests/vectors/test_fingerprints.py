@@ -37,7 +37,7 @@ def pairs_left_alike(spec, inputs, convert):
     for name in qpool.runtimes.names():
         deployed = qpool.Deployment(spec, name, convert=convert)
         if deployed.status and not deployed.unknown:
-            outputs[name] = np.concatenate([deployed.run(case[None]) for case in inputs])
+            outputs[name] = np.concatenate([deployed.output(case[None]) for case in inputs])
     pairs = itertools.combinations(outputs, 2)
     return [(a, b) for a, b in pairs if np.array_equal(outputs[a], outputs[b])]
 

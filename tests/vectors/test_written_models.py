@@ -163,7 +163,7 @@ def test_padding_is_spelled_as_tflite_does(config):
 @pytest.mark.parametrize(("op", "operator"), [("mean", "MEAN"), ("max", "REDUCE_MAX")])
 def test_a_tflite_file_has_one_operator_of_the_right_version(dtype, version, op, operator):
     src = TensorInfo((None, 3, 3, 2), dtype, quant=QuantParams(0.5))
-    qpool.golden_vectors(src, PoolConfig(op, "global")).save_model("pool.tflite")
+    qpool.golden_vectors(src, PoolConfig(op, "global", keep_dims=False)).save_model("pool.tflite")
     model = schema.ModelT.InitFromPackedBuf(Path("pool.tflite").read_bytes(), 0)
     (code,), (graph,) = model.operatorCodes, model.subgraphs
     assert (code.builtinCode, code.version) == (getattr(schema.BuiltinOperator, operator), version)

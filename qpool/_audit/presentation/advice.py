@@ -19,7 +19,7 @@ from qpool._core.status import Problem
 HOME = "home"  # the label of a fault on the reference runtime, which comes before every grade
 UNREAD = "unread"  # the label of a node that was not checked
 _URGENT_FIRST = (HOME, UNREAD, *WORST_FIRST)
-MINOR = ("rounding", "unknown")  # the labels of advice that can wait
+MINOR = ("rounding", "runs")  # the labels of advice that can wait
 _FIX = "a proved fix"
 _SHOWN_SCALES = 2
 
@@ -121,7 +121,7 @@ def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]
     if finding.grade == "rounding":
         code = message = "only the rounding differs"
         hint = "Allow one LSB in tests, or expect the bytes that qpool run gives."
-    elif finding.grade == "unknown":
+    elif finding.grade in ("unknown", "runs"):
         code, message, hint = "bytes not known", finding.reason, "Test it on the target."
     elif "requantize" in finding.ops:
         code = "rounded twice"

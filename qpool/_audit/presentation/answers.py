@@ -1,4 +1,4 @@
-"""Which targets are safe and which are not, worst first."""
+"""The targets by their grade or their effect, worst first, and the gate's outcome."""
 
 from __future__ import annotations
 
@@ -71,12 +71,7 @@ def by_processor(audit: AuditResults, targets: Iterable[str]) -> list[tuple[str,
 
 
 def _meaning(audit: AuditResults, target: str) -> str:
-    """What the target's grade means. It calls nothing safe that may not be."""
     grade = audit.grade_of(target)
-    findings = [layer.findings.get(target) for layer in audit.layers]
-    unknown = sum(finding is None or finding.grade == "unknown" for finding in findings)
-    if grade == "rounding" and unknown:
-        return f"1 step off, and {counted(unknown, 'layer')} not known"
     if grade == "same" and any(_has_fault_on_reference(layer) for layer in audit.layers):
         return "the same bytes, with the reference's faults"
     return MEANINGS[grade]
@@ -96,8 +91,9 @@ def _figures(effects: Sequence[Effect]) -> str:
     if not effects:
         return ""
     sqnr_db = min(each.sqnr_db for each in effects if each.sqnr_db is not None)
+    is_estimate = any(each.is_estimate for each in effects)
     if sqnr_db == math.inf:
-        return "the same output"
+        return "bytes not known, the likeliest change nothing" if is_estimate else "the same output"
     figures = [f"{sqnr_db:.1f} dB"]
     if changed := [each.top1_changed for each in effects if each.top1_changed is not None]:
         figures.append(f"{percent(max(changed))} changed")
@@ -105,6 +101,8 @@ def _figures(effects: Sequence[Effect]) -> str:
         figures.append("1 LSB" if max(steps) == 1 else f"{max(steps):.3g} LSB")
     elif gaps := [each.max_difference for each in effects if each.max_difference is not None]:
         figures.append(f"{max(gaps):.3g} apart")
+    if is_estimate:
+        figures[0] = f"an estimate: {figures[0]}"
     are_alike = len(effects) == 1 or len({_figures([each]) for each in effects}) == 1
     return ", ".join(figures) if are_alike else "at worst " + ", ".join(figures)
 
@@ -128,6 +126,6 @@ def outcome(audit: AuditResults, fail_on: FailOn, baseline: Any) -> Gate:
     if baseline is not None:
         return Gate("failed", f"{findings} at {level}, beyond the baseline:", tuple(failures))
     words = f"{findings} at {level}."
-    if not failures_of(audit, "bias", None):
+    if fail_on == "any" and not failures_of(audit, "bias", None):
         words += " It would pass at --fail-on bias."
     return Gate("failed", words)

@@ -15,15 +15,7 @@ from qpool._core import VERSION
 from qpool._io.text import percent, printable
 
 # A grade's mark in the grid, where its name does not fit.
-_MARKS = {"refused": "X", "wrong": "W", "bias": "B", "rounding": "r", "unknown": "?", "same": "="}
-_DEFINITIONS = {
-    "refused": "cannot run there",
-    "wrong": "far off",
-    "bias": "drifts, or is 2 steps off",
-    "rounding": "1 step off at most, no drift",
-    "unknown": "runs, bytes not known",
-    "same": "proved equal, or floats to rounding",
-}
+_MARKS = dict(zip(wording.WORST_FIRST, "XWB?r~=", strict=True))
 _MOST_NAMED_COLUMNS = 10
 _MOST_LISTED_DIFFERENCES = 5
 _OPEN_PIECES_OF_ADVICE = 4
@@ -58,7 +50,7 @@ def render(audit: AuditResults, fail_on: FailOn, baseline: Any) -> str:
         later_advice=[piece for piece in pieces if piece not in first_advice],
         rows=list(map(_row, wording.layer_names(audit), audit.layers)),
         marks=_MARKS,
-        definitions=_DEFINITIONS,
+        definitions=wording.MEANINGS,
         is_wide=len(audit.targets) > _MOST_NAMED_COLUMNS,
         spread=_spread,
         version=VERSION,

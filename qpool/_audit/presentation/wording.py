@@ -70,12 +70,14 @@ def _numbered_where_alike(names: list[str], numbers: Sequence[int]) -> list[str]
 
 MEANINGS = {
     "refused": "does not run",
-    "wrong": "not safe",
-    "bias": "not safe",
-    "rounding": "safe to 1 LSB",
+    "wrong": "far off",
+    "bias": "biased, or 2 LSB off",
     "unknown": "not known",
-    "same": "safe",
+    "rounding": "within 1 LSB, unbiased",
+    "runs": "runs, bytes not known",
+    "same": "the same pools",
 }
+ONLY_POOLS = "Only pooling layers were checked. Convolutions and other layers can differ too."
 WORST_FIRST = tuple(MEANINGS)
 _MOST_NAMED_OF_ALL = 4
 _VERDICTS = {
@@ -164,15 +166,21 @@ def run_notes(audit: AuditResults) -> list[str]:
 
 
 def left_out(audit: AuditResults) -> list[str]:
-    """The reductions that are not pools, and the libraries that were asked."""
-    lines = []
+    """What was not checked or was assumed, and the libraries that were asked."""
+    lines = [ONLY_POOLS]
+    findings = [finding for layer in audit.layers for finding in layer.findings.values()]
+    if converted := list(dict.fromkeys(each.target for each in findings if each.via_converter)):
+        lines.append(
+            f"For {listed(converted, _MOST_NAMED_OF_ALL)}, the grades assume that a converter "
+            "keeps each pool as it is. Real ones may not, so audit the converted file too."
+        )
     if audit.other_reductions == 1:
         lines.append("1 other reduction is not a pool, and was not checked.")
     elif audit.other_reductions:
         count = audit.other_reductions
         lines.append(f"{count} other reductions are not pools, and were not checked.")
     if asked := dict.fromkeys(audit.versions.values()):
-        lines.append(f"Asked {' and '.join(asked)}, as installed here.")
+        lines.append(f"It used {' and '.join(asked)}, as installed here.")
     return lines
 
 
@@ -184,7 +192,14 @@ def sample_text(finding: Finding) -> str:
     if not finding.differing:
         return f"no output differs on {inputs}"
     steps = steps_text(finding.max_steps or 0)
-    return f"{percent(finding.differing)} of its outputs differ on {inputs}, by {steps}"
+    where = (
+        ""
+        if finding.max_steps == 1
+        else " there"
+        if finding.max_steps_is_sampled
+        else " on any input"
+    )
+    return f"{percent(finding.differing)} of its outputs differ on {inputs}, by {steps}{where}"
 
 
 def title(layer: LayerAudit) -> str:
@@ -219,6 +234,8 @@ def detail(finding: Finding) -> list[str]:
         lines.append(f"proved fix: the output scale {scale_text(finding.fix.out_scale)}")
     if finding.translations:
         lines.append(f"translated: {', '.join(finding.translations)}")
+    if finding.assumes:
+        lines.append(f"assumes that a converter writes: {', '.join(finding.assumes)}")
     return lines
 
 
@@ -235,7 +252,14 @@ def _facts(finding: Finding) -> object:
     problems = tuple((problem.code, problem.hint) for problem in finding.problems)
     outcome = finding.grade, finding.verdict, finding.condition, finding.fix, finding.bias
     own_words = finding.reason if finding.verdict == "unknown" else "", finding.notes
-    return *outcome, *own_words, problems, finding.translations, *finding.differences.items()
+    return (
+        *outcome,
+        *own_words,
+        problems,
+        finding.translations,
+        finding.assumes,
+        *finding.differences.items(),
+    )
 
 
 def _tensor(tensor: TensorInfo) -> str:

@@ -81,6 +81,29 @@ struct Divisor {
     }
 };
 
+// Makes the compiler compute a value that only the exception flags show.
+template <class V>
+QPOOL_INLINE void keep([[maybe_unused]] V value) {
+#ifdef __x86_64__
+    asm volatile("" : : "v"(value));
+#endif
+}
+
+// Passes results on. For a Stage that `watches`, one that is not finite raises FE_INVALID.
+struct Watch {
+    bool is_on;
+
+    template <class V>
+    QPOOL_INLINE V operator()(V results) const {
+        if (__builtin_expect(is_on, 0)) keep(greater(results - results, V{}));
+        return results;
+    }
+};
+
+inline void watch_each(const double *results, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) Watch{true}(results[i]);
+}
+
 template <class T>
 struct Max : Storage<T, NaturalLane<T>> {
     using Lane = NaturalLane<T>;
@@ -90,11 +113,16 @@ struct Max : Storage<T, NaturalLane<T>> {
     static constexpr Lane kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     static constexpr double kNoTotal = kLowest;
 
-    explicit Max(const Stage &) {}
+    Watch watch;
+
+    explicit Max(const Stage &stage) : watch{stage.watches} {}
     static QPOOL_INLINE Acc blank() { return splat(kLowest); }
     static QPOOL_INLINE Acc start(Acc lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return greater(b, a); }
-    static QPOOL_INLINE Acc finish(Acc acc, int64_t) { return acc; }
+    QPOOL_INLINE Acc finish(Acc acc, int64_t) const {
+        if constexpr (Limits::has_infinity) return watch(acc);
+        else return acc;
+    }
 
     // The comparison raises FE_INVALID for NaN, which sends the call to the memoryview kernel.
     static QPOOL_INLINE double merge(double a, double b) { return greater(b, a); }
@@ -106,7 +134,8 @@ struct Max : Storage<T, NaturalLane<T>> {
         store(lanes, acc);
         for (int i = 0; i < Max::kLanes; ++i) totals[i] = merge(totals[i], lanes[i]);
     }
-    static void finish_totals(const double *totals, T *out, int64_t count, const Stage &) {
+    static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
+        if (stage.watches) watch_each(totals, count);
         Max::put_each(out, count, [=](int64_t i) { return Lane(totals[i]); });
     }
 };
@@ -123,12 +152,13 @@ struct SumFloats : Storage<T, float>, Adding {
     // 128 roundings of 2**-24 each stay below the documented 1e-5.
     static constexpr int64_t kMaxTerms = 128;
     Divisor divisor;
+    Watch watch;
 
-    explicit SumFloats(const Stage &stage) : divisor(stage.divide) {}
+    explicit SumFloats(const Stage &stage) : divisor(stage.divide), watch{stage.watches} {}
     static QPOOL_INLINE F32 blank() { return F32{}; }
     static QPOOL_INLINE Acc start(F32 lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
-    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return divisor.divide(acc); }
+    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return watch(divisor.divide(acc)); }
 
     static QPOOL_INLINE double total(Acc acc) { return fold<float>(acc, kPlus); }
     static QPOOL_INLINE void spill(Acc acc, double *totals) {
@@ -136,6 +166,7 @@ struct SumFloats : Storage<T, float>, Adding {
     }
     static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
         const double reciprocal = 1 / stage.divide.exact_divisor;
+        if (stage.watches) watch_each(totals, count);
         SumFloats::put_each(out, count, [=](int64_t i) { return float(totals[i] * reciprocal); });
     }
 };

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from qpool._core.config import PoolConfig
-from qpool._core.graph import Graph, Node, Tensor
+from qpool._core.graph import Graph, Node, Shape, Tensor
+from qpool._core.tensor import QuantParams
 from qpool.models._errors import Damaged, Unreadable, decoding, is_named_as_pool, unknown_operator
 from qpool.models._onnx import operators
 from qpool.models._onnx.loading import load_model, place_of
@@ -46,9 +48,11 @@ _KEEP_DTYPE = ("pool", "reduce", "identity", "reshape", "transpose", "select", "
 _IMAGE_RANK = 4
 
 
-def import_graph(source: Path | bytes | ModelProto, label: str) -> Graph:
+def import_graph(
+    source: Path | bytes | ModelProto, label: str, input_shapes: Mapping[str, Shape]
+) -> Graph:
     """The nodes of every graph and local function. Errors call the model `label`."""
-    model, weightless, zeros_size = load_model(source, label)
+    model, weightless, zeros_size = load_model(source, label, input_shapes)
     infer_types(model, label)
     importer = _Importer(model)
     nodes = [*importer.nodes_of(model.graph), *importer.pools_in_functions()]
@@ -84,6 +88,9 @@ class _Importer:
             taken = _branch_always_taken(source)
             for _, subgraph in subgraphs_of(source):
                 yield from self.nodes_of(subgraph, is_inlined=subgraph is taken)
+            if operator_of(source) in operators.FAKE_QUANTIZERS:
+                yield from _as_pair(self._node(source, scope), source)
+                continue
             if taken is None:
                 yield self._node(source, scope)
                 continue
@@ -182,9 +189,13 @@ class _Importer:
                 node.constant = number_in(values[1])
         elif source.op_type == "Pow" and len(values) == 2 and size_of(values[1]) == 1:
             node.kind = "square" if number_in(values[1]) == 2 else "math"
+        elif (
+            source.op_type == "Cast" and node.y.is_float != node.x.is_float and node.x.dtype != bool
+        ):
+            node.kind = "round" if node.x.dtype is not None else node.kind
         elif _does_nothing(node, source):
             node.kind = "identity"
-        elif source.op_identifier() not in self._model.functions:
+        elif source.op_identifier() not in self._model.functions and node.kind != "round":
             node.problem = _why_opaque(node, source)
             node.kind = "opaque" if node.problem else node.kind
 
@@ -211,6 +222,25 @@ class _Importer:
         if not x.is_initializer() or size_of(input_of(source, SCALE_INPUT)) == 1:
             node.quant = stated.read()
             _check_scales(node)
+
+
+def _as_pair(node: Node, source: ir.Node) -> list[Node]:
+    """QONNX's Quant as a quantize and a dequantize, if its integers are those of a whole dtype."""
+    attributes, bits = attributes_of(source), number_in(input_of(source, 3))
+    scale, zero_point = (input_of(source, position) for position in (1, 2))
+    is_plain = bits in (8, 16) and not attributes.get("narrow", 1)
+    is_plain &= str(attributes.get("rounding_mode", "ROUND")).upper() in ("ROUND", "HALF_EVEN")
+    if not (is_plain and node.outputs and size_of(scale) == size_of(zero_point) == 1):
+        return [node]
+    step, zero = number_in(scale), number_in(zero_point)
+    if step is None or zero is None or step <= 0 or zero % 1 or node.x.dtype != "float32":
+        return [node]
+    dtype = np.dtype(f"{'' if attributes.get('signed', 1) else 'u'}int{bits:.0f}")
+    integers, quant = Tensor(node.y.name, node.x.shape, dtype), QuantParams(step, int(zero))
+    return [
+        replace(node, kind="quantize", inputs=(node.x,), outputs=(integers,), quant=quant),
+        replace(node, kind="dequantize", inputs=(integers,), quant=quant),
+    ]
 
 
 def _set_dtype(tensor: Tensor, element: int) -> None:

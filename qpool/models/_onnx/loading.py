@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, helper
 from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
 
+from qpool._core.graph import Shape
 from qpool._io.arrays import reading
 from qpool.models._errors import KINDS, Damaged, text
 from qpool.models._onnx.storage import drop_weights, own_copy
@@ -27,12 +28,19 @@ GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 SPARSE = (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS)
 
 
-def load_model(source: Path | bytes | ModelProto, label: str) -> tuple[ir.Model, bytes, int]:
+def load_model(
+    source: Path | bytes | ModelProto, label: str, input_shapes: Mapping[str, Shape]
+) -> tuple[ir.Model, bytes, int]:
     """Load and check a model without its weights. Errors call it `label`.
 
     Also returns the message of that copy, and the size of the file of zeros that it refers to.
     """
     proto = own_copy(source, label)
+    for value in proto.graph.input:
+        if shape := input_shapes.get(text(value.name)):
+            value.type.CopyFrom(
+                helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape)
+            )
     zeros_size = drop_weights(proto, source if isinstance(source, Path) else None)
     weightless = proto.SerializeToString()
     proto = ModelProto.FromString(weightless)  # only a new message gives the memory back

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import onnx_ir as ir
@@ -45,6 +46,11 @@ REDUCTIONS = {
 AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
+# These round floats, and give floats again.
+FAKE_QUANTIZERS = tuple(
+    f"{domain}.{name}" for domain in QONNX_GENERAL for name in ("Quant", "IntQuant")
+)
+_OTHER_QUANTIZERS = ("BipolarQuant", "FloatQuant", "MultiThreshold", "Trunc")
 _OPERATORS: dict[Kind, tuple[str, ...]] = {
     "quantize": ("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear"),
     "dequantize": ("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear"),
@@ -62,11 +68,15 @@ _OPERATORS: dict[Kind, tuple[str, ...]] = {
     "multiply": ("Mul",),
     "divide": ("Div",),
     "abs": ("Abs",),
+    "round": (
+        *("Round", "Floor", "DynamicQuantizeLinear", *FAKE_QUANTIZERS),
+        *(f"{domain}.{name}" for domain in QONNX_GENERAL for name in _OTHER_QUANTIZERS),
+    ),
     "math": ("Pow", "Sqrt", "Reciprocal", "Neg", "Exp", "Log", "Max", "Cast"),
     "activation": (
         *("Dropout", "Concat", "Resize", "Where", "Sum", "Min", "LeakyRelu", "PRelu", "Elu"),
         *("Selu", "Gelu", "Erf", "Tanh", "Mish", "Swish", "Sigmoid", "HardSigmoid", "HardSwish"),
-        *("Softplus", *(f"{domain}.Quant" for domain in QONNX_GENERAL)),
+        "Softplus",
         *(
             f"{MICROSOFT}.QLinear{name}"
             for name in ("Add", "Mul", "Concat", "LeakyRelu", "Sigmoid")
@@ -91,9 +101,15 @@ ESCAPES = ("ATen", "PythonOp")
 OTHER_JOBS = ("conv", "matmul", "gemm", "attention", "im2col", "unpool")
 
 
+_QUANTIZER = re.compile(r"(?i)(quant(ize)?(linear)?|fixneuron)$")
+
+
 def kind_of(node: ir.Node) -> Kind:
     is_layer = channel_axis_of(node)[0] is not None or "Gemm" in node.op_type
-    return _KINDS.get(operator_of(node), "layer" if is_layer else "other")
+    if operator_of(node) in _KINDS or is_layer:
+        return _KINDS.get(operator_of(node), "layer")
+    # Other tools have quantizers of their own, such as AMD's ExtendedQuantizeLinear and FixNeuron.
+    return "round" if _QUANTIZER.search(node.op_type) else "other"
 
 
 def channel_axis_of(node: ir.Node) -> tuple[int | None, bool]:

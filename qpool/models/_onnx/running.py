@@ -13,16 +13,20 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
 from qpool._core.graph import Graph
+from qpool._core.threads import thread_count
 from qpool.models._network import Key, Network, Operator, Part, calling
 from qpool.models._onnx.storage import whole_copy
 
 _LIBRARY = "ONNX Runtime"
 _FATAL_ONLY = 4  # as a log level. Errors are raised too, and need not be printed.
 _ZERO_POINT_INPUT = 2
+_MOST_LARGE_PARTS = 4
 
 
 class OnnxNetwork(Network):
     """With `optimizes`, a default session, and else one that leaves the graph as it is."""
+
+    library = f"{_LIBRARY} {onnxruntime.__version__}"
 
     def __init__(self, source: Path | bytes | ModelProto, graph: Graph, *, optimizes: bool) -> None:
         super().__init__(graph)
@@ -35,7 +39,7 @@ class OnnxNetwork(Network):
     def whole(self) -> Part:
         session = self._session(self._model)
         names = [each.name for each in self.inputs]
-        return partial(_run, session, names, [str(self.output)])
+        return partial(_run, session, names, list(map(str, self.outputs)))
 
     def part(self, positions: Sequence[int], reads: Sequence[Key], writes: Sequence[Key]) -> Part:
         nodes = [self._model.graph.node[position] for position in positions]
@@ -118,7 +122,10 @@ class OnnxNetwork(Network):
     def _session(self, model: ModelProto) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        # Each part has its own threads, which would spin while the next part runs.
+        # Each session has threads and an arena of its own, so only the few large ones get them.
+        is_large = len(model.graph.node) * _MOST_LARGE_PARTS >= len(self.operators)
+        options.intra_op_num_threads = thread_count(None) if is_large else 1
+        options.enable_cpu_mem_arena = is_large
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not self._optimizes:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

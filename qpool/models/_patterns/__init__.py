@@ -17,7 +17,7 @@ STARTS = (pools.pool_operator, pools.reductions, pools.gathered_windows, pools.o
 # A pad may stand on either side of a transpose, and the transposes outside the quantization.
 NEIGHBOURS = (
     *(neighbours.flattening, neighbours.pad, neighbours.transposes, neighbours.pad),
-    *(quantization.dequantize_and_quantize, neighbours.transposes),
+    *(quantization.dequantize_and_quantize, neighbours.transposes, quantization.other_quantization),
 )
 
 

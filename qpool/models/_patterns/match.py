@@ -51,6 +51,7 @@ class Match:
     channels: Channels | None = None  # of the anchor's input
     steps: list[Step] = field(default_factory=list)
     pad: Pad | None = None
+    gain: Node | None = None
     problem: str | None = None
     notes: list[str] = field(default_factory=list)
     has_indices: bool = False
@@ -118,6 +119,7 @@ class Match:
             operators=tuple(self.nodes),
             steps=tuple(self.steps),
             pad=self.pad,
+            gain=self.gain,
             has_merged_pairs=self.has_merged_pairs,
             unmodelled=self.unmodelled,
         )

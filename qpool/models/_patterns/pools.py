@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from qpool._core.config import PoolConfig
-from qpool._core.graph import Graph, Node, Tensor
+from qpool._core.graph import Graph, Kind, Node, Tensor
 from qpool._core.tensor import POOLED_LAYOUTS, layout_of_rank, of_channel, spatial_axes
 from qpool.models._node import Step
 from qpool.models._patterns.channels import ChannelAxes, Channels
@@ -20,7 +20,7 @@ _FLOAT_TOLERANCE, _QUANTIZED_TOLERANCE = 2**-10, 2**-7
 _MOST_SEARCHED = 32  # tensors each way, since a normalization takes only a few operators
 _CONVERTS = ("identity", "quantize", "dequantize")
 # From the tensor that is normalized to the reduction, as a variance squares it.
-_PREPARES = (*_CONVERTS, "reshape", "subtract", "multiply", "square", "abs", "math")
+_PREPARES = (*_CONVERTS, "reshape", "subtract", "multiply", "square", "abs", "round", "math")
 # From the reduction to where it is applied, as a variance becomes 1 / sqrt(variance + epsilon).
 _FINISHES = (*_PREPARES, "add", "divide", "clamp", "select")
 _APPLIES = ("subtract", "divide", "multiply", "square")
@@ -67,13 +67,10 @@ def gathered_windows(graph: Graph, node: Node, _channels: ChannelAxes) -> Match 
             if reader.kind in ("reduce", "divide", "multiply"):
                 before = graph.producer(node.x, "transpose")
                 match = Match.of(graph, [*filter(None, [before]), *nodes, reader], False)
-                match.anchor, match.problem = (
-                    node,
-                    (
-                        "it is an adaptive average whose sizes do not divide, "
-                        "which PyTorch exports as "
-                        "gathers: no runtime sees a pool here"
-                    ),
+                match.anchor = node
+                match.problem = (
+                    "it is an adaptive average whose sizes do not divide, which PyTorch exports as "
+                    "gathers: no runtime sees a pool here"
                 )
                 return match
             awaits_an_addend = reader.kind == "add" and not inside.issuperset(reader.inputs)
@@ -253,7 +250,7 @@ def _step(node: Node, layout: str, reduced: str = "", earlier: str = "") -> Step
 
 
 def _normalizes(graph: Graph, first: Node, statistic: Tensor) -> bool:
-    """Whether a reduction is of squares, or its result shifts or scales what it was taken from."""
+    """Whether a reduction is a distance, or its result shifts or scales what it was taken from."""
 
     def upstream(kinds: tuple[str, ...]) -> Callable[[Tensor], Iterable[Tensor]]:
         return lambda y: [node.x] if (node := graph.producer(y)) and node.kind in kinds else []
@@ -264,7 +261,11 @@ def _normalizes(graph: Graph, first: Node, statistic: Tensor) -> bool:
     def readers(tensor: Tensor) -> list[Node]:
         return graph.readers(tensor)[:_MOST_SEARCHED]
 
-    if graph.producer(_reach(first.x, upstream(_CONVERTS))[-1], "square"):
+    def maker(tensor: Tensor, kind: Kind) -> Node | None:
+        return graph.producer(_reach(tensor, upstream(_CONVERTS))[-1], kind)
+
+    magnitude = maker(first.x, "abs")
+    if maker(first.x, "square") or (magnitude and maker(magnitude.x, "subtract")):
         return True
     originals = _reach(first.x, upstream(_PREPARES))
     # A quantizer may give each reader of a tensor a pair of its own.

@@ -1,4 +1,4 @@
-"""The pattern that finds the dequantize before a float pool, and the quantize after it."""
+"""The patterns that find the dequantize before a float pool, and the quantize after it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections import deque
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,10 @@ def dequantize_and_quantize(match: Match) -> None:
     """Move the ends of a float pool out to the integers on either side of it."""
     if match.src.quant or (match.src.dtype is not None and match.src.dtype.kind != "f"):
         return
-    before, after = _way_before(match.graph, match.src.tensor), _way_after(match)
+    before = _way_before(match.graph, match.src.tensor)
+    if before:
+        _take_gain(match)
+    after = _way_after(match)
     if after and after.between and not before:  # a float pool, whatever becomes of its result
         after = None
     if before:
@@ -53,6 +57,67 @@ def dequantize_and_quantize(match: Match) -> None:
         _check_values_are_integers(match, before)
     if before and after and not match.graph.is_optimized_on_load:
         match.notes.append(f"It is left in float, though it could run in {match.src.dtype}.")
+
+
+def other_quantization(match: Match) -> None:
+    """Fail a pool that would pass for a float one, and has rounded values on both sides."""
+    if match.src.quant and match.dst.quant:
+        return
+    graph = match.graph
+
+    def nearest(tensor: Tensor, kinds: tuple[str, ...], is_upstream: bool) -> Node | None:
+        tensors = [tensor]
+        for each in islice(tensors, _MOST_STEPS):
+            for node in filter(
+                None, [graph.producer(each)] if is_upstream else graph.readers(each)
+            ):
+                if node.kind in kinds:
+                    return node
+                is_affine = (
+                    node.kind in _NEUTRAL
+                    and node.outputs
+                    and (node.constant is not None or not graph.producer(node.inputs[-1]))
+                )
+                if (
+                    is_affine
+                    or node.kind == "pad"
+                    or (node.outputs and _commutes_with_rounding(graph, node))
+                ):
+                    tensors.append(node.x if is_upstream else node.y)
+        return None
+
+    pools = [node for node in match.nodes if node.kind in ("pool", "reduce")]
+    if not (pools and pools[0].x.is_float):
+        return
+    before = nearest(pools[0].x, ("dequantize", "round"), is_upstream=True)
+    after = nearest(pools[-1].y, ("quantize", "round"), is_upstream=False)
+    is_max = match.config is not None and match.config.op == "max"
+    # A max of integers is exact in any form, so it may be left in float.
+    if before and after and not (is_max and match.src.quant):
+        match.fail(
+            f"it lies between {before.operator} and {after.operator}, which quantize it in a way "
+            "that qpool cannot express"
+        )
+
+
+def _take_gain(match: Match) -> None:
+    """Take in a constant factor between an average and its quantize."""
+    graph, config = match.graph, match.config
+    factor = graph.only_reader(match.dst.tensor, "multiply", "divide")
+    if not (factor and config and config.op in ("avg", "mean")) or config.activation:
+        return
+    quantize = graph.only_reader(factor.y, "quantize")
+    is_per_tensor = quantize and quantize.quant and quantize.quant.axis is None
+    if is_per_tensor and factor.constant not in (None, 1) and factor.x.shape == factor.y.shape:
+        assert factor.constant is not None
+        if 0 < factor.constant < math.inf:
+            match.gain = factor
+            match.nodes.append(factor)
+            match.dst = End.of(factor.y, None)
+            match.notes.append(
+                f"The {factor.operator} by {factor.constant:.8g} after it is read into its output "
+                "scale."
+            )
 
 
 def _way_before(graph: Graph, x: Tensor) -> _Way | None:

@@ -125,7 +125,9 @@ class TfliteFile:
         self._data = _mapped(source)
         self._tables_left = MAX_TABLES
         model = Table.root(self._data, label)
-        self._operator_names = list(map(_operator_name, self._tables(model, "OperatorCodes")))
+        codes = list(self._tables(model, "OperatorCodes"))
+        self._operator_names = list(map(_operator_name, codes))
+        self._operator_versions = [code.number("Version") for code in codes]
         self._buffers = list(map(self._contents, self._tables(model, "Buffers")))
         self.subgraphs = list(self._tables(model, "Subgraphs"))
         if not self.subgraphs:
@@ -141,10 +143,19 @@ class TfliteFile:
         """The builtin's name, or the custom operator's."""
         return self._operator_names[operator.number("OpcodeIndex")]
 
+    def operator_version(self, operator: Table) -> int:
+        return self._operator_versions[operator.number("OpcodeIndex")]
+
     def stored_bytes(self, tensor: Table) -> Array:
         """The bytes of a constant tensor. Any other has buffer 0, which is always empty."""
         buffer = tensor.number("Buffer")
         return self._buffers[buffer] if buffer else np.empty(0, np.uint8)
+
+    def extent_of(self, tensor: Table) -> range:
+        """Where `stored_bytes` lie in the file."""
+        stored = self.stored_bytes(tensor)
+        start = stored.ctypes.data - np.frombuffer(self._data, np.uint8).ctypes.data
+        return range(start, start + stored.size)
 
     def _tables(self, parent: Table, field: str) -> Iterator[Table]:
         """A list of tables, counted against the limit before any is read."""

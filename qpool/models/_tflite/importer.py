@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import tflite  # type: ignore[import-untyped]
 
 from qpool._core.arguments import Array
 from qpool._core.config import ACTIVATIONS, PoolConfig
+from qpool._core.errors import needing
 from qpool._core.graph import Graph, Kind, Node, Shape, Tensor
 from qpool._core.tensor import QuantParams, of_channel
 from qpool.models._errors import Damaged, Unreadable, decoding, is_named_as_pool, unknown_operator
@@ -39,6 +41,7 @@ _OPERATORS: dict[Kind, tuple[str, ...]] = {
     "clamp": tuple(_CLAMPS),
     "square": ("SQUARE", "SQUARED_DIFFERENCE"),
     "abs": ("ABS",),
+    "round": ("ROUND", "FLOOR", "FAKE_QUANT", "FlexFakeQuantWithMinMaxVars", "CAST"),
     "math": ("POW", "SQRT", "RSQRT", "EXP", "LOG", "NEG", "MAXIMUM"),
     "layer": (*_WITH_CHANNELS_LAST, "BATCH_MATMUL"),
     "other": ("GATHER",),
@@ -67,10 +70,14 @@ _STRUCT_PADDINGS = {1: "SAME", 2: "VALID"}
 _MAX_LISTED_AXES = 64
 
 
-def import_graph(source: Path | bytes, label: str) -> Graph:
+def import_graph(source: Path | bytes, label: str, input_shapes: Mapping[str, Shape]) -> Graph:
     """The operators of every subgraph, in order. Errors call the model `label`."""
     file = TfliteFile(source, label)
     subgraphs = [Subgraph(file, number) for number in range(len(file.subgraphs))]
+    if input_shapes:
+        with needing("litert"):
+            from qpool.models._tflite.running import resize
+        resize(source, subgraphs[0].tensors, input_shapes)
     nodes = [node for subgraph in subgraphs for node in subgraph.nodes()]
     ends = subgraphs[0].ends("Inputs"), subgraphs[0].ends("Outputs")
     inner = [tensor for subgraph in subgraphs[1:] for tensor in subgraph.ends("Outputs")]
@@ -84,6 +91,7 @@ class Subgraph:
         self._file, self._number, self.table = file, number, file.subgraphs[number]
         self.tensors: list[Tensor] = []
         self._constants: dict[Tensor, Array] = {}
+        self._variables: set[Tensor] = set()
         for table in self.table.tables("Tensors"):
             tensor, stored = Tensor(table.string("Name"), _shape(table)), file.stored_bytes(table)
             tensor.number = len(self.tensors)
@@ -93,6 +101,8 @@ class Subgraph:
                     tensor.quant = _quant(table, tensor)
             if stored.size or 0 in (tensor.shape or ()):
                 self._constants[tensor] = stored
+            if table.number("IsVariable"):
+                self._variables.add(tensor)
             self.tensors.append(tensor)
 
     def ends(self, field: str) -> list[Tensor]:
@@ -115,11 +125,18 @@ class Subgraph:
         name = outputs[0].name if outputs else ""
         place = (self._number, position)
         node = Node(kind, operator, name, (*inputs,), (*outputs,), position, place, self._number)
+        keeps_state = "VARIABLE" in operator or not self._variables.isdisjoint(inputs)
+        node.attributes = {
+            "version": self._file.operator_version(table),
+            "keeps_state": keeps_state,
+        }
         if not (inputs and outputs) or (kind == "reduce" and len(inputs) < 2):
             if kind in ("pool", "reduce"):
                 raise Damaged(f"operator {position}, {operator}, lacks an input or its output")
             return node
         node.quant, node.out_quant = node.x.quant, node.y.quant
+        if operator == "CAST" and node.x.is_float == node.y.is_float:
+            node.kind = "math"
         if kind == "pool" or operator in _WITH_CHANNELS_LAST:
             node.channel_axis = -1
         with decoding(node):

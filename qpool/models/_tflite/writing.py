@@ -169,7 +169,8 @@ def _operator_for(layer: Layer) -> str:
     only_picks_an_element = (
         config.op == "max" and config.activation is None and not layer.requantizes
     )
-    if layer.is_global and only_picks_an_element:
+    is_image_to_image = config.keep_dims and layer.src.layout == "NHWC"
+    if layer.is_global and only_picks_an_element and not is_image_to_image:
         return "REDUCE_MAX"
     operator = _POOLS[config.op]
     if layer.src.layout != "NHWC":

@@ -28,6 +28,7 @@ class MxNet(Runtime):
     measured_on = "a real processor"
     device_groups = ("x86",)
     ops = ("max", "avg", "sum", "l2")
+    own_nan_ops = ("max",)
     dtypes = ("uint8", "int8", "float16", "float32", "float64")
     lacks = (
         *("asymmetric padding", "same_lower padding", "dilation", "activation", "indices"),

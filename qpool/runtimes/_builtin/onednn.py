@@ -37,6 +37,7 @@ class OneDnn(Runtime):
     measured_on = "a real processor"
     device_groups = ("x86",)
     ops = ("max", "avg")
+    own_nan_ops = ("max",)
     dtypes = ("uint8", "int8", "int32", "float32")
     lacks = ("activation", "indices", "requantization", "per-channel quantization")
     mean_kernel = "average"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import shift_ties_up, wrap
 
+from .litert.mean import Rescaler
+from .litert.quantize import scalar_quantize
+
 _LEVEL_LIMIT = 8192  # of a kernel and of a stride
 _RECIPROCAL_BITS = 30
 
@@ -37,12 +41,19 @@ class Tosa(Runtime):
         *("dilation", "ceil_mode", "count_include_pad", "activation", "indices"),
         *("per-channel quantization", "dtype conversion"),
     )
-    can_rescale = False
-    mean_kernel = "average"
+    operator_names = MappingProxyType(
+        {"max": "MAX_POOL2D", "avg": "AVG_POOL2D", "mean": "REDUCE_SUM and RESCALE"}
+        | {"pad": "PAD", "requantize": "RESCALE", "clamp": "CLAMP"}
+    )
     checks_quantization = False
 
     def choose_path(self, layer: Layer) -> KernelPath:
+        if layer.config.op == "mean":
+            return _Mean(self, layer)
         return _Average(self, layer) if layer.op == "avg" else _Max(self, layer)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        return scalar_quantize(layer, values)
 
     def refusals(self, layer: Layer) -> Problems:
         yield from checks.at_least_one(layer, "kernel", "stride")
@@ -51,6 +62,10 @@ class Tosa(Runtime):
         if layer.batch == 0:
             yield Problem("input-empty", "the batch is 0", "Give one image or more.")
         yield from checks.outputs_at_least(layer, 1)
+        if layer.config.op != "mean" and layer.rescales and layer.dst.dtype.kind != "f":
+            what = f"another output scale (from {layer.src.quant} to {layer.dst.quant})"
+            hint = "Give the output the input's scale, and rescale in a separate operator."
+            yield checks.cannot_express(self, what, hint)
         for axis in layer.axes:
             if axis.is_well_formed:
                 yield from _window_refusals(axis)
@@ -83,6 +98,24 @@ class _Max(KernelPath):
     def refusals(self) -> Problems:
         if not self.layer.rescales:  # which is refused already
             yield from checks.feature_unused(self.runtime, self.layer, "requantization", "a max")
+
+
+class _Mean(KernelPath):
+    """Arm's converter writes a MEAN as exact sums, and a RESCALE that rounds twice."""
+
+    def defects(self) -> Problems:
+        if not self.layer.is_float and (self.layer.dtype != "int8" or not self.layer.src.quant):
+            yield defects.not_modelled(self.runtime, "a mean of other integers than quantized int8")
+
+    def arithmetic(self) -> Arithmetic:
+        return Formula(self._output)
+
+    def _output(self, windows: Windows) -> Any:
+        layer = self.layer
+        rescaler = Rescaler.of(layer.scale / layer.out_scale).divided_by(windows.cells)
+        return (
+            rescaler.apply(windows.total - windows.cells * layer.zero_point) + layer.out_zero_point
+        )
 
 
 class _Average(KernelPath):

@@ -35,6 +35,7 @@ class AclRuntime(Runtime):
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
     ops = ("max", "avg", "rms")
+    own_nan_ops = ("max", "rms")
     layouts = ("NHWC", "NCHW")
     lacks = ("dilation", "activation", "per-channel quantization", "dtype conversion")
     mean_kernel = "average"

@@ -36,6 +36,6 @@ class _Sve2Assembly(Assembly):
         divisors = {height * width for height in heights for width in widths}
         if layer.op == "avg" and divisors & _BIASED_DIVISORS:
             how = (
-                "rounds 8-bit averages of 3 or 4 elements up, by about a third of a step on average"
+                "rounds 8-bit averages of 3 or 4 elements up, by about a third of an LSB on average"
             )
             yield defects.biased_mean(self.runtime, how, "Run the layer in float16 or float32.")

@@ -13,13 +13,15 @@ from .xnnpack import LiteRtXnnpack
 
 class LiteRtArm(LiteRt):
     name = runs_models_as = "tflite-arm"
+    measured_versions = ""
     processor = "Arm Neoverse N1"
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
-        """This build's step was not checked."""
-        return []
+        if max(layer.dtype.itemsize, layer.dst.dtype.itemsize) > 1:  # which was not measured
+            return []
+        return super().requantize(layer, values)
 
 
 class LiteRtXnnpackArm(LiteRtArm, LiteRtXnnpack):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from qpool.models import PoolingNode
-from qpool.runtimes import Axis, KernelPath, Layer, Lowering, Problems, Runtime
+from qpool.runtimes import Axis, KernelPath, Layer, LayerSpec, Lowering, Problems, Runtime, defects
 from qpool.runtimes.rounding import trunc_div
 
 from .graphs import lower_node
@@ -18,6 +21,7 @@ from .quantize import builtin_quantize
 class LiteRt(Runtime):
     name = "tflite"
     version = "LiteRT 2.4.1, builtin kernels"
+    measured_versions = "2.1.6 to 2.4.1"
     processor = "x86-64"
     measured_on = "a real processor"
     device_groups = ("x86",)
@@ -30,7 +34,25 @@ class LiteRt(Runtime):
         *("indices", "per-channel quantization"),
     )
     checks_quantization = False
+    own_nan_ops = ("max", "avg", "rms")
+    global_average = "mean"
+    operator_names = MappingProxyType(
+        {"max": "MAX_POOL_2D", "avg": "AVERAGE_POOL_2D", "rms": "L2_POOL_2D", "mean": "MEAN"}
+        | {"sum": "SUM", "pad": "PADV2", "requantize": "QUANTIZE", "clamp": "RELU"}
+    )
     kernels = "builtin"
+
+    def fallback(self, spec: LayerSpec) -> Lowering | None:
+        """litert-torch writes some windows as gathers or a general reduction, in float."""
+        config = spec.config
+        if config.op == "sum" and spec.src.dtype == "float32":
+            return Lowering((), notes=["a float sum"])
+        is_odd = config.kernel == "adaptive" or len(spec.src.layout) > len("NHWC")
+        is_dilated_max = config.op == "max" and np.max(config.dilation) > 1
+        if self.kernels == "micro" or config.op not in ("max", "avg") or spec.return_indices:
+            return None
+        problem = defects.not_modelled(self, "this pool, which has no kernel and is left in float")
+        return Lowering((), [problem], ["other operators"]) if is_odd or is_dilated_max else None
 
     def lower(self, node: PoolingNode) -> list[Lowering]:
         return [lower_node(self, self.kernels, node)]

@@ -21,6 +21,7 @@ from qpool.runtimes import (
     KernelPath,
     Layer,
     Lowering,
+    Problem,
     Problems,
     Runtime,
     checks,
@@ -32,6 +33,11 @@ from . import sum_and_factor
 
 ARGMAX_POOL = "MaxPoolingWithArgmax2D"  # MediaPipe's, a custom operator
 _REGISTER = "Register MediaPipe's kernel with the interpreter, or use MAX_POOL_2D."
+_NEWEST_VERSIONS = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "REDUCE_MAX", "RELU", "RELU6"), 3),
+    **{"L2_POOL_2D": 1, "RESHAPE": 1, "SUM": 2, "DIV": 2, "MUL": 8, "TRANSPOSE": 9},
+    **{"PAD": 6, "PADV2": 6, "QUANTIZE": 6, "DEQUANTIZE": 10},
+}
 _LANES = 8  # the builtin conversions take a flat tensor in vectors of this many, and then the rest
 
 
@@ -40,6 +46,8 @@ def lower_node(runtime: Runtime, kernels: str, node: PoolingNode) -> Lowering:
     operators = [each.operator for each in node.operators]
     notes = [f"{runtime.name} gets the file's operators as they are: {', '.join(operators)}."]
     notes = notes if len(operators) > 1 else []
+    if faults := list(_file_faults(runtime, kernels, node)):
+        return Lowering((), faults)
     if node.operator == ARGMAX_POOL:
         return Lowering(node.as_one_pool(partial(_ArgmaxPool, runtime, kernels)))
     if node.is_qdq and node.spec.is_integer:
@@ -60,6 +68,37 @@ def lower_node(runtime: Runtime, kernels: str, node: PoolingNode) -> Lowering:
     factors = [step for step in node.steps if not step.reduced]
     problems = [each for step in factors for each in _factor_faults(runtime, kernels, step)]
     return Lowering(node.as_one_pool(whole) if problems else ops, problems, notes)
+
+
+def _file_faults(runtime: Runtime, kernels: str, node: PoolingNode) -> Problems:
+    """What the file says of the node's operators, beyond the layer that they stand for."""
+
+    def does_not_load(what: str, hint: str) -> Problem:
+        return Problem("does-not-load", f"{runtime.name} does not take {what}", hint)
+
+    for each in node.operators:
+        name, version = each.operator, each.attributes["version"]
+        if kernels != "micro" and not 1 <= version <= _NEWEST_VERSIONS.get(name, version):
+            yield does_not_load(f"version {version} of {name}", "Convert the model again.")
+        if each.kind == "reduce" and each.inputs[1].dtype != "int32":
+            yield does_not_load(f"{name} with {each.inputs[1].dtype} axes", "Store them as int32.")
+        is_offset = each.x.dtype == "int16" and each.x.quant and np.any(each.x.quant.zero_point)
+        if each.kind == "dequantize" and is_offset and kernels != "micro":
+            yield does_not_load("DEQUANTIZE of int16 with a zero point", "Make the zero point 0.")
+    stored, wanted = node.operators[-1].y.shape, node.dst.shape if node.dst else ()
+    sizes = [[size for size in shape or () if size != 1] for shape in (stored, wanted)]
+    is_known = stored and None not in (*stored[1:], *wanted[1:])
+    if (
+        kernels == "micro"
+        and is_known
+        and sorted(filter(None, sizes[0])) != sorted(filter(None, sizes[1]))
+    ):
+        yield defects.warning(
+            "shape-trusted",
+            f"{runtime.name} trusts the file's output shape {stored}, and the layer gives {wanted}",
+            "Convert the model again, so that its shapes are right.",
+            imitated=False,
+        )
 
 
 def _factor_faults(runtime: Runtime, kernels: str, step: Step) -> Problems:
@@ -162,6 +201,7 @@ class _FloatIsland(Operators):
         is_per_tensor = all(end.quant and end.quant.axis is None for end in (layer.src, layer.dst))
         if (
             self.runtime.processor != "x86-64"
+            or self._node.gain
             or layer.op == "rms"
             or not (is_float32 and is_per_tensor)
         ):
@@ -219,8 +259,6 @@ class _FloatIsland(Operators):
             are_alike = np.array_equal(f32(values - layer.zero_point) * scale, scaled_first)
         if self.kernels != "builtin" or are_alike:
             return ("subtract-first",)
-        if layer.dtype.itemsize > 1:  # with a zero point, which int16 should not have
-            return ("subtract-first", "scale-first")
         src = self._node.spec.src
         plane = [size for size, at in zip(src.shape, src.layout, strict=True) if at not in "NC"]
         is_known = self._node.operators[0].kind == "dequantize"

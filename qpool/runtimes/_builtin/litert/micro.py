@@ -23,6 +23,7 @@ from qpool.runtimes.rounding import f32
 from .builtin import LiteRt
 from .mean import Mean, cannot_requantize, is_reduce_max
 from .pool import Pool, activation_is_fusable, is_an_image
+from .quantize import scalar_quantize
 
 _LETTERS = {"height": "H", "width": "W"}
 
@@ -78,6 +79,7 @@ _SCALE_TOLERANCE = 1e-6  # absolute, however small the scales are
 class LiteRtMicro(LiteRt):
     name = "tflite-micro"
     version = "tflite-micro 0.dev20261023182759, reference kernels"
+    measured_versions = ""
     measured_on = "a real x86-64 processor, not a microcontroller"
     device_groups = ("micro",)
     runs_models_as = ""
@@ -109,8 +111,7 @@ class LiteRtMicro(LiteRt):
         return checks.layout_matches(layer)
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
-        """This build's step was not checked."""
-        return []
+        return scalar_quantize(layer, values)
 
 
 class _Pool(Pool):

@@ -17,6 +17,14 @@ _DELEGATE_FRACTION_BITS = 8
 _DELEGATE_RATIOS = (2.0**-8, 2.0**7)
 
 
+def scalar_quantize(layer: Layer, values: Any) -> list[Any]:
+    """The reference kernel, and TOSA's RESCALE. Only int8 was measured."""
+    if {layer.dtype.name, layer.dst.dtype.name} != {"int8"}:
+        return []
+    rescaler = Rescaler.of(layer.scale / layer.out_scale)
+    return [rescaler.apply(values - layer.zero_point) + layer.out_zero_point]
+
+
 def builtin_quantize(layer: Layer, values: Any) -> list[Any]:
     """Between 8-bit tensors, whole vectors round ties otherwise than the elements left over."""
     rescaler = Rescaler.of(layer.scale / layer.out_scale)

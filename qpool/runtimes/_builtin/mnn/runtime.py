@@ -18,7 +18,7 @@ from qpool.runtimes import (
     checks,
     defects,
 )
-from qpool.runtimes.rounding import ties_away
+from qpool.runtimes.rounding import f32, reciprocal, ties_away
 
 from .kernels import EightBitKernel, FloatKernel, least_overlap
 from .pool_operator import accepts, as_operator, flops, output_sizes
@@ -31,6 +31,7 @@ class Mnn(Runtime):
     measured_on = "a real processor"
     device_groups = ("x86",)
     ops = ("max", "avg")
+    own_nan_ops = ("max",)
     dtypes = ("uint8", "int8", "int32", "float32")
     layouts = ("NHWC", "NCHW", "NWC", "NCW")
     lacks = (
@@ -51,6 +52,17 @@ class Mnn(Runtime):
         if _stays_in_8_bits(layer):
             axis = replace(axis, kernel=min(axis.kernel, axis.size))
         return axis.padded_as(layer.config.padding)
+
+    def requantize(self, layer: Layer, values: Any) -> list[Any]:
+        """Int8ToFloat, and then FloatToInt8, which adds a half and truncates."""
+        if {layer.dtype.name, layer.dst.dtype.name} != {"int8"}:
+            return []
+        real = f32(values - layer.zero_point) * f32(layer.scale)
+        scaled = real * reciprocal(layer.out_scale) + f32(layer.out_zero_point)
+        return [np.trunc(scaled + np.copysign(f32(0.5), scaled))]
+
+    def lowest_known_float(self, layer: Layer) -> float | None:
+        return -(2.0**24) if layer.op == "max" else super().lowest_known_float(layer)
 
     def choose_path(self, layer: Layer) -> KernelPath:
         kernel = self.eight_bit_kernel if _stays_in_8_bits(layer) else self.float_kernel

@@ -29,6 +29,7 @@ from qpool.runtimes import (
     Runtime,
     defects,
 )
+from qpool.runtimes.rounding import f32, ties_even
 
 from .asking import Answer, NotAsked, ask
 from .operators import FloatOperators, Reduction, UnquantizedOperator
@@ -39,6 +40,7 @@ _INT8_TO_UINT8 = 128
 _INTEGER_MAX_OPSET = 12  # the first in which MaxPool and ReduceMax take 8-bit integers
 _ROW_MAJOR_OPSET = 19  # from which AveragePool has a plain loop of its own
 _NO_GLOBAL_LP_OPSET = 22
+_HALF_DIVISION_OPSET = 23  # from which QuantizeLinear rounds its quotient to float16 too
 _LARGEST_VECTOR_KERNEL = 32
 _AVX2_CHANNELS, _AVX512_CHANNELS = 8, 16  # the blocked layout (NCHWc) takes whole vectors of them
 # An optimizer may remove any of these, or move a quantization past it.
@@ -92,7 +94,7 @@ class NodeOnSession:
         if release == _MODELLED_RELEASE:
             return False
         may_overhang = config.ceil_mode and (config.op == "avg" or release < _MODELLED_RELEASE)
-        is_same = config.padding in ("same", "same_upper", "same_lower")
+        is_same = config.padding in ("same", "same_lower")
         may_crop = is_same and np.greater(config.stride or 1, config.kernel).any()
         return bool(may_overhang or may_crop or self._pool.x.dtype == "float16")
 
@@ -182,8 +184,11 @@ class NodeOnSession:
         node, spec = self._node, self._spec
         assert node.src
         assert node.dst
-        out_quant = spec.out_quant or (node.dst.quant and spec.src.quant)
-        dst = replace(node.dst, dtype=spec.result_dtype, quant=out_quant)
+        dst = (
+            node.dst
+            if node.gain
+            else replace(node.dst, dtype=spec.result_dtype, quant=spec.out_quant)
+        )
         is_as_read = (_grid_of(node.src), _grid_of(node.dst)) == (_grid_of(spec.src), _grid_of(dst))
         if is_as_read or not self._is_qdq:
             return False
@@ -245,7 +250,9 @@ class NodeOnSession:
             and any(each.kind != "clamp" for each in between)
         ):
             return self._unknown("a max whose input scale its optimizer may move to its output")
-        converters = (each for each in (*before, *node.operators) if each.kind == "dequantize")
+        converters = (
+            each for each in (*before, *node.operators) if each.operator == "DequantizeLinear"
+        )
         if spec.src.dtype == "int8" and any(len(each.inputs) < 3 for each in converters):
             return self._unknown("int8 with no zero point, which its optimizer may clamp to uint8")
         if (
@@ -256,7 +263,10 @@ class NodeOnSession:
             return self._unknown("a Pad that its optimizer may fold into the pool")
         ways = [self._in_float()]
         dtypes = {spec.src.dtype.name, spec.result_dtype.name}
-        if self._pool.operator in _FUSED and dtypes <= set(_EIGHT_BITS):
+        is_standard = (
+            all(not each.operator.endswith("Quant") for each in node.operators) and not node.gain
+        )
+        if self._pool.operator in _FUSED and dtypes <= set(_EIGHT_BITS) and is_standard:
             signs = [False] * (len(dtypes) == 1) + [True] * (
                 "int8" in dtypes and self._session == "x86"
             )
@@ -329,14 +339,19 @@ class NodeOnSession:
                 defects.not_modelled(self._runtime, "an average that it may add in float16")
             )
 
+        is_x86 = self._session != "arm"
+        is_measured = is_x86 and self._graph.attributes["opset"] < _HALF_DIVISION_OPSET
+
         def path(layer: Layer) -> KernelPath:
             order = self._order(layer, is_blocked)
             pool = FloatPool(
                 order,
                 steps=tuple(_float_step(step, layer) for step in steps if len(steps) > 1),
                 precision="float32" if self._pool.x.dtype == "float32" else "float16",
-                is_exact=self._session != "arm" or bool(order and not is_half),
+                is_exact=is_measured if is_half else is_x86 or bool(order),
             )
+            if self._node.gain:
+                pool = replace(pool, quantize=partial(_quantized_after_gain, self._node))
             return FloatOperators(self._runtime, layer, pool)
 
         layout = {
@@ -384,6 +399,16 @@ def _float_step(step: Step, layer: Layer) -> FloatStep:
         return FloatStep((), divide_by=operator.constant)
     is_mean = operator.config is not None and operator.config.op == "mean"
     return FloatStep(axes, None, math.prod(layer.kernel[axis] for axis in axes) if is_mean else 1)
+
+
+def _quantized_after_gain(node: PoolingNode, real: Any, _scale: Any, zero_point: int) -> Any:
+    """The file's own factor and scale, which the layer's output scale stands for."""
+    assert node.gain
+    assert node.dst
+    assert node.dst.quant
+    factor = f32(node.gain.constant or 1)
+    real = real / factor if node.gain.kind == "divide" else real * factor
+    return ties_even(real / f32(node.dst.quant.scale)) + zero_point
 
 
 def _is_quantized(node: Node) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Literal
 
 from qpool.models import PoolingNode
@@ -35,6 +36,7 @@ from .operators import (
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
     version = "ONNX Runtime 1.32.0"
+    measured_versions = "1.26 to 1.32"
     processor = "x86-64"
     measured_on = "a real processor"
     device_groups: Collection[str] = ("x86",)
@@ -46,6 +48,11 @@ class OnnxRuntime(Runtime):
     mean_kernel: Literal["own", "average", "none"] = "average"
     checks_quantization = False
     prefers_channels_last = False
+    own_nan_ops = ("max",)
+    operator_names = MappingProxyType(
+        {"max": "MaxPool", "avg": "AveragePool", "l2": "LpPool", "sum": "ReduceSum", "pad": "Pad"}
+        | {"requantize": "DequantizeLinear and QuantizeLinear", "clamp": "Clip"}
+    )
     windowed_average: type[QLinearAverage] = X86QLinearAverage
     session = "x86"
 
@@ -99,7 +106,7 @@ class OnnxRuntime(Runtime):
                     "same-differs",
                     f"{self.name} pads the {asked.name} by {(own.before, own.after)} for "
                     f"{padding!r}, and other runtimes by {(usual.before, usual.after)}",
-                    "Spell the padding out.",
+                    "Give the padding in numbers.",
                 )
 
     def numbering(self, layer: Layer) -> Numbering:
@@ -116,6 +123,7 @@ class OnnxRuntime(Runtime):
 
 class OnnxRuntimeArm(OnnxRuntime):
     name = "onnxruntime-arm"
+    measured_versions = ""
     processor = "Arm Neoverse N1"
     measured_on = "qemu emulating a Neoverse N1"
     device_groups = ("arm",)
@@ -129,8 +137,9 @@ class OnnxRuntimeArm(OnnxRuntime):
         return super().choose_path(layer)
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
-        """This build's step was not checked."""
-        return []
+        if max(layer.dtype.itemsize, layer.dst.dtype.itemsize) > 1:  # which was not measured
+            return []
+        return super().requantize(layer, values)
 
 
 class OnnxRuntimeQdq(OnnxRuntime):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,7 +104,7 @@ class DequantizedPool(Pool):
             return Formula(self._maximum)
         return FloatPool(quantize=lambda real, _scale, _zero_point: self._requantizer.apart(real))
 
-    @cached_property
+    @property
     def _requantizer(self) -> Requantizer:
         return Requantizer(self.layer, unit=1)
 
@@ -120,7 +119,7 @@ class DequantizedPool(Pool):
 class IntegerPool(Pool):
     """A pool of the stored integers, with the input's scale moved behind it."""
 
-    @cached_property
+    @property
     def requantizer(self) -> Requantizer:
         return Requantizer(self.layer, unit=self.layer.scale)
 

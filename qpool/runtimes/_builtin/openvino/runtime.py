@@ -20,6 +20,7 @@ from qpool.runtimes import (
 )
 
 from . import kernels
+from .graphs import lowerings
 
 _QUANTIZED_DTYPES = ("uint8", "int8", "int16")
 # The fewest bytes that each vector kernel takes: one vector's.
@@ -32,8 +33,9 @@ class OpenVino(Runtime):
     processor = "x86-64 with AVX2"
     measured_on = "a real processor"
     device_groups = ("x86",)
-    formats = ("onnx",)
+    formats = ("onnx", "tflite")
     ops = ("max", "avg", "l2")
+    own_nan_ops = ("max",)
     layouts = ("NCW", "NCHW", "NCDHW")
     lacks = ("activation",)
     mean_kernel = "average"
@@ -41,10 +43,7 @@ class OpenVino(Runtime):
     prefers_channels_last = False
 
     def lower(self, node: PoolingNode) -> list[Lowering]:
-        """Its graph rewrites are not modelled, so a quantized pool with neighbours is unknown."""
-        if unknown := _unmodelled_node(node):
-            return [Lowering((), [defects.not_modelled(self, unknown)])]
-        return [Lowering(node.as_one_pool() if node.steps[0].operator.kind == "pool" else ())]
+        return lowerings(self, node)
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         if layer.op == "avg":
@@ -139,32 +138,6 @@ class OpenVino(Runtime):
         return Numbering(
             per_image=layer.channels * layer.plane_cells, per_channel=layer.plane_cells
         )
-
-
-def _unmodelled_node(node: PoolingNode) -> str | None:
-    spec, pool, graph = node.spec, node.steps[0].operator, node.graph
-    if pool.kind != "pool" or pool.attributes.get("domain"):
-        is_plain = spec.src.dtype == "float32" and pool.kind == "reduce"
-        return None if is_plain else f"{pool.operator} of {spec.src.dtype}"
-    if node.pad:
-        return "a Pad before a pool, which it may fold"
-    if not spec.is_integer:
-        return None
-    if not node.is_qdq:
-        return "a pool of integers with no DequantizeLinear before it"
-    if spec.out_quant is None or pool.x.dtype != "float32":
-        return "a quantized pool without float32 scales at both ends"
-    first, last = node.operators[0], node.operators[-1]
-    kinds = [each.kind for each in node.operators if each.kind != "identity"]
-    assert graph
-    has_neighbours = graph.producer(first.x) or graph.readers(last.y)
-    if (
-        kinds != ["dequantize", "pool", "quantize"]
-        or has_neighbours
-        or not graph.only_reader(pool.y)
-    ):
-        return "a quantized pool among other operators"
-    return None
 
 
 def _unmodelled_kind(layer: Layer) -> str | None:

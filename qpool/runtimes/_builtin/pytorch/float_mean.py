@@ -24,7 +24,7 @@ def as_plane_mean(layer: Layer, conversions: FloatPool) -> FloatPool:
     group = _ACCUMULATORS * _LANES if layer.channels >= _LANES else _ACCUMULATORS
     cascade_channels = layer.channels - layer.channels % group if layer.channels_last else 0
     is_contiguous = not layer.channels_last or layer.channels == 1
-    has_vectors = is_contiguous and layer.plane_cells >= _LANES
+    has_vectors = is_contiguous and layer.largest_window >= _LANES
     others = replace(conversions, add=_in_vectors if has_vectors else _four_cascades)
     return replace(conversions, add=_cascade, tail=(cascade_channels, others))
 

@@ -43,7 +43,7 @@ def _mixed_channels(runtime: Runtime, layer: Layer) -> Problems:
         yield defects.warning(
             "channels-mixed",
             f"from planes of one element, {runtime.name} writes a channels-first output with the "
-            "channels last, which mixes them up; qpool keeps each value in its own channel",
+            "channels last, which mixes them up",
             "Expand the input in place of pooling it, or pool floats.",
             imitated=False,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,8 @@ class TorchPt2e(Torch):
     name = "torch-pt2e"
     version = "PyTorch 2.13.0, quantized_decomposed operators"
     processor = "x86-64 with AVX2"
+    prefers_channels_last = None
+    mean_kernel = "own"
     lacks = ("asymmetric padding", "same padding", "same_lower padding", "activation")
 
     def choose_path(self, layer: Layer) -> AtenKernel:
@@ -83,6 +86,9 @@ class _ThroughFloats(AtenKernel):
             return Exact() if is_safe and not layer.requantizes else pool
         if is_whole_plane(layer):
             return as_plane_mean(layer, pool)
+        if layer.config.op == "mean":  # of some axes, whose order is known only for whole rows
+            is_of_rows = not layer.channels_last and math.prod(layer.kernel[:-1]) == 1
+            return as_plane_mean(layer, pool) if is_of_rows else replace(pool, add=None)
         if not layer.is_adaptive:
             return pool
         # Beyond whole vectors of channels, a sum is divided by one of its sizes after another.

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
-from qpool.runtimes import Axis, Layer, Problem, Problems, Runtime, checks, defects
+from qpool.runtimes import (
+    Axis,
+    Layer,
+    LayerSpec,
+    Lowering,
+    Problem,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
 from qpool.runtimes.rounding import f32, fma, reciprocal, ties_even
 
 from .adaptive import FLOATS, QUANTIZED, adaptive_refusals, is_adaptive_operator, runs_as_mean
@@ -30,7 +41,7 @@ class Torch(Runtime):
         *("asymmetric padding", "same padding", "same_lower padding", "activation"),
         *("requantization", "per-channel quantization", "dtype conversion"),
     )
-    mean_kernel = "average"
+    mean_kernel: Literal["own", "average", "none"] = "average"
     takes_adaptive = True
     checks_quantization = False
 
@@ -102,6 +113,14 @@ class Torch(Runtime):
         yield from defects.empty_output(layer)
         yield from defects.empty_windows(layer, f"{self.name} returns garbage")
         yield from super().defects(layer)
+
+    def fallback(self, spec: LayerSpec) -> Lowering | None:
+        is_float_sum = spec.config.op == "sum" and spec.src.dtype.kind == "f"
+        return Lowering((), notes=["a float sum"]) if is_float_sum else None
+
+    def lowest_known_float(self, layer: Layer) -> float | None:
+        """Of several NaNs in a window, its index is that of the last."""
+        return -math.inf if layer.indices else None
 
     def requantize(self, layer: Layer, values: Any) -> list[Any]:
         """`dequantize`, and then `quantize_per_tensor`."""
