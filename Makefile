@@ -5,7 +5,7 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pyx qpool/_native/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick record-arm test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench bench-arm clean
+.PHONY: demo test test-arm test-arm-quick record-arm record-acl test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench bench-arm clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -31,6 +31,10 @@ test-windows: | $(BIN)/python
 # make record-arm SEED=7 FOLDER=build/arm NAMES="mnn-arm torch-arm"
 record-arm: | $(BIN)/python
 	tools/record_arm.sh "$(or $(FOLDER),build/arm)" "$(SEED)" $(NAMES)
+
+# make record-acl SEED=7 FOLDER=build/acl NAMES="acl acl-25.02"
+record-acl: .venv/with-nothing
+	tools/record_acl.sh "$(or $(FOLDER),build/acl)" "$(or $(SEED),53)" $(NAMES)
 
 test-threads:
 	tools/test_threads.sh

@@ -117,7 +117,7 @@ class Deployment(Chain):
         super().__init__(layer, runtime, first.lowering, first.translations)
         self.origin = node.operators if node and self.is_native else None
         self.notes = tuple(first.lowering.notes) if first.lowering else ()
-        self.converted = self.pools[0].spec
+        self.converted = self.pools[0].operator
         if self.status:
             self._add_doubts(others)
         self.dst = self.out if self.status else None

@@ -32,11 +32,10 @@ from qpool._execution.ops import (
     ReduceOp,
     TransposeOp,
     trimming,
-    with_path,
 )
 from qpool._execution.output_rule import Range
 from qpool._execution.planning import divisors_along
-from qpool._execution.reviewing import ordered_status, review
+from qpool._execution.reviewing import ordered_status, review, steps_of, with_path
 from qpool.runtimes import Runtime
 
 MAX_DISTINCT_WINDOWS = 2**12  # along one axis, which takes a padding of thousands
@@ -355,6 +354,8 @@ def _bound_reduce(
     spec = LayerSpec(src, op.config, **outputs)  # type: ignore[arg-type]
     runtime = trimming(runtime) if op.trims else runtime
     reviewed = review(spec, with_path(runtime, op.path) if op.path else runtime, may_pad=may_pad)
+    if None not in src.shape[1:] and not reviewed.pad and (steps := steps_of(reviewed)):
+        return [ReduceOp(*step, is_step=True, part_of=spec) for step in steps]
     if not (reviewed.pad and reviewed.layer):
         return [ReduceOp(spec, reviewed, is_step)]
     pad = PadOp(src, reviewed.pad)

@@ -53,7 +53,10 @@ def converted(spec: LayerSpec, runtime: Runtime) -> Chain:
 
 def assumed_operators(chain: Chain) -> tuple[str, ...]:
     """The operators that a converted chain stands for, as its runtime's format names them."""
-    roles = (op.spec.config.op if isinstance(op, ReduceOp) else op.role for op in chain.ops)
+    parts = {
+        id(op.operator if isinstance(op, ReduceOp) else op): op for op in chain.ops
+    }.values()  # one of each operator
+    roles = (op.operator.config.op if isinstance(op, ReduceOp) else op.role for op in parts)
     names = chain.runtime.operator_names
     return tuple(names.get(role, role) for role in roles if role not in ("transpose", "shift"))
 

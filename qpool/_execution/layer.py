@@ -21,7 +21,7 @@ from qpool._core.threads import thread_count
 from qpool._dispatch.table import Implementation, find_row, select, select_swapped, unfitted_kernel
 from qpool._execution.output_rule import refusing_doubt
 from qpool._execution.planning import plan_for, require_known_bytes
-from qpool._execution.reviewing import review
+from qpool._execution.reviewing import review, steps_of
 from qpool._native import calls
 from qpool.runtimes import Runtime
 
@@ -132,6 +132,18 @@ class PoolingLayer(calls.Caller):
         }
         is_empty = 0 in self.dst.shape[1:]
         require_known_bytes(reviewed.runtime)
+        *earlier, (_, reviewed) = steps_of(reviewed) or [(spec, reviewed)]
+        assert reviewed.layer is not None
+        self._earlier_steps = [
+            type(self)(
+                step.src,
+                step.config,
+                out_quant=step.out_quant,
+                runtime=its.runtime,
+                threads=threads,
+            )
+            for step, its in earlier
+        ]
         if is_empty:
             self.implementation, kernel = "generic", None
         else:
@@ -148,7 +160,7 @@ class PoolingLayer(calls.Caller):
         self._pad = reviewed.pad
         self._elements_read = elements_read(reviewed.layer)
         # Unless it is direct, each call is to `_call_with_checks`.
-        changes_input = self._pad or self._elements_read
+        changes_input = self._pad or self._elements_read or earlier
         is_direct = not (is_empty or return_indices or self._depends_on_batch or changes_input)
         self._bind(kernel, src, self.dst, thread_count(threads), is_direct)
 
@@ -191,6 +203,8 @@ class PoolingLayer(calls.Caller):
         x = self._checked_input(array)
         if self._depends_on_batch and len(x) not in (0, self._planned_batch):
             return self._for_batch(len(x))._call_with_checks(x, out)
+        for step in self._earlier_steps:
+            x = step(x)
         if self._pad:
             x = self._pad.run(x)
         if self._elements_read:

@@ -18,15 +18,12 @@ from qpool._core import ops
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula
 from qpool._core.caching import cached_property
-from qpool._core.config import OPS
 from qpool._core.errors import InputValueError, NotModelledError
 from qpool._core.geometry import Axis
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.padding import Padding
 from qpool._core.plan import Plan
 from qpool._core.tensor import (
-    DTYPES,
-    POOLED_LAYOUTS,
     TensorInfo,
     accumulators,
     channels_last,
@@ -38,7 +35,7 @@ from qpool._execution.layer import EstimatingLayer, PoolingLayer, UnfittedLayer,
 from qpool._execution.output_rule import OutputRule, Range, channel_limits
 from qpool._execution.planning import plan_for, stored_bounds
 from qpool._execution.reviewing import Review
-from qpool.runtimes import KernelPath, Runtime
+from qpool.runtimes import Runtime
 
 _MOST_TABULATED = 2**22  # accumulators, of a reduction that is one of several
 _SLACK = 1e-6  # of an LSB, for the float64 in which bounds are worked out
@@ -174,7 +171,10 @@ class ReduceOp(BoundOp):
 
     role = "reduce"
 
-    def __init__(self, spec: LayerSpec, review: Review, is_step: bool) -> None:
+    def __init__(
+        self, spec: LayerSpec, review: Review, is_step: bool, part_of: LayerSpec | None = None
+    ) -> None:
+        self.operator = part_of or spec  # one operator's kernel may run several reductions
         self.spec, self.review, self._is_step = spec, review, is_step
         self.src, self.dst = spec.src, review.dst
         self._rules: dict[Site, OutputRule] = {}
@@ -497,16 +497,3 @@ def trimming(runtime: Runtime) -> Runtime:
     trimmed = copy.copy(runtime)
     vars(trimmed).update(shape=shape)
     return trimmed
-
-
-def with_path(runtime: Runtime, path: Callable[[Layer], KernelPath]) -> Runtime:
-    """A copy of a runtime that runs every layer on one kernel path, and leaves the checks to it."""
-    pinned = copy.copy(runtime)
-    vars(pinned).update(ops=OPS, dtypes=DTYPES, layouts=POOLED_LAYOUTS, lacks=())
-    vars(pinned).update(can_rescale=True, mean_kernel="own", choose_path=path)
-    vars(pinned).update(
-        divisors=lambda layer, axis: path(layer).divisors(axis),
-        arithmetic=lambda layer: path(layer).arithmetic(),
-        depends_on_batch=lambda layer: path(layer).depends_on_batch,
-    )
-    return pinned

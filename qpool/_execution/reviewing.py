@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -10,14 +11,21 @@ from qpool import runtimes
 from qpool._core import checks
 from qpool._core.arguments import as_instance
 from qpool._core.checks import MAX_PADDING
-from qpool._core.config import PoolConfig
+from qpool._core.config import OPS, PoolConfig
 from qpool._core.geometry import Axis, requested_axes
 from qpool._core.layer import Layer, LayerSpec, output_layout
 from qpool._core.padding import Padding
 from qpool._core.plain_pools import plain_pool_hint
 from qpool._core.status import Problem, Status
-from qpool._core.tensor import QuantParams, TensorInfo, scales_of, spatial_axes
-from qpool.runtimes import Runtime
+from qpool._core.tensor import (
+    DTYPES,
+    POOLED_LAYOUTS,
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    spatial_axes,
+)
+from qpool.runtimes import KernelPath, Runtime
 from qpool.runtimes._capabilities import capability_faults
 from qpool.runtimes.checks import destination_matches
 
@@ -104,6 +112,34 @@ def review(
     dst = TensorInfo(_known_output_shape(layer, unknown), dst.dtype, layout, dst.quant)
     status = ordered_status([*refusals, *quant_faults, *defects], accepted)
     return Review(status, runtime, layer, dst, trials[0].pad)
+
+
+def steps_of(reviewed: Review) -> list[tuple[LayerSpec, Review]]:
+    """Each reduction of a valid layer whose kernel runs several. The last has its status."""
+    layer, runtime = reviewed.layer, reviewed.runtime
+    if not (layer and reviewed.status and layer.has_outputs):
+        return []
+    found: list[tuple[LayerSpec, Review]] = []
+    for op in runtime.choose_path(layer).steps():
+        src = found[-1][1].dst if found else layer.src
+        spec = LayerSpec(src, op.config, out_quant=op.out_quant, out_dtype=op.out_dtype)
+        found.append((spec, review(spec, with_path(runtime, op.path) if op.path else runtime)))
+    if found:
+        found[-1] = found[-1][0], replace(found[-1][1], status=reviewed.status, dst=reviewed.dst)
+    return found
+
+
+def with_path(runtime: Runtime, path: Callable[[Layer], KernelPath]) -> Runtime:
+    """A copy of a runtime that runs every layer on one kernel path, and leaves the checks to it."""
+    pinned = copy.copy(runtime)
+    vars(pinned).update(ops=OPS, dtypes=DTYPES, layouts=POOLED_LAYOUTS, lacks=())
+    vars(pinned).update(can_rescale=True, mean_kernel="own", choose_path=path)
+    vars(pinned).update(
+        divisors=lambda layer, axis: path(layer).divisors(axis),
+        arithmetic=lambda layer: path(layer).arithmetic(),
+        depends_on_batch=lambda layer: path(layer).depends_on_batch,
+    )
+    return pinned
 
 
 def ordered_status(problems: Iterable[Problem], accepted: bool) -> Status:

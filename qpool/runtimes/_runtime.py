@@ -15,7 +15,7 @@ from qpool._core.arithmetic import Exact
 from qpool._core.config import OPS
 from qpool._core.geometry import Axis, Ints
 from qpool._core.layer import Layer, LayerSpec
-from qpool._core.ops import Lowering
+from qpool._core.ops import Lowering, Reduce
 from qpool._core.plan import Numbering, Outside
 from qpool._core.status import Problems, not_modelled
 from qpool._core.tensor import DTYPES, POOLED_LAYOUTS
@@ -86,6 +86,13 @@ class KernelPath:
     def arithmetic(self) -> Arithmetic:
         """Say how a window of integers becomes an output. A layer of floats does not ask."""
         return Exact(self.layer.src.quant, self.layer.dst.quant)
+
+    def steps(self) -> Sequence[Reduce]:
+        """List the reductions, for a kernel that runs several in a row and rounds after each.
+
+        Each takes whole axes, and has a `path`. With none, the default, `arithmetic` is asked.
+        """
+        return ()
 
     def stored_bound(self, bound: float, scale: float, zero_point: int) -> float:
         """Turn a bound of the fused activation into a stored integer. qpool saturates it.

@@ -50,12 +50,13 @@ FITTING_CODES = {
     "garbage: the output would have a size below 1": {"output-empty"},
     "garbage: the destination does not have the result's shape": {"dst-shape"},
     "garbage: the indices do not point at the maxima": {"indices-wrong"},
-    "garbage: depends on memory outside the input": {"garbage", "indices-wrong"},
+    "garbage: depends on memory outside the input": {"garbage", "indices-wrong", "window-empty"},
+    "garbage: writes outside the output": {"dst-shape"},
     "garbage: the last window of a row reads past the row's border": {"garbage"},
     "garbage: the integers' bits are pooled as float32": {"garbage"},
     "garbage: not the mean of the window": {"garbage"},
     "garbage: the output changes from run to run": {"garbage"},
-    "garbage: NaN from a finite input": {"float16-sum"},
+    "garbage: NaN from a finite input": {"float16-sum", "nan-for-zeros"},
     "garbage: the float16 sum overflows or stops growing": {"float16-sum"},
     "garbage: the indices output is never made": {"indices-missing"},
     "returns uninitialised memory": {"garbage", "stride-not-positive"},
@@ -160,7 +161,7 @@ def output_fault(case, arrays, runtime, status):
         try:
             got, indices = run(case, x, runtime)
         except qpool.NotModelledError:  # then all but the windows with such values are checked
-            is_special = ~np.isfinite(x) | (x <= HIGHEST_START_OF_A_MAX)
+            is_special = ~np.isfinite(x) | (x.astype(np.float64) <= HIGHEST_START_OF_A_MAX)
             got, indices = run(case, np.where(is_special, 0, x).astype(x.dtype), runtime)
     except qpool.NotModelledError:
         if x.dtype.kind == "f" and status.problems:

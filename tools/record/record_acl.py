@@ -1,13 +1,14 @@
-"""Records Arm Compute Library's NEPoolingLayer: its validate() verdicts and its outputs.
+"""Records Arm Compute Library's NEPoolingLayer, NEPooling3dLayer and NEReduceMean.
 
     python record_acl.py RUNTIME FOLDER SEED NOTE -- COMMAND...
 
-COMMAND starts acl_driver.cpp's program (see docs/recording.md), and NOTE says how it ran.
+COMMAND starts acl_driver.cpp's program, and NOTE says how it ran. tools/record_acl.sh does it all.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import re
 import resource
 import signal
@@ -18,15 +19,16 @@ from pathlib import Path
 
 import numpy as np
 from corpus import DEFAULTS, Case, Corpus
-from drawing_acl import QUANTIZED, AclCases, axes_of, expected_shape, padding_of, plane_axes
+from drawing_acl import QUANTIZED, AclCases, axes_of, expected_shape
+from geometry import spatial_axes
 
-# In the order of kTypes and kOps in acl_driver.cpp.
-DTYPES = ["uint8", "int8", "float16", "float32", "int16", "int32", "float64", "uint32"]
-OPS = ["max", "avg", "l2"]
-NO_INDICES = -1
+TYPES = {
+    "uint8": "QASYMM8", "int8": "QASYMM8_SIGNED", "float16": "F16", "float32": "F32",
+    "int16": "S16", "int32": "S32", "float64": "F64", "uint32": "U32",
+}  # fmt: skip
+OPS = ["max", "avg", "l2"]  # in the order of kOps in acl_driver.cpp
 # Bytes put around the tensors. An output that depends on them is garbage.
 FILLS = (0x00, 0x7B, 0xFB)
-VALUE_CASES, VERDICT_CASES = 350, 500
 
 
 @dataclass
@@ -59,27 +61,35 @@ class Driver:
     def line(self) -> str:
         return self.process.stdout.readline().decode().strip()
 
+    def restart(self) -> None:
+        self.process.stdin.close()
+        self.process.wait()
+        self.start()
+
     def ask(self, case: Case, x: np.ndarray, fill: int = FILLS[0]) -> Answer:
         self.process.stdin.write(request(case, fill, x.nbytes) + x.tobytes())
         self.process.stdin.flush()
         word, _, rest = self.line().partition(" ")
         if word == "rejected":
-            return Answer(False, without_location(rest))
+            return Answer(False, without_location(rest).strip())
         if word != "accepted":
             raise RuntimeError(f"validate() gave no verdict for {case}: {rest}")
         word, _, rest = self.line().partition(" ")
         if word == "failed":
-            return Answer(True, without_location(rest))
+            return Answer(True, without_location(rest).strip())
         if word != "ok":
             name = signal.Signals(-self.process.wait()).name
             self.start()
             return Answer(True, "hangs" if name == "SIGALRM" else f"crashes: {name}")
-        *shape, overrun, y_bytes, index_bytes = map(int, rest.split())
-        y = np.frombuffer(self.process.stdout.read(y_bytes), case["dtype"]).reshape(shape)
-        positions = self.process.stdout.read(index_bytes)
+        overrun, y_bytes, index_bytes, *shape = map(int, rest.split())
+        y, positions = self.process.stdout.read(y_bytes), self.process.stdout.read(index_bytes)
         if overrun:
+            self.restart()
             return Answer(True, "garbage: writes outside the output")
-        if index_bytes != y.size * np.dtype(np.uint32).itemsize:
+        if not case.get("keep_dims", True):  # stored with its pooled axes
+            shape = expected_shape(case)
+        y = np.frombuffer(y, case.get("out_dtype", case["dtype"])).reshape(shape)
+        if index_bytes != y.size * 4:
             return Answer(True, y=y)
         return Answer(True, y=y, indices=np.frombuffer(positions, np.uint32).reshape(shape))
 
@@ -88,46 +98,55 @@ def without_location(message: str) -> str:
     return re.sub(r"(ERROR )?in \S+ \S+:\d+: ", "", message)
 
 
-def tensor_fields(dtype: str, layout: str, quant: list | None, shape: Sequence[int]) -> list[int]:
+def counted(values: Sequence[int]) -> list:
+    return [len(values), *values]
+
+
+def tensor_fields(dtype: str, layout: str, quant: list | None, shape: list[int]) -> list:
     scale, zero_point = quant or (0.0, 0)
-    scale_bits = int(np.float32(scale).view(np.uint32))
-    return [DTYPES.index(dtype), int(layout == "NHWC"), scale_bits, zero_point, *shape]
+    bits = int(np.float32(scale).view(np.uint32))
+    return [TYPES[dtype], np.dtype(dtype).itemsize, layout, bits, zero_point, *counted(shape)]
 
 
 def request(case: Case, fill: int, input_bytes: int) -> bytes:
-    """One line of integers, in the order of `Request` in acl_driver.cpp."""
-    is_global = case["kernel"] == "global"
-    kernel = [0, 0] if is_global else case["kernel"]
+    """One line, in the order of `Request` in acl_driver.cpp."""
+    axes, is_mean = axes_of(case), case["op"] == "mean"
     fields = [
-        *tensor_fields(case["dtype"], case["layout"], case["quant"], case["shape"]),
+        "mean" if is_mean else "pool3d" if len(axes) == 3 else "pool",
+        # Arm NN never sets the layout of a mean's tensors, so they keep the default.
+        *tensor_fields(
+            case["dtype"], "NCHW" if is_mean else case["layout"], case["quant"], case["shape"]
+        ),
         *tensor_fields(
             case.get("out_dtype", case["dtype"]),
-            case.get("out_layout", case["layout"]),
+            "NCHW" if is_mean else case.get("out_layout", case["layout"]),
             case["out_quant"] or case["quant"],
-            case.get("out_shape", [0, 0, 0, 0]),
+            case.get("out_shape", []),
         ),
-        OPS.index(case["op"]),
-        is_global,
-        case["ceil_mode"],
-        case["count_include_pad"],
-        *kernel,
-        *(case["stride"] or kernel),
-        *np.ravel(padding_of(case)),
-        DTYPES.index(case.get("indices_dtype", "uint32")) if case.get("indices") else NO_INDICES,
+        0 if is_mean else OPS.index(case["op"]),
+        int(case["kernel"] == "global"),
+        int(case["ceil_mode"]),
+        int(case["count_include_pad"]),
+        int(case.get("keep_dims", True)),
+        *counted([axis[1] for axis in axes]),
+        *counted([axis[2] for axis in axes]),
+        *counted([pad for axis in axes for pad in axis[3:]]),
+        *counted(case.get("axes", spatial_axes(case))),
+        TYPES[case.get("indices_dtype", "uint32")] if case.get("indices") else "-",
         fill,
         input_bytes,
     ]
-    return " ".join(str(int(field)) for field in fields).encode() + b"\n"
+    return " ".join(map(str, fields)).encode() + b"\n"
 
 
 def empty_windows(case: Case, y: np.ndarray, count_padding: bool) -> np.ndarray:
-    """For each output row and column, whether its window counts no cell."""
-    empty, outputs = [], y.shape[plane_axes(case)]
+    """For each output position, whether its window counts no cell."""
+    empty, outputs = [], [y.shape[axis] for axis in spatial_axes(case)]
     for (size, kernel, stride, before, after), count in zip(axes_of(case), outputs, strict=True):
         starts = np.arange(count) * stride - before
         low, high = (-before, size + after) if count_padding else (0, size)
         empty.append(np.minimum(starts + kernel, high) <= np.maximum(starts, low))
-    return np.logical_or.outer(*empty)
+    return functools.reduce(np.logical_or.outer, empty)
 
 
 def reads_into_next_row(case: Case, y: np.ndarray) -> bool:
@@ -138,6 +157,15 @@ def reads_into_next_row(case: Case, y: np.ndarray) -> bool:
     else:
         specialized = height == width and width in (2, 3, 7)
     return not specialized and (y.shape[3] - 1) * stride - before + width > size + after
+
+
+def reads_other_cells(driver: Driver, case: Case, x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the maxima of empty windows vary. One input can hide that, so it tries two more."""
+    outside = empty_windows(case, y, count_padding=False)
+    if not outside.any():
+        return False
+    others = [driver.ask(case, np.full_like(x, value)).y for value in (1, 100)]
+    return len(np.unique([each[:, outside] for each in (y, *others)])) > 1
 
 
 def misses_the_maxima(x: np.ndarray, answer: Answer) -> bool:
@@ -162,10 +190,9 @@ def why_undefined(driver: Driver, case: Case, x: np.ndarray, first: Answer) -> s
         if again.problem or again.raw() != first.raw():
             return again.problem or "garbage: depends on memory outside the input"
     if case["layout"] == "NHWC":
-        outside = first.y[:, empty_windows(case, first.y, count_padding=False)]
-        if case["op"] == "max" and len(np.unique(outside)) > 1:
+        if case["op"] == "max" and reads_other_cells(driver, case, x, first.y):
             return "garbage: a window outside the input returns other cells' values"
-    elif driver.version == "v20.08" and reads_into_next_row(case, first.y):
+    elif driver.version == "v20.08" and case["op"] != "mean" and reads_into_next_row(case, first.y):
         return "garbage: the last window of a row reads past the row's border"
     if np.isnan(first.y).any():
         return "garbage: NaN from a finite input"
@@ -194,8 +221,32 @@ def add_case(driver: Driver, corpus: Corpus, case: Case, x: np.ndarray, keep_arr
     return keep_arrays
 
 
+def record(driver: Driver, corpus: Corpus, seed: int, times: int = 1) -> None:
+    probe = {**DEFAULTS, "op": "max", "dtype": "float16", "shape": [1, 2, 2, 1], "kernel": [2, 2]}
+    has_float16 = driver.ask(probe, np.zeros(4, np.float16)).accepted
+    cases, is_recent = AclCases(seed, has_float16), driver.version != "v20.08"
+    plan = [  # how to draw, how many, and whether those many have outputs
+        (cases.for_values, 175, True),
+        (cases.requantizing_max, 30, True),
+        (cases.for_verdict, 185, False),
+        (cases.solid, 65 * is_recent, True),
+        (cases.solid_for_verdict, 40 * is_recent, False),
+        (cases.mean, 84, is_recent),  # qpool has no model of the bytes of 20.08's
+        (cases.mean_for_verdict, 12, False),
+    ]
+    for draw, count, keep_arrays in plan:
+        done = 0
+        while done < count * times:
+            case = draw()
+            stored = add_case(driver, corpus, case, cases.values(case), keep_arrays)
+            done += stored or not keep_arrays
+    for _ in range(6 * times * is_recent):
+        add_case(driver, corpus, *cases.mean_near_a_tie(), keep_arrays=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--times", type=int, default=1, help="a corpus this many times as large")
     parser.add_argument("runtime")
     parser.add_argument("folder", type=Path)
     parser.add_argument("seed", type=int)
@@ -203,20 +254,9 @@ def main() -> None:
     parser.add_argument("command", nargs="+")
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
     driver = Driver(args.command)
-    probe = {**DEFAULTS, "op": "max", "dtype": "float16", "shape": [1, 2, 2, 1], "kernel": [2, 2]}
-    has_float16 = driver.ask(probe, np.zeros(4, np.float16)).accepted
-    cases = AclCases(args.seed, has_float16)
     corpus = Corpus(args.runtime, f"Arm Compute Library {driver.version}, {args.note}", args.folder)
-    stored = 0
-    while stored < VALUE_CASES:
-        case = cases.for_values()
-        if add_case(driver, corpus, case, cases.values(case), keep_arrays=True):
-            stored += 1
-    for _ in range(VERDICT_CASES):
-        case = cases.for_verdict()
-        add_case(driver, corpus, case, cases.values(case), keep_arrays=False)
+    record(driver, corpus, args.seed, args.times)
     corpus.save()
 
 

@@ -5,7 +5,7 @@ They import the public names of `qpool.runtimes` and `qpool.models` alone, as a 
 
 from qpool.runtimes import Runtime
 
-from .acl import Acl, Acl2008, AclSve2
+from .acl import Acl, Acl526Sve2, Acl2008, Acl2502, AclSve2
 from .cmsis_nn import CmsisNn
 from .ethos_u import EthosU55, EthosU85
 from .litert import LiteRt, LiteRtArm, LiteRtMicro, LiteRtXnnpack, LiteRtXnnpackArm
@@ -30,7 +30,7 @@ class ExactRuntime(Runtime):
 
 RUNTIMES: tuple[Runtime, ...] = (
     ExactRuntime(),
-    *(Acl(), AclSve2(), Acl2008()),
+    *(Acl(), AclSve2(), Acl526Sve2(), Acl2502(), Acl2008()),
     *(LiteRt(), LiteRtXnnpack(), LiteRtArm(), LiteRtXnnpackArm(), LiteRtMicro()),
     *(OnnxRuntime(), OnnxRuntimeArm(), OnnxRuntimeQdq()),
     *(Torch(), TorchAvx2(), TorchQnnpack(), TorchArm(), TorchPt2e()),

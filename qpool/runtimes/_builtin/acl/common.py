@@ -1,22 +1,27 @@
-"""What versions 20.08 and 25.02 do alike."""
+"""What all versions do alike."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from qpool.models import PoolingNode
 from qpool.runtimes import (
     Arithmetic,
     Axis,
+    Clamp,
     Exact,
     Formula,
     KernelPath,
     Layer,
+    Lowering,
     Numbering,
     Problem,
     Problems,
+    Reduce,
     Runtime,
     Windows,
     checks,
@@ -24,6 +29,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, wrap
 
+from .mean import Mean
 from .requantizer import Requantizer, stored_offset
 
 _FLOATS = ("float16", "float32")
@@ -36,11 +42,24 @@ class AclRuntime(Runtime):
     device_groups = ("arm",)
     ops = ("max", "avg", "rms")
     own_nan_ops = ("max", "rms")
-    layouts = ("NHWC", "NCHW")
+    formats = ("tflite",)
+    pool_layouts: tuple[str, ...] = ("NHWC", "NCHW")  # a mean takes any
     lacks = ("dilation", "activation", "per-channel quantization", "dtype conversion")
-    mean_kernel = "average"
     index_dtype = "uint32"
     checks_quantization = False
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        """Arm NN takes the operators as they are, and runs a fused activation by itself."""
+        return [replace(way, ops=_with_clamps(way.ops)) for way in super().lower(node)]
+
+    def choose_path(self, layer: Layer) -> KernelPath:
+        return self.mean_path(layer) if layer.config.op == "mean" else self.pool_path(layer)
+
+    def mean_path(self, layer: Layer) -> KernelPath:
+        return Mean(self, layer)
+
+    def pool_path(self, layer: Layer) -> KernelPath:
+        raise NotImplementedError
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         """Ceil mode keeps a last window wherever it starts."""
@@ -54,13 +73,25 @@ class AclRuntime(Runtime):
         for option in ("kernel", "stride"):
             if any(getattr(axis, option) < 0 for axis in layer.axes):
                 yield from checks.at_least_one(layer, option)
-        yield from self.choose_path(layer).refusals()
+        if layer.config.op == "mean" or layer.src.layout in self.pool_layouts:
+            yield from self.choose_path(layer).refusals()
+        else:
+            hint = f"Transpose or reshape the input to {' or '.join(self.pool_layouts)}."
+            yield checks.cannot_express(self, f"the layout {layer.src.layout}", hint)
 
     def numbering(self, layer: Layer) -> Numbering:
         """An index is an offset into one image, in the tensor's own layout."""
         if layer.channels_last:
             return Numbering(self.index_dtype, per_channel=1, per_position=layer.channels)
         return Numbering(self.index_dtype, per_channel=layer.plane_cells)
+
+
+def _with_clamps(ops: Sequence[Any]) -> list[Any]:
+    *earlier, last = ops or [None]
+    if not isinstance(last, Reduce) or last.config.activation is None:
+        return list(ops)
+    bare = replace(last, config=replace(last.config, activation=None))
+    return [*earlier, bare, Clamp(last.config.activation)]
 
 
 class AclPath(KernelPath):
@@ -125,6 +156,8 @@ class AclPath(KernelPath):
 
     def _loses_indices(self) -> bool:
         axes = self.layer.axes
+        if self.layer.channels_last and self.layer.is_padded:  # even if no window reaches it
+            return True
         if self.layer.channels_last or self.layer.dtype == "float16":
             return any(axis.has_borders for axis in axes)
         return any(axis.before or not axis.cells.all() for axis in axes)

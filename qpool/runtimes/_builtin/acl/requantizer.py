@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpool.runtimes import Layer
+from qpool.runtimes import Formula, Layer, Windows
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, ties_even
 
 
@@ -32,6 +32,22 @@ class Requantizer(NamedTuple):
 
     def by_division(self, values: Any) -> Any:
         return ties_away(f32(values) / self.step) + self.offset
+
+
+def by_channel_blocks(layer: Layer) -> Formula:
+    """Requantizes 16 channels at a time, then for a max 8 more, and then one at a time."""
+    end_of_sixteens = layer.channels - layer.channels % 16
+    end_of_eights = layer.channels - layer.channels % 8
+
+    def requantized(windows: Windows) -> Any:
+        requantizer = Requantizer.of(layer, windows.divisor)
+        if windows.channel < end_of_sixteens:
+            return requantizer.offset_last(windows.total)
+        if windows.channel < end_of_eights and layer.op == "max":
+            return requantizer.offset_first(windows.total)
+        return requantizer.by_division(windows.total)
+
+    return Formula(requantized, bands=(end_of_sixteens, end_of_eights))
 
 
 def stored_offset(layer: Layer) -> float:

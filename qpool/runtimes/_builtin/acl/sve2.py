@@ -1,4 +1,4 @@
-"""Version 52.6 on a core with SVE2, which differs from 25.02 in the assembly average alone."""
+"""Cores with SVE2, which differ from a Neoverse N1 in the assembly average alone."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ from typing import Any
 from qpool.runtimes import KernelPath, Layer, Problems, defects
 from qpool.runtimes.rounding import shift_ties_up
 
-from .v2502 import Acl, Assembly
+from .v2502 import Acl526, Assembly
+from .v5302 import Acl
 
 # With these, rounding twice adds over a quarter of an LSB on average. With others, it adds less.
 _BIASED_DIVISORS = {3, 4}
 
 
-class AclSve2(Acl):
-    name = "acl-sve2"
-    version = "Arm Compute Library 52.6.0"
+class Acl526Sve2(Acl526):
+    name = "acl-52.6-sve2"
     processor = "Arm with SVE2"
     measured_on = "qemu emulating a core with SVE2 and no SME"
 
     def assembly_path(self, layer: Layer) -> KernelPath:
         return _Sve2Assembly(self, layer)
+
+
+class AclSve2(Acl, Acl526Sve2):
+    name = "acl-sve2"
 
 
 class _Sve2Assembly(Assembly):

@@ -23,11 +23,16 @@ class Acl2008(AclRuntime):
         axis = super().shape(layer, axis)
         return replace(axis, count=max(axis.count, 1))
 
-    def choose_path(self, layer: Layer) -> KernelPath:
+    def pool_path(self, layer: Layer) -> KernelPath:
         return _Nhwc(self, layer) if layer.channels_last else _Nchw(self, layer)
+
+    def mean_path(self, layer: Layer) -> KernelPath:
+        return _Mean(self, layer)
 
     def destination_faults(self, layer: Layer) -> Problems:
         """It compares the layout, the height and the width, and not the batch or the channels."""
+        if layer.config.op == "mean":
+            yield from checks.destination_matches(layer)
         yield from checks.layout_matches(layer)
         has_shape = all(axis.stride for axis in layer.axes)
         if has_shape and len(layer.dst.layout) == len(layer.src.layout):
@@ -39,6 +44,20 @@ class Acl2008(AclRuntime):
     def defects(self, layer: Layer) -> Problems:
         yield from checks.destination_matches(layer)  # what its own check let through
         yield from super().defects(layer)
+
+
+class _Mean(KernelPath):
+    def refusals(self) -> Problems:
+        layer = self.layer
+        if layer.requantizes:
+            hint = "Give the output the input's quantization, and requantize afterwards."
+            yield checks.cannot_express(self.runtime, "a mean that requantizes", hint)
+        if not layer.config.keep_dims and layer.batch == layer.axes[0].size == 1:
+            yield checks.cannot_express(self.runtime, "dropping a height of 1", "Keep the axes.")
+
+    def defects(self) -> Problems:
+        if not self.layer.is_float:
+            yield defects.not_modelled(self.runtime, "a quantized mean")
 
 
 class _Nhwc(AclPath):

@@ -1,37 +1,76 @@
-"""Version 25.02, which runs most NHWC layers on assembly kernels."""
+"""Versions 25.02 and 52.6, which run most NHWC layers on assembly kernels."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 from qpool.runtimes import Formula, KernelPath, Layer, Problems, Windows, checks, defects
 from qpool.runtimes.rounding import reciprocal, shift_ties_up
 
 from .common import AclPath, AclRuntime, NchwPath
-from .requantizer import Requantizer
+from .float16 import drifting_sum, nan_for_zeros
+from .pool3d import Pool3d
+from .requantizer import Requantizer, by_channel_blocks
 
 # The assembly path's multipliers for 1 / n, in [2**30, 2**31). Other sizes take float32's 1 / n.
 _MULTIPLIERS = {3: 0x55555556, 5: 0x66666666, 6: 0x55555556, 7: 0x49249249, 9: 0x71C71C72}
-# float16 has 11 bits, so a sum of more elements than this can be off by over 1%.
-_SAFE_FLOAT16_ELEMENTS = 49
 
 
-class Acl(AclRuntime):
-    name = "acl"
+class Acl2502(AclRuntime):
+    name = "acl-25.02"
     version = "Arm Compute Library 25.02"
     dtypes = ("uint8", "int8", "float16", "float32")
+    pool_layouts = ("NHWC", "NCHW", "NDHWC")
 
-    def choose_path(self, layer: Layer) -> KernelPath:
-        if _suits_assembly(layer):
+    def pool_path(self, layer: Layer) -> KernelPath:
+        if len(layer.axes) == 3:
+            return Pool3d(self, layer)
+        if self._suits_assembly(layer):
             return self.assembly_path(layer)
         return _Nhwc(self, layer) if layer.channels_last else _Nchw(self, layer)
 
     def assembly_path(self, layer: Layer) -> KernelPath:
         return Assembly(self, layer)
 
+    def assembly_takes_quantization(self, layer: Layer) -> bool:
+        counts_padding = layer.config.count_include_pad and layer.is_padded
+        return not (layer.requantizes or (layer.dtype == "uint8" and counts_padding))
+
+    def assembly_takes_empty_output(self, layer: Layer) -> bool:
+        """Whether it lets an output size below 1 through, when no output is described."""
+        return True
+
     def destination_faults(self, layer: Layer) -> Problems:
-        return () if _suits_assembly(layer) else checks.destination_matches(layer)
+        return () if self._suits_assembly(layer) else checks.destination_matches(layer)
+
+    def _suits_assembly(self, layer: Layer) -> bool:
+        """It compares the output's shape with the inferred one, and never its layout."""
+        is_plain = layer.src.layout == "NHWC" and layer.config.op in ("max", "avg")
+        if not is_plain or layer.indices or _counts_padding_alone(layer):
+            return False
+        shape = layer.output_shape()
+        if len(shape) == 4 and min(shape[1:3]) < 1:
+            if all(size is None for size in layer.dst.shape):  # no such output can be described
+                undescribed = replace(layer, dst=replace(layer.dst, quant=layer.src.quant))
+                return self._takes_values(undescribed) and self.assembly_takes_empty_output(layer)
+            _, height, width, _ = shape
+            # Setting a width of 0 clears the library's shape, and the height is set after it.
+            shape = (1, height, 1, 1) if width == 0 and height > 0 else ()
+        return self._takes_values(layer) and not list(checks.shape_matches(layer, shape))
+
+    def _takes_values(self, layer: Layer) -> bool:
+        return layer.is_float or self.assembly_takes_quantization(layer)
+
+
+class Acl526(Acl2502):
+    version = "Arm Compute Library 52.6.0"
+
+    def assembly_takes_empty_output(self, layer: Layer) -> bool:
+        height, width = (axis.count for axis in layer.axes)
+        are_negative = max(height, width) < 0
+        return min(height, width) == 0 or height == 0 or (are_negative and layer.batch > 1)
 
 
 class _Path(AclPath):
@@ -53,20 +92,18 @@ class _Path(AclPath):
         yield from defects.raw_zero_padding(self.runtime, self.layer)
 
     def float16_defects(self) -> Problems:
-        layer, name = self.layer, self.runtime.name
+        layer = self.layer
         if layer.op == "rms" and layer.channels_last:
-            message = f"{name}'s float16 NHWC rms can return NaN for a window of zeros"
-        elif layer.op != "max" and layer.kernel_cells > _SAFE_FLOAT16_ELEMENTS:
-            message = (
-                f"{name} adds {layer.kernel_cells} elements in float16, which drifts or overflows"
-            )
-        else:
-            return
-        yield defects.warning("float16-sum", message, "Use float32 for this layer.", imitated=False)
+            yield nan_for_zeros(self.runtime)
+        elif layer.op != "max":
+            yield from drifting_sum(self.runtime, layer.kernel_cells)
 
 
 class Assembly(_Path):
     """NHWC with one quantization on both sides. An average is all in integers."""
+
+    # For 1x1 windows, which it copies wherever they lie, and for tiles of 2x2 outputs.
+    has_special_kernels = True
 
     def refusals(self) -> Problems:
         return ()  # validate() accepts these layers outright
@@ -76,18 +113,27 @@ class Assembly(_Path):
 
     def _unchecked_faults(self) -> Problems:
         layer = self.layer
+        copies = self.has_special_kernels and layer.kernel_cells == 1
         yield from checks.at_least_one(layer, "kernel", "stride")
         yield from checks.outputs_at_least(layer, 1)
         for axis in layer.axes:
             if not axis.is_well_formed:
                 continue
-            if axis.count > 0 and axis.last_start > axis.size:
+            last_start = axis.last_start - (self._runs_tiles and axis.count % 2 == 0)
+            if axis.count > 0 and last_start > axis.size:
                 what = f"a window that starts past the end of the {axis.name}"
                 hint = "Turn ceil_mode off, or pad less at the end. Either drops that output."
                 yield defects.crash(self.runtime, what, hint)
-            elif axis.before > axis.kernel or (layer.kernel_cells == 1 and not axis.cells.all()):
+            elif axis.before > axis.kernel + self._runs_tiles or (copies and not axis.cells.all()):
                 outcome = f"{self.runtime.name} returns other elements' values there"
                 yield checks.empty_window(axis, outcome)
+
+    @property
+    def _runs_tiles(self) -> bool:
+        layer = self.layer
+        side = 2 if layer.op == "max" else 3 if layer.is_float else None
+        is_dense = all(axis.kernel == side and axis.stride == 1 for axis in layer.axes)
+        return self.has_special_kernels and is_dense
 
     def float16_defects(self) -> Problems:
         if self.outside_taps() == "zero" and any(axis.has_borders for axis in self.layer.axes):
@@ -101,8 +147,8 @@ class Assembly(_Path):
 
     def outside_taps(self) -> Literal["zero", "skip"]:
         layer = self.layer
-        is_dense_2x2 = all(axis.kernel == 2 and axis.stride == 1 for axis in layer.axes)
-        return "zero" if layer.dtype == "float16" and layer.op == "max" and is_dense_2x2 else "skip"
+        is_half_max = layer.dtype == "float16" and layer.op == "max"
+        return "zero" if is_half_max and self._runs_tiles else "skip"
 
     def formula(self) -> Formula:
         return Formula(self._average)
@@ -121,22 +167,8 @@ class Assembly(_Path):
 
 
 class _Nhwc(_Path):
-    """Requantizes 16 channels at a time, then for a max 8 more, and then one at a time."""
-
     def formula(self) -> Formula:
-        layer = self.layer
-        end_of_sixteens = layer.channels - layer.channels % 16
-        end_of_eights = layer.channels - layer.channels % 8
-
-        def requantized(windows: Windows) -> Any:
-            requantizer = Requantizer.of(layer, windows.divisor)
-            if windows.channel < end_of_sixteens:
-                return requantizer.offset_last(windows.total)
-            if windows.channel < end_of_eights and layer.op == "max":
-                return requantizer.offset_first(windows.total)
-            return requantizer.by_division(windows.total)
-
-        return Formula(requantized, bands=(end_of_sixteens, end_of_eights))
+        return by_channel_blocks(self.layer)
 
 
 class _Nchw(_Path, NchwPath):
@@ -147,18 +179,6 @@ class _Nchw(_Path, NchwPath):
         return requantizer.offset_last(pooled)
 
 
-def _suits_assembly(layer: Layer) -> bool:
-    counts_padding = layer.config.count_include_pad and layer.is_padded
-    return (
-        layer.channels_last
-        and layer.op in ("max", "avg")
-        and not layer.indices
-        and not _counts_padding_alone(layer)
-        and not (layer.dtype == "uint8" and counts_padding)
-        and _assembly_takes_destination(layer)
-    )
-
-
 def _counts_padding_alone(layer: Layer) -> bool:
     """Whether padding counts, and is long enough to hold a whole window."""
     return (
@@ -166,15 +186,3 @@ def _counts_padding_alone(layer: Layer) -> bool:
         and 0 not in layer.kernel
         and any(axis.kernel <= max(axis.before, axis.after) for axis in layer.axes)
     )
-
-
-def _assembly_takes_destination(layer: Layer) -> bool:
-    """Whether it has the input's quantization and the inferred shape, whatever its layout."""
-    shape = layer.output_shape()
-    if len(shape) == 4 and min(shape[1:3]) < 1:
-        if all(size is None for size in layer.dst.shape):
-            return True  # no such destination can be described, so none is compared
-        _, height, width, _ = shape
-        # Setting a width of 0 clears the library's shape, and the height is set after it.
-        shape = (1, height, 1, 1) if width == 0 and height > 0 else ()
-    return not layer.requantizes and not list(checks.shape_matches(layer, shape))
