@@ -120,7 +120,7 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
     help="An earlier --json output. Its findings do not fail, unless their grade has worsened.",
 )
 @details_option
-@output_option("--html", help="Also write the audit of one model to this page.")
+@output_option("--html", suffixes=(".html", ".htm"), help="Also write one model's audit as a page.")
 @json_option
 def audit(
     model: Path,

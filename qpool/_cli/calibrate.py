@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Mapping
+import re
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
-from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import track
 
 from qpool._cli.failures import Command, Mistake
-from qpool._cli.flags import (
-    dtype_named,
-)
+from qpool._cli.flags import INTEGERS, dtype_named
 from qpool._cli.outputs import output_option
 from qpool._cli.terminal import (
     json_option,
@@ -26,33 +23,12 @@ from qpool._cli.terminal import (
 )
 from qpool._core.errors import needing
 from qpool._io.arrays import array_files, read_arrays
-from qpool._io.writing import replacing
+from qpool._io.text import abridged
 from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
 
-_BINS = 200
-
-
-def plot_ranges(path: Path, observer: Observer, results: Mapping[str, MethodScore]) -> None:
-    low = min(result.low for result in results.values())
-    high = max(result.high for result in results.values())
-    edges = np.linspace(low, high, _BINS + 1)
-    counts = observer.histogram(edges)
-
-    figure = Figure(figsize=(8, 5), layout="constrained")
-    histogram, ranges = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    histogram.stairs(counts, edges, fill=True, color="0.7")
-    histogram.set(yscale="log", ylabel="values", ylim=(0.5, None))
-    for row, (method, result) in enumerate(results.items()):
-        label = f"{method}, {result.sqnr_db:.1f} dB"
-        ranges.barh(label, result.high - result.low, 0.5, result.low, color=f"C{row}")
-        for end in (result.low, result.high):
-            histogram.axvline(end, color=f"C{row}", linewidth=1)
-    ranges.invert_yaxis()
-    ranges.use_sticky_edges = False
-    is_per_channel = observer.axis is not None
-    ranges.set_xlabel("real value (the widest channel's range)" if is_per_channel else "real value")
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+# What `qpool capture` names a pool's file: the node's number, and its name.
+_CAPTURED = re.compile(r"(0|[1-9]\d*)-\w+\.npy")
+_MERGE_ADVICE = "calibrate each by itself, or pass --merge if they are samples of one tensor"
 
 
 @click.command(cls=Command)
@@ -61,7 +37,13 @@ def plot_ranges(path: Path, observer: Observer, results: Mapping[str, MethodScor
     "--dtype",
     default="int8",
     show_default=True,
-    help="The dtype to quantize to: uint8, int8 or int16.",
+    help="The dtype to quantize to: uint8, int8, uint16 or int16.",
+)
+@click.option(
+    "--quant-range",
+    type=INTEGERS,
+    metavar="LOW,HIGH",
+    help="The codes to use, such as 0,127.  [default: all of the dtype]",
 )
 @click.option(
     "--method",
@@ -87,12 +69,24 @@ def plot_ranges(path: Path, observer: Observer, results: Mapping[str, MethodScor
 )
 @click.option("--axis", type=int, help="Calibrate each channel along this axis.")
 @click.option("--key", help="Which arrays of a .npz file: a name, or a pattern such as 'relu*'.")
-@output_option("--output", "-o", help="Write the parameters to this JSON file.")
-@output_option("--plot", suffixes=(".png", ".svg", ".pdf"), help="Draw the histogram and ranges.")
+@click.option("--allow-integers", is_flag=True, help="Take arrays of integers as real values.")
+@click.option(
+    "--merge", is_flag=True, help="Take all arrays as one tensor, though they look apart."
+)
+@output_option(
+    "--output", "-o", suffixes=(".json",), help="Write the parameters to this JSON file."
+)
+@output_option(
+    "--plot",
+    suffixes=(".png", ".svg", ".pdf"),
+    suffix_chooses=True,
+    help="Draw the histogram and ranges.",
+)
 @json_option
 def calibrate(
     paths: tuple[Path, ...],
     dtype: str,
+    quant_range: Any,
     method: str,
     symmetric: bool,
     percentile: float,
@@ -100,6 +94,8 @@ def calibrate(
     nan_policy: str,
     axis: int | None,
     key: str | None,
+    allow_integers: bool,
+    merge: bool,
     output: Path | None,
     plot: Path | None,
     as_json: bool,
@@ -110,16 +106,20 @@ def calibrate(
     Example:
       qpool calibrate activations/ --dtype uint8 -o scales.json --plot ranges.png
     """
-    check_options(dtype, method=method, symmetric=symmetric, percentile=percentile)
+    options: dict[str, Any] = {
+        "method": method,
+        "symmetric": symmetric,
+        "percentile": percentile,
+        "quant_range": quant_range,
+    }
+    check_options(dtype, **options)
     dtype, files = dtype_named(dtype).name, _files(paths)
     observer = Observer(axis=axis, power_of_two=power_of_two, nan_policy=nan_policy)
     if plot:
         with needing("report"):
-            from qpool._cli.calibrate import plot_ranges
-    _observe(observer, files, key)
-    scored = score_methods(
-        observer, dtype, method=method, symmetric=symmetric, percentile=percentile
-    )
+            from qpool._cli.ranges_plot import plot_ranges
+    _observe(observer, files, key, allow_integers, merge)
+    scored = score_methods(observer, dtype, **options)
     results, quant = scored.scores, scored.scores[method].quant
     if output:
         scored.save(output)
@@ -130,7 +130,8 @@ def calibrate(
         return
     channels = "" if axis is None else f" in each of {np.size(quant.scale):,} channels"
     at_most = "up to " if channels and nan_policy == "omit" else ""
-    say(f"{at_most}{observer.count:,} values{channels}, as {dtype}", "bold")
+    codes = " from {} to {}".format(*scored.quant_range) if scored.quant_range else ""
+    say(f"{at_most}{observer.count:,} values{channels}, as {dtype}{codes}", "bold")
     show_table(
         ["method", "scale", "zero point", "range", "SQNR", "clipped"],
         ([each, *_cells(result)] for each, result in results.items()),
@@ -139,22 +140,40 @@ def calibrate(
         say(f"Wrote {output}, with {method} chosen.")
 
 
-def _observe(observer: Observer, files: list[Path], key: str | None) -> None:
+def _observe(
+    observer: Observer, files: list[Path], key: str | None, allow_integers: bool, merge: bool
+) -> None:
+    pools = sorted({path.name for path in files if _CAPTURED.fullmatch(path.name)})
+    if len(pools) > 1 and not merge:
+        raise Mistake(f"{abridged(pools, 4)} are named as different pools' inputs: {_MERGE_ADVICE}")
     console = Console(stderr=True)
-    integer_arrays = []
+    first = None
     for path in track(
         files, "Reading", console=console, transient=True, disable=not console.is_terminal
     ):
         for name, array in read_arrays(path, key):
-            observer.update(array, name=name)
-            if array.dtype.kind in "iu":
-                integer_arrays.append(f"{name} holds {array.dtype.name}")
-    if integer_arrays:
-        message = (
-            f"{integer_arrays[0]}, which is taken for real values. If it is a dump of a quantized "
-            "tensor, dequantize it first, or these parameters are wrong"
-        )
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+            if array.dtype.kind in "iu" and not allow_integers:
+                raise Mistake(
+                    f"{name} holds {array.dtype.name}, as labels or a quantized tensor do: give "
+                    "real values (see --key, and qpool capture --dequantize), or --allow-integers"
+                )
+            if array.size:
+                first = first or (name, array.shape)
+                if not merge and not _may_be_one_tensor(first[1], array.shape):
+                    shapes = f"{first[0]} has shape {first[1]}, and {name} {array.shape}"
+                    raise Mistake(f"{shapes}, as two tensors or labels do: {_MERGE_ADVICE}")
+            observer.update(
+                array.astype(np.float32) if array.dtype.kind in "iu" else array, name=name
+            )
+
+
+def _may_be_one_tensor(first: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether two shapes can have the same channels. The batch and the image's size may vary."""
+    shorter, longer = sorted((first, other), key=len)
+    if len(shorter) != len(longer):  # a sample beside a batch
+        return shorter == longer[1:]
+    channel_axes = {0: (), 1: (), 2: (-1,), 3: (0, 1, -1)}.get(len(first), (1, -1))
+    return not channel_axes or any(first[axis] == other[axis] for axis in channel_axes)
 
 
 def _files(paths: tuple[Path, ...]) -> list[Path]:

@@ -16,6 +16,7 @@ import qpool
 from qpool._cli.failures import Command, Mistake
 from qpool._cli.flags import RUNTIME
 from qpool._cli.layers import FILE
+from qpool._cli.outputs import require_no_input
 from qpool._cli.samples import inputs_option, showing_progress
 from qpool._cli.terminal import finish, json_option, say, show_json, show_table
 from qpool._io.streams import GrowingArray
@@ -65,8 +66,7 @@ def capture(
     if not nodes:
         raise Mistake(f"{model} has no pooling node")
     paths = {name: output / _file_name(node) for name, node in nodes.items()}
-    if inputs.resolve() in map(Path.resolve, paths.values()):
-        raise Mistake(f"{inputs} is an input too, and would be lost: use another folder")
+    require_no_input(paths.values(), [model, inputs])
     with showing_progress() as progress:
         batches = qpool.models.capture(
             model, inputs, home=home, dequantize=dequantize, progress=progress

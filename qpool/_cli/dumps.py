@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 import qpool
 from qpool._cli.failures import Command
@@ -15,6 +17,7 @@ from qpool._cli.flags import (
     INDEX,
     Chosen,
     key_option,
+    reinterpret_option,
     runtime_option,
     runtimes_option,
 )
@@ -27,7 +30,7 @@ from qpool._cli.layers import (
     key_in_vectors,
     layer_options,
 )
-from qpool._cli.outputs import output_option
+from qpool._cli.outputs import dump_option
 from qpool._cli.terminal import (
     finish,
     json_option,
@@ -40,8 +43,9 @@ from qpool._cli.terminal import (
     verdict_entries,
 )
 from qpool._core.tensor import flip_sign
-from qpool._io.dumps import read_values, write_dump
-from qpool._io.vectors import holds_vectors
+from qpool._io.dump_writing import write_dump
+from qpool._io.dumps import SELF_DESCRIBING, read_dump
+from qpool._io.vectors import holds_cases
 from qpool.runtimes import Runtime
 
 input_argument = click.argument("path", metavar="INPUT", type=FILE)
@@ -49,15 +53,10 @@ input_argument = click.argument("path", metavar="INPUT", type=FILE)
 
 @click.command(cls=Command)
 @input_argument
-@output_option(
-    "--output",
-    "-o",
-    required=True,
-    help="The file to write: .npy, .npz, .pb, .txt, .csv, .hex, .inc, .h, .c, .json, or any other "
-    "name for raw bytes.",
-)
+@dump_option("The file to write", required=True)
 @runtime_option
 @key_option
+@reinterpret_option
 @convert_option
 @json_option
 @layer_options
@@ -67,6 +66,7 @@ def run(
     output: Path,
     runtime: Runtime,
     key: str | None,
+    reinterpret: bool,
     convert: bool | None,
     as_json: bool,
 ) -> None:
@@ -77,7 +77,7 @@ def run(
       qpool run x.npy -o y.npy -r tflite --op avg -k 2 --scale 0.1 --zero-point -128
     """
     given = given.completed_by(path)
-    spec, x = given.with_input(path, key)
+    spec, x = given.with_input(path, key, reinterpret)
     deployed = given.deployed(spec, runtime, convert)
     has_bytes = bool(deployed.status) and not deployed.unknown
     written = {}
@@ -108,6 +108,7 @@ def run(
 @input_argument
 @runtimes_option("all")
 @key_option
+@reinterpret_option
 @convert_option
 @json_option
 @layer_options
@@ -116,6 +117,7 @@ def compare(
     path: Path,
     runtimes: Chosen,
     key: str | None,
+    reinterpret: bool,
     convert: bool | None,
     as_json: bool,
 ) -> None:
@@ -129,7 +131,7 @@ def compare(
       qpool compare x.npy --op avg -k 2 --scale 0.1 --zero-point -128
     """
     given = given.completed_by(path)
-    spec, x = given.with_input(path, key)
+    spec, x = given.with_input(path, key, reinterpret)
     result = qpool.compare(
         x,
         spec.config,
@@ -172,6 +174,7 @@ def _is_known(result: qpool.Accuracy) -> bool:
 @click.option("--index", "-i", type=INDEX, required=True, help="The output element: 0,3,2,15.")
 @runtimes_option("all")
 @key_option
+@reinterpret_option
 @convert_option
 @json_option
 @layer_options
@@ -181,6 +184,7 @@ def explain(
     index: tuple[int, ...],
     runtimes: Chosen,
     key: str | None,
+    reinterpret: bool,
     convert: bool | None,
     as_json: bool,
 ) -> None:
@@ -191,7 +195,7 @@ def explain(
       qpool explain x.npy --index 0,3,2,15 --layer layer.json
     """
     given = given.completed_by(path)
-    spec, x = given.with_input(path, key)
+    spec, x = given.with_input(path, key, reinterpret)
     result = qpool.explain(
         x,
         spec.config,
@@ -211,6 +215,7 @@ def explain(
 @click.argument("output", type=FILE)
 @runtimes_option("all")
 @key_option
+@reinterpret_option
 @click.option("--out-key", help="Which array to read, if OUTPUT holds several.")
 @convert_option
 @json_option
@@ -221,6 +226,7 @@ def identify(
     output: Path,
     runtimes: Chosen,
     key: str | None,
+    reinterpret: bool,
     out_key: str | None,
     convert: bool | None,
     as_json: bool,
@@ -236,14 +242,8 @@ def identify(
       qpool identify in.bin out.bin --model model.tflite --node 9
     """
     given = given.completed_by(path)
-    spec, x = given.with_input(path, key)
-    out_key = out_key or key_in_vectors(output, "output")
-    if given.writes_uint16(spec):
-        y = as_int16(read_values(output, out_key, np.dtype(np.uint16), _output_size(spec)))
-    else:
-        y = read_values(output, out_key, spec.result_dtype, _output_size(spec))
-    if output.suffix.lower() == ".json" and y.ndim != x.ndim:  # a row for each case, say
-        y = y.ravel()
+    spec, x = given.with_input(path, key, reinterpret)
+    y = _device_output(given, spec, output, out_key, reinterpret)
     keywords = array_keywords(spec)
     # The function weighs a wrong sign for itself. A file of any other dtype is a mistake.
     if {y.dtype.name, spec.result_dtype.name} != {"int8", "uint8"}:
@@ -255,7 +255,7 @@ def identify(
         **keywords,
         runtimes=given.deployments(spec, runtimes or "all", convert),
         convert=given.converts(convert),
-        one_at_a_time=holds_vectors(path),
+        one_at_a_time=holds_cases(path),
     )
     if as_json:
         show_json(asdict(result))
@@ -264,7 +264,22 @@ def identify(
     finish(bool(result.matches))
 
 
-def _output_size(spec: qpool.LayerSpec) -> int | None:
-    """How many values the layer gives by the standard shape rule, if it is valid by that rule."""
-    exact = qpool.Deployment(spec, "exact")
-    return math.prod(size or 0 for size in exact.dst.shape) if exact.status and exact.dst else None
+def _device_output(
+    given: GivenLayer, spec: qpool.LayerSpec, path: Path, key: str | None, reinterpret: bool
+) -> NDArray[Any]:
+    """Read an output of any size, since a device may have another shape rule than the standard."""
+    exact, is_uint16 = qpool.Deployment(spec, "exact"), given.writes_uint16(spec)
+    shape = exact.dst.shape if exact.status and exact.dst else (None,)
+    dtype = np.dtype(np.uint16) if is_uint16 else spec.result_dtype
+    is_described = path.suffix.lower() in SELF_DESCRIBING
+    y = read_dump(
+        path,
+        key or key_in_vectors(path, "output"),
+        shape,
+        None if is_described and not reinterpret else dtype,
+        reinterpret=reinterpret,
+        any_size=True,
+    )
+    if not is_described and y.ndim < len(shape) and y.size != math.prod(filter(None, shape)):
+        y = y.ravel()  # a row for each case, say
+    return as_int16(y) if is_uint16 else y

@@ -13,7 +13,7 @@ import click
 
 import qpool
 from qpool._cli.flags import runtime_files
-from qpool._cli.outputs import clash_of_files, writes_data_to_stdout
+from qpool._cli.outputs import check_outputs, writes_data_to_stdout
 from qpool._core.errors import MissingExtraError
 from qpool._io.text import printable
 
@@ -40,8 +40,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _reporting(ctx):
-            if clash := clash_of_files(ctx, runtime_files(ctx)):
-                raise Mistake(clash)
+            check_outputs(ctx, runtime_files(ctx))
             # What the command says must not end up in its data.
             with redirect_stdout(sys.stderr if writes_data_to_stdout(ctx) else sys.stdout):
                 return super().invoke(ctx)

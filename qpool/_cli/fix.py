@@ -42,7 +42,9 @@ def _only_target(
     metavar="NAME",
     help="The runtime whose bytes it should give.  [default: onnxruntime]",
 )
-@output_option("--output", "-o", required=True, help="The .onnx file to write.")
+@output_option(
+    "--output", "-o", suffixes=(".onnx",), required=True, help="The .onnx file to write."
+)
 @json_option
 def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_json: bool) -> None:
     """Copy an .onnx model, with output scales at which a target gives the reference's bytes.

@@ -126,7 +126,12 @@ runtime_option = click.option(
     show_default=True,
     help="A runtime that qpool info lists, or your own as FILE.py:CLASS.",
 )
-key_option = click.option("--key", help="Which array of a .npz input to read.")
+key_option = click.option("--key", help="Which array to read, if INPUT holds several.")
+reinterpret_option = click.option(
+    "--reinterpret",
+    is_flag=True,
+    help="Take a dump's integers of the other sign as their bytes: 130 as the int8 -126.",
+)
 
 
 def runtimes_option(default: str) -> Callable[[Any], Any]:

@@ -17,10 +17,10 @@ from qpool._cli import flags
 from qpool._cli.failures import Mistake
 from qpool._cli.flags import Chosen, dtype_named
 from qpool._core.tensor import flip_sign
-from qpool._io.dumps import read_dump
+from qpool._io.dumps import SELF_DESCRIBING, read_dump
 from qpool._io.layers import FIELDS, Fields, fields_of, read_fields, spec_from
 from qpool._io.text import printable
-from qpool._io.vectors import holds_vectors
+from qpool._io.vectors import holds_cases, holds_vectors
 from qpool.calibration import load_calibration
 from qpool.models import PoolingNode
 from qpool.runtimes import Runtime
@@ -105,6 +105,7 @@ class GivenLayer:
     fields: Fields
     converts_by_default: bool
     node: PoolingNode | None = None  # with --model
+    has_models_shape: bool = False  # with --model, and without --shape
 
     def completed_by(self, path: Path) -> GivenLayer:
         """If the user gave no whole layer, the one in a file of vectors, under the user's flags."""
@@ -153,22 +154,28 @@ class GivenLayer:
             spec, (runtime,), self.converts(convert) and not spec.return_indices
         )[0]
 
-    def with_input(self, path: Path, key: str | None) -> tuple[qpool.LayerSpec, NDArray[Any]]:
-        """The layer and its input, which must agree in all but the batch size."""
+    def with_input(
+        self, path: Path, key: str | None, reinterpret: bool
+    ) -> tuple[qpool.LayerSpec, NDArray[Any]]:
+        """The layer and its input, which must have the layer's shape and dtype."""
         shape, dtype = self.fields.get("shape"), self.fields.get("dtype")
+        is_described = path.suffix.lower() in SELF_DESCRIBING
+        # Golden vectors hold a batch of cases, and a model is run on one batch after another.
+        if shape and (holds_cases(path) or (is_described and self.has_models_shape)):
+            shape = (None, *shape[1:])
         key = key or key_in_vectors(path, "input")
-        if dtype and self._is_uint16("src", dtype):
-            x = as_int16(read_dump(path, key, shape, np.uint16))
+        if dtype and self._is_uint16("src", dtype):  # `qpool capture` saves it as int16
+            stored = None if is_described else np.uint16
+            x = as_int16(read_dump(path, key, shape, stored, reinterpret=reinterpret))
+            if dtype_named(x.dtype) != np.int16:
+                raise Mistake(f"{path} holds {x.dtype.name}, and the model takes uint16")
         else:
-            x = read_dump(path, key, shape, dtype)
-        if dtype and dtype_named(dtype) != dtype_named(x.dtype):
-            raise Mistake(f"{path} holds {dtype_named(x.dtype)}, and the layer takes {dtype}")
-        if shape and not _fits(x.shape, shape):
-            layout = self.fields.get("layout", "NHWC")
-            raise Mistake(
-                f"{path} has shape {x.shape}, and the layer takes {tuple(shape)} in {layout}"
-            )
+            x = read_dump(path, key, shape, dtype, reinterpret=reinterpret)
         return self.spec(shape=x.shape, dtype=x.dtype), x
+
+    def reads_uint16(self, spec: qpool.LayerSpec) -> bool:
+        """Whether a dump of the input is uint16, which the layer has as int16."""
+        return self._is_uint16("src", spec.src.dtype)
 
     def writes_uint16(self, spec: qpool.LayerSpec) -> bool:
         """Whether a dump of the output is uint16, which the layer has as int16."""
@@ -186,7 +193,7 @@ def as_int16(values: NDArray[Any]) -> NDArray[Any]:
 
 def key_in_vectors(path: Path, role: str) -> str | None:
     """The array to read if none is named: in a file of golden vectors, the one for that role."""
-    return role if holds_vectors(path) else None
+    return role if holds_cases(path) else None
 
 
 def output_keywords(spec: qpool.LayerSpec) -> dict[str, Any]:
@@ -221,7 +228,9 @@ def layer_options(command: Callable[..., None]) -> Callable[..., None]:
             if path := options.pop(f"{prefix}quant"):
                 fields |= _calibrated(path, prefix, (fields | flagged).get(f"{prefix}dtype"))
         fields = _overridden(fields, flagged)
-        command(given=GivenLayer(fields, model is not None, chosen_node), **options)
+        has_models_shape = model is not None and "shape" not in flagged
+        given = GivenLayer(fields, model is not None, chosen_node, has_models_shape)
+        command(given=given, **options)
 
     decorated: Callable[..., None] = wrapper
     for add_option in reversed(_OPTIONS):
@@ -235,12 +244,6 @@ def _overridden(stored: Fields, flagged: Fields) -> Fields:
     if "kernel" in flagged:
         outdated = _PLAIN_WINDOW if flagged["kernel"] == "adaptive" else ("output_size",)
     return {name: value for name, value in stored.items() if name not in outdated} | flagged
-
-
-def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
-    if len(shape) != len(wanted):
-        return False
-    return all(size in (None, seen) for size, seen in zip(wanted[1:], shape[1:], strict=True))
 
 
 def _is_tried_in_floats(stored: Fields, flagged: Fields) -> bool:

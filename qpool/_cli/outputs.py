@@ -1,45 +1,76 @@
-"""Options that name a file to write, and the check that none replaces an input."""
+"""Options that name a file to write, and the check that writing it loses nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from qpool._io.arrays import SUFFIXES
+from qpool._core.errors import InputError, InputValueError
+from qpool._io.arrays import array_files
+from qpool._io.dumps import SELF_DESCRIBING, TEXT_SUFFIXES
 from qpool._io.writing import check_reachable, is_standard_output
 
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_RAW_SUFFIXES = (".bin", ".raw", ".dat")
+_DUMP_SUFFIXES = (*SELF_DESCRIBING, *TEXT_SUFFIXES, *_RAW_SUFFIXES)
+_NO_DUMP_SUFFIXES = (".onnx", ".tflite", ".html", ".py")
+
+
+class _Output(click.Path):
+    """A file to write, with the suffixes of what is written."""
+
+    def __init__(self, suffixes: tuple[str, ...], suffix_chooses: bool) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+        self._suffixes, self._suffix_chooses = suffixes, suffix_chooses
+
+    def require_suffix(self, path: Path) -> None:
+        is_stream = is_standard_output(path) or (path.exists() and not path.is_file())
+        if is_stream and not self._suffix_chooses:
+            return
+        for name in (path, path.resolve()):  # a link is written through
+            suffix = name.suffix.lower()
+            is_new_raw = self._suffixes is _DUMP_SUFFIXES and not name.exists()
+            if suffix not in self._suffixes and not (
+                is_new_raw and suffix not in _NO_DUMP_SUFFIXES
+            ):
+                *others, last = self._suffixes
+                listed = f"{', '.join(others)} or {last}" if others else last
+                raise InputValueError(f"{name} is not written, as its suffix must be {listed}")
 
 
 def output_option(
-    *names: str, suffixes: tuple[str, ...] = (), **settings: Any
+    *names: str, suffixes: tuple[str, ...], suffix_chooses: bool = False, **settings: Any
 ) -> Callable[[Any], Any]:
-    """A file to write, checked before the work is done."""
+    """A file to write. Unless the suffix chooses the format, it may be a device or a pipe too."""
 
     def check(ctx: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-        if path and suffixes and path.suffix.lower() not in suffixes:
-            raise click.BadParameter(f"the name must end in {' or '.join(suffixes)}")
         if path and not path.parent.is_dir():
             raise click.BadParameter(f"there is no folder {str(path.parent)!r}")
         if path == Path("-"):
             raise click.BadParameter("name a file; /dev/stdout is one")
         return path
 
-    return click.option(*names, type=_OUTPUT, callback=check, **settings)
+    return click.option(*names, type=_Output(suffixes, suffix_chooses), callback=check, **settings)
 
 
-def _named_files(ctx: click.Context) -> tuple[list[Path], list[Path]]:
+def dump_option(purpose: str, *, required: bool = False) -> Callable[[Any], Any]:
+    """`--output`, for a dump. A new file may have an unknown suffix, and then gets raw bytes."""
+    text = f"{purpose}: .npy, .npz, .pb, text such as .txt, .csv or .h, or raw bytes as .bin."
+    return output_option("--output", "-o", suffixes=_DUMP_SUFFIXES, required=required, help=text)
+
+
+def _named_files(ctx: click.Context) -> tuple[list[Path], list[tuple[Path, _Output]]]:
     """The inputs and the outputs among a command's arguments."""
-    inputs, outputs = list[Path](), list[Path]()
+    inputs, outputs = list[Path](), list[tuple[Path, _Output]]()
     for parameter in ctx.command.params:
         value = ctx.params.get(parameter.name or "")
         values = value if isinstance(value, tuple) else [value]
         paths = [each for each in values if isinstance(each, Path)]
-        if parameter.type is _OUTPUT:
-            outputs += paths
+        if isinstance(parameter.type, _Output):
+            outputs += [(path, parameter.type) for path in paths]
         else:
             inputs += paths
     return inputs, outputs
@@ -47,24 +78,37 @@ def _named_files(ctx: click.Context) -> tuple[list[Path], list[Path]]:
 
 def writes_data_to_stdout(ctx: click.Context) -> bool:
     _, outputs = _named_files(ctx)
-    return any(map(is_standard_output, outputs))
+    return any(is_standard_output(path) for path, _ in outputs)
 
 
-def clash_of_files(ctx: click.Context, other_inputs: Iterable[Path]) -> str | None:
-    """Says so if an output would replace an input, or another output."""
+def check_outputs(ctx: click.Context, other_inputs: Iterable[Path]) -> None:
+    """Refuse an output that would replace an input, another output, or a file of another kind."""
     inputs, outputs = _named_files(ctx)
-    inputs += other_inputs
-    for path in (*inputs, *outputs):
+    paths = [path for path, _ in outputs]
+    for path in (*inputs, *paths):
         check_reachable(path)
-    for number, output in enumerate(outputs):
-        if output.resolve() in map(Path.resolve, outputs[:number]):
-            return f"{output} is named as two outputs"
-        if output.is_file() and any(_is_read_through(output, path) for path in inputs):
-            return f"{output} is an input too, and would be lost: use another name"
-    return None
+    for number, path in enumerate(paths):
+        if path.resolve() in map(Path.resolve, paths[:number]):
+            raise InputValueError(f"{path} is named as two outputs")
+    require_no_input(
+        paths, [*inputs, *other_inputs, *_external_data(ctx.params.get("model"), paths)]
+    )
+    for path, output in outputs:
+        output.require_suffix(path)
 
 
-def _is_read_through(file: Path, path: Path) -> bool:
-    """Whether `path` is the file, or a folder whose arrays include it."""
-    is_array = file.suffix.lower() in SUFFIXES
-    return file.samefile(path) or (is_array and path.resolve() in file.resolve().parents)
+def require_no_input(outputs: Iterable[Path], inputs: list[Path]) -> None:
+    """Refuse an output that is one of the inputs, or is among the arrays of an input folder."""
+    for output in filter(Path.is_file, outputs):
+        if any(file.exists() and output.samefile(file) for p in inputs for file in array_files(p)):
+            raise InputValueError(f"{output} is an input too, and would be lost: use another name")
+
+
+def _external_data(model: Path | None, outputs: list[Path]) -> Iterator[Path]:
+    """The files that hold an ONNX model's weights. They are looked up only if one is at risk."""
+    if model and model.is_file() and model.suffix != ".tflite" and any(map(Path.is_file, outputs)):
+        with suppress(InputError, ImportError):  # the command says why it cannot read the model
+            from qpool.models._onnx.storage import external_tensors, location_of, own_copy
+
+            for tensor in external_tensors(own_copy(model, str(model))):
+                yield model.parent / location_of(tensor)

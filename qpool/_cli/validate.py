@@ -18,7 +18,7 @@ from qpool._cli.layers import (
     convert_option,
     layer_options,
 )
-from qpool._cli.outputs import output_option
+from qpool._cli.outputs import dump_option, output_option
 from qpool._cli.terminal import (
     finish,
     json_option,
@@ -26,7 +26,8 @@ from qpool._cli.terminal import (
     show_json,
     verdict_entries,
 )
-from qpool._io.dumps import write_dump
+from qpool._core.tensor import flip_sign
+from qpool._io.dump_writing import write_dump
 from qpool._io.layers import layer_document
 from qpool._io.text import processor_lines, shape_text
 from qpool.runtimes import Runtime
@@ -36,7 +37,7 @@ from qpool.runtimes import Runtime
 @runtimes_option("exact")
 @convert_option
 @click.option("--strict", is_flag=True, help="Count warnings as findings too.")
-@output_option("--save", help="Write the layer to this layer file.")
+@output_option("--save", suffixes=(".json",), help="Write the layer to this layer file.")
 @json_option
 @layer_options
 def validate(
@@ -107,7 +108,7 @@ def _show(deployed: qpool.Deployment) -> None:
 @click.argument("a", type=RUNTIME, metavar="RUNTIME")
 @click.argument("b", type=RUNTIME, metavar="OTHER")
 @convert_option
-@output_option("--output", "-o", help="Write the counterexample: .npy, .npz or raw bytes.")
+@dump_option("Write the counterexample")
 @json_option
 @layer_options
 def equivalent(
@@ -130,7 +131,8 @@ def equivalent(
     ours = given.deployments(spec, (a,), convert)[0]
     result = ours.equivalent(ours if a is b else given.deployments(spec, (b,), convert)[0])
     if output and result.counterexample is not None:
-        write_dump(output, {"input": result.counterexample})
+        x = result.counterexample
+        write_dump(output, {"input": flip_sign(x) if given.reads_uint16(spec) else x})
     if as_json:
         show_json({"verdict": result.verdict, "reason": result.reason, "index": result.index})
     else:

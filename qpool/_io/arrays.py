@@ -13,6 +13,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._io.memory import require_memory
 from qpool._io.text import abridged
 from qpool._io.writing import StrPath
 
@@ -51,7 +52,9 @@ def read_arrays(path: Path, key: str | None = None) -> Iterator[tuple[str, Array
         yield str(path), loaded
         return
     with loaded:
+        sizes = {info.filename.removesuffix(".npy"): info.file_size for info in loaded.zip.filelist}
         for name in _chosen(path, loaded.files, key):
+            require_memory(sizes[name], f"{path}[{name}]")
             with reading(path, "a .npz file of numbers"):
                 array = np.asarray(loaded[name])
             yield f"{path}[{name}]", array
@@ -79,7 +82,7 @@ def _some(names: list[str]) -> str:
 def array_files(path: Path) -> list[Path]:
     """The file itself, or the .npy and .npz files anywhere in a folder, in the order of names.
 
-    Links are followed, to each folder once.
+    Links are followed, to each folder once. Hidden files and folders are left out.
     """
     if not path.is_dir():
         return [path]
@@ -92,7 +95,7 @@ def array_files(path: Path) -> list[Path]:
             subfolders.clear()
             continue
         visited.add(folder.resolve())
-        subfolders.sort()
-        # macOS leaves a hidden "._name.npy" beside each file that it copies.
+        # Tools keep stale copies there: Jupyter in .ipynb_checkpoints, and macOS in "._name.npy".
+        subfolders[:] = sorted(each for each in subfolders if not each.startswith("."))
         found += [folder / file for file in files if not file.startswith(".")]
     return sorted(file for file in found if file.suffix.lower() in SUFFIXES)

@@ -1,77 +1,65 @@
-"""Single tensors, in the form that a file's suffix tells. Any other name is raw bytes."""
-
-from __future__ import annotations
+"""Reading a single tensor, in the form that a file's suffix tells. Any other name is raw bytes."""
 
 import itertools
-import math
-import warnings
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array, as_dtype
 from qpool._core.errors import InputValueError
+from qpool._core.tensor import DTYPES, dtype_name
 from qpool._io.arrays import SUFFIXES, read_arrays
-from qpool._io.onnx_tensors import read_tensor, tensor_bytes
-from qpool._io.raw_dumps import read_raw
-from qpool._io.text_dumps import TEXT_SUFFIXES, read_text, text_of
-from qpool._io.writing import replacing
+from qpool._io.memory import require_memory
+from qpool._io.numerals import Expected, from_bytes, shaped
+from qpool._io.onnx_tensors import read_tensor
+from qpool._io.text_dumps import MAX_TEXT_BYTES, read_text, require_dtype
 
-_SELF_DESCRIBING = (*SUFFIXES, ".pb")  # these hold their shape and their dtype
+SELF_DESCRIBING = (*SUFFIXES, ".pb")  # these hold their shape and their dtype
+C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
+TEXT_SUFFIXES = (".txt", ".log", ".csv", ".tsv", ".hex", ".inc", ".json", *C_SUFFIXES)
+_MEMORY_PER_CHARACTER, _MAX_PIPED_BYTES = 16, 2**30
+_NUMBERS = r"(?i)([\da-f][ul]?[\s,;|]+[-+.\da-fx]{0,24}?){3}[\da-f]|\d\r?\n"
 
 
 def read_dump(
-    path: Path, key: str | None, shape: Sequence[int | None] | None, dtype: DTypeLike | None
+    path: Path,
+    key: str | None,
+    shape: Sequence[int | None] | None,
+    dtype: DTypeLike | None,
+    *,
+    reinterpret: bool = False,
+    any_size: bool = False,
 ) -> Array:
-    """The tensor in a file. `key` chooses among several arrays.
+    """Read the tensor in a file, which must have `shape` and `dtype`. A size of None is open.
 
-    Text and raw bytes need `shape` and `dtype`, and are a batch of as many images as they fill.
+    `key` chooses among arrays. `reinterpret` takes integers of the other sign as their bytes.
+    With `any_size`, a tensor of another size is returned as the file has it.
     """
-    if path.suffix.lower() in _SELF_DESCRIBING:
-        return _read_described(path, key)
-    if dtype is None or not shape or not all(size and size > 0 for size in shape[1:]):
-        form = "its numbers" if path.suffix.lower() in TEXT_SUFFIXES else "its raw bytes"
-        raise InputValueError(f"{path} is not .npy or .npz, so {form} need a shape and a dtype")
-    batch, sizes = shape[0], [size or 0 for size in shape[1:]]
-    image_size = math.prod(sizes)
-    values = read_values(path, key, as_dtype(dtype), batch * image_size if batch else None)
-    if values.ndim == len(shape):  # JSON that is nested as a tensor: the caller checks its shape
-        return values
-    images, rest = divmod(values.size, image_size)
-    if rest or not images:
-        cause = "is cut short, or is" if values.size < (batch or math.inf) * image_size else "is"
-        unit, each = ("values", 1)
-        if path.suffix.lower() not in TEXT_SUFFIXES:
-            unit, each = ("bytes", values.itemsize)
-        raise InputValueError(
-            f"{path} has {values.size * each:,} {unit}, and {values.dtype.name} of shape "
-            f"{tuple(shape)} needs a multiple of {image_size * each:,}: "
-            f"it {cause} of another shape or dtype"
-        )
-    if batch and images != batch:
-        cause = "it is cut short" if images < batch else f"its dtype is not {values.dtype.name}"
-        warnings.warn(
-            f"{path} is read as a batch of {images:,}, and the shape says {batch:,}: "
-            f"if that is not meant, {cause}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return values.reshape(images, *sizes)
-
-
-def read_values(path: Path, key: str | None, dtype: np.dtype[Any], expected: int | None) -> Array:
-    """The values in a file, flat unless it gives a shape. `expected` is their likely number."""
-    if path.suffix.lower() in _SELF_DESCRIBING:
-        return _read_described(path, key)
-    if path.suffix.lower() in TEXT_SUFFIXES:
-        return read_text(path, key, dtype)
-    return read_raw(path, dtype, expected)
+    own = _read_described(path, key) if path.suffix.lower() in SELF_DESCRIBING else None
+    if own is None and (dtype is None or not shape or min(n or 0 for n in (1, *shape[1:])) < 1):
+        raise InputValueError(f"{path} is not .npy or .npz, so it needs a shape and a dtype")
+    wanted = as_dtype(getattr(own, "dtype", "") if dtype is None else dtype)
+    expected = Expected(tuple(shape or ()), wanted, reinterpret)
+    try:
+        if own is None:
+            values = _read_undescribed(path, key, expected)
+            is_exempt = any_size and not expected.fits(values.size)
+            return values if is_exempt else shaped(values, expected.shape, "the layer takes")
+        require_dtype(own.dtype.name, expected)
+        pairs = itertools.zip_longest(expected.shape, own.shape, fillvalue=-1)
+        if shape and not any_size and any(b < 0 or a not in (None, b) for a, b in pairs):
+            raise InputValueError(f"it has shape {own.shape}, and the layer takes {expected.shape}")
+        return own if own.dtype.kind == wanted.kind else own.astype(wanted)
+    except InputValueError as error:
+        raise InputValueError(f"{path}: {error}") from error
 
 
 def _read_described(path: Path, key: str | None) -> Array:
+    require_memory(path.stat().st_size, path)
     if path.suffix.lower() == ".pb":
         return read_tensor(path)
     (name, array), *others = itertools.islice(read_arrays(path, key), 2)
@@ -80,20 +68,33 @@ def _read_described(path: Path, key: str | None) -> Array:
     return array
 
 
-def write_dump(path: Path, arrays: dict[str, Array]) -> None:
-    """Write arrays in the format that the file's name asks for. Only .npz holds several."""
-    suffix = path.suffix.lower()
-    (name, first), *others = arrays.items()
-    if others and suffix != ".npz":
-        raise InputValueError(f"{path} cannot hold {' and '.join(arrays)}: end its name in .npz")
-    with replacing(path) as file:
-        if suffix == ".npz":
-            np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
-        elif suffix == ".npy":
-            np.save(file, first)
-        elif suffix == ".pb":
-            file.write(tensor_bytes(name, first))
-        elif suffix in TEXT_SUFFIXES:
-            file.write(text_of(path, name, first))
-        else:
-            file.write(first.astype(first.dtype.newbyteorder("<")).tobytes())
+def _read_undescribed(path: Path, key: str | None, expected: Expected) -> Array:
+    if dtype_name(expected.dtype) not in (*DTYPES, "uint16"):
+        raise InputValueError(f"it cannot be read as {expected.dtype}")
+    is_text, size = path.suffix.lower() in TEXT_SUFFIXES, path.stat().st_size  # 0 for a pipe
+    limit = MAX_TEXT_BYTES if is_text else size or _MAX_PIPED_BYTES
+    require_memory(size * (_MEMORY_PER_CHARACTER if is_text else 1) * (size <= limit), "it")
+    with path.open("rb") as file:
+        if size > limit or len(content := file.read(size or limit + 1)) > limit:
+            raise InputValueError(f"it is over {limit >> 20} MB: give a .npy or a .bin file")
+    start = content if is_text else content[: 2**16]
+    text = start.decode(json.detect_encoding(start), "replace")
+    if is_text:
+        return read_text(text, path.suffix.lower(), key, expected)
+    # Any bytes are a valid tensor, so their looks do not count where their number is just right.
+    is_whole = expected.confirms(len(content) / expected.dtype.itemsize)
+    is_printable = len(re.findall(r"[^ -~\t\r\n]", text[:999])) <= len(text[:999]) / 50
+    if is_printable and re.search(_NUMBERS, text) and not expected.confirms(len(content)):
+        raise InputValueError("it looks like numbers in text: end its name in .txt, .hex or .h")
+    if not is_whole and content.startswith((np.lib.format.MAGIC_PREFIX, b"PK\3\4")):
+        raise InputValueError("it is a NumPy file or an archive: end its name in .npy or .npz")
+    # Bytes from a narrow range are everyday floats from any offset, and real floats only from 0.
+    if not is_whole and expected.dtype.kind != "f" and _are_floats(start) > _are_floats(start[2:]):
+        raise InputValueError("it looks like float32: give that dtype, or state the file's batch")
+    return from_bytes(content, expected.dtype)
+
+
+def _are_floats(content: bytes) -> bool:
+    magnitudes = np.frombuffer(content, "<u4", len(content) // 4) & 0x7FFFFFFF
+    exponents = (magnitudes[magnitudes > 0] >> 23).astype(int) - 127
+    return len(exponents) >= 8 and exponents.min() >= -40 and bool(exponents.max() <= 26)

@@ -26,6 +26,12 @@ FIELDS = (
     *("shape", "dtype", "layout", "scale", "zero_point"),
     *("out_dtype", "out_scale", "out_zero_point", "indices"),
 )
+_NEEDED_BY = {
+    "scale": ("out_scale", "out_zero_point"),
+    "zero_point": ("scale",),
+    "out_scale": ("out_zero_point",),
+    "out_zero_point": ("out_scale",),
+}
 Fields = dict[str, Any]
 
 
@@ -37,9 +43,20 @@ def read_fields(path: StrPath) -> Fields:
             if (name := as_name(key.replace("-", "_"), FIELDS, "field")) in fields:
                 raise InputValueError(f"it has the field {name!r} twice")
             fields[name] = value
+        _require_whole_quantization(fields)
         fields = {name: value for name, value in fields.items() if value is not None}
         spec_from({"shape": (), "dtype": "int8", **fields})  # so that an error names this file
         return fields
+
+
+def _require_whole_quantization(fields: Fields) -> None:
+    """Refuse a null beside a value: an exporter writes null for what it did not know, or NaN."""
+    given = {name for name, value in fields.items() if value is not None}
+    if "zero_point" in given and "scale" not in given:
+        raise InputValueError('it has a "zero_point", and its "scale" is null or missing')
+    for name, others in _NEEDED_BY.items():
+        if name in fields.keys() - given and (beside := given.intersection(others)):
+            raise InputValueError(f'its "{name}" is null beside "{min(beside)}": give it a value')
 
 
 @in_standard_floats

@@ -1,197 +1,162 @@
-"""Numbers as firmware prints them: decimal or hex, with any ordinary separator."""
+"""Decimal and hex numbers in text, and the shape and the dtype that they must have."""
 
-from __future__ import annotations
-
+import functools
+import itertools
 import math
 import re
-import warnings
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Any
+import struct
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
-from qpool._core.tensor import value_range
 
-_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}()\"'", " ") | {"\N{MINUS SIGN}": "-"})
-_IN_PARENTHESES = re.compile(r"\([0-9.]+\)")  # a spreadsheet's way to write a negative number
-_EMPTY_ELEMENT = re.compile(r",[ ]*,[ ]*[-0-9]")
-_PIECE = re.compile(r".{1,1000000}\S*", re.DOTALL)  # split one at a time, to bound the memory
-_DECIMAL = re.compile(
-    r"([-+]?[0-9]+)[ul]{0,3}"
-    r"|([-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=e))(?:e[-+]?[0-9]+)?)f?"
-    r"|([-+]?(?:nan|inf|infinity))",
-    re.IGNORECASE | re.ASCII,
-)
-_HEX = re.compile(r"([-+]?(?:0x)?[0-9a-f]+)[ul]{0,3}", re.IGNORECASE | re.ASCII)
-_BARE_HEX = re.compile(r"[0-9a-fA-F]+")
-_PREFIX = re.compile(r"[-+]?0[xX]")
-_PROMOTED_BITS = (16, 32, 64)  # the widths to which C may extend a sign before it prints
-_MAX_HEX_DIGITS = 16  # a longer word is a run of bytes, as `xxd -p` prints
-_SHOWN_CHARACTERS = 24
-# Most hex bytes have a letter. Where few words do, they are likelier slips in decimal text.
-_LEAST_LETTERED_SHARE = 0.25
+SEPARATORS = " \t\n\v\f,;|[]{}()\"'"
+_SPACED = bytes.maketrans(f"_{SEPARATORS}".encode(), b"?".ljust(1 + len(SEPARATORS)))
+_NESTING = bytes(((code in b"[{(") - (code in b"]})")) % 256 for code in range(256))
+_PIECE = re.compile(rb".{1,16384}\S*", re.DOTALL)  # split one at a time, to bound the memory
+_C_SUFFIX = re.compile(rb"(?<=\d)[ul]{1,3}$|^([^.e]*[.e].*)f$")
+_MOST_AXES, _MOST_HEX_DIGITS, _X = 8, 16, ord("x")
 
 
-@dataclass(frozen=True)
-class Numerals:
-    """Text that holds numbers and separators alone."""
+class Expected(NamedTuple):
+    shape: tuple[Any, ...]  # the first size, the batch, may be None
+    dtype: np.dtype[Any]
+    reinterpret: bool = False
 
-    source: str  # what a message calls it
-    text: str
-    first_line: int = 1
+    def fits(self, count: float) -> bool:
+        image = math.prod(self.shape[1:])
+        return min(count, image) > 0 and count == (self.shape[0] or count // image) * image
 
-    def values(self, dtype: np.dtype[Any], is_hex: bool = False) -> Array:
-        """The numbers, flat. `is_hex` says that those without `0x` are hex too."""
-        self._refuse(_IN_PARENTHESES, "a number in parentheses: write it bare, or with a minus")
-        self._refuse(_EMPTY_ELEMENT, "a value is missing between two commas")
-        # An 8-bit dump has few distinct words however long it is, and each is parsed once.
-        distinct = dict.fromkeys(self._words())
-        if not distinct:
-            raise InputValueError(f"{self.source} holds no numbers")
-        if dtype.kind == "f" and re.search(r"[;\t]", self.text):
-            self._refuse_decimal_commas(distinct)
-        is_hex = is_hex or self._is_bare_hex(distinct)
-        if is_hex and max(map(len, distinct)) > len("0x") + _MAX_HEX_DIGITS:
-            return self.joined(self._run_of_bytes(distinct), dtype)
-        if not is_hex and not any(map(_PREFIX.match, distinct)):
-            return self._decimal_values(distinct, dtype)
-        widths = {len(word) for word in distinct}
-        self._refuse_half_a_word(distinct, widths)
-        byte_width = len("ff") if is_hex and not any(map(_PREFIX.match, distinct)) else len("0xff")
-        if dtype.itemsize > 1 and widths == {byte_width}:
-            return self.joined(self.values(np.dtype(np.uint8), is_hex), dtype)
-        bits = {word: self._bits(word, dtype, is_hex) for word in distinct}
-        return self._looked_up(bits, np.dtype(f"u{dtype.itemsize}")).view(dtype)
+    def confirms(self, count: float) -> bool:
+        return self.shape[0] is not None and self.fits(count)
 
-    def joined(self, data: Array, dtype: np.dtype[Any]) -> Array:
-        """Little-endian bytes as values of `dtype`."""
-        if data.size % dtype.itemsize:
-            raise InputValueError(
-                f"{self.source} is cut short: its {data.size:,} bytes end within a {dtype.name}"
-            )
-        return data.view(dtype.newbyteorder("<"))
 
-    def _words(self) -> Iterator[str]:
-        for piece in _PIECE.finditer(self.text.translate(_SEPARATORS)):
-            yield from piece[0].split()
+def shaped(values: Array, shape: tuple[Any, ...], subject: str = "it declares") -> Array:
+    """Give `values` a shape, from which their own may differ only in having axes merged."""
+    if not Expected(shape, values.dtype).fits(values.size):
+        count = f"{'' if shape[0] else 'a multiple of '}{math.prod(filter(None, shape)):,}"
+        sizes = f"{values.size:,} values ({values.nbytes:,} bytes), and {subject} {count} {shape}"
+        raise InputValueError(f"it holds {sizes}: it is cut short, or of another shape or dtype")
+    result = values.reshape(-1, *shape[1:])
+    own, new = ({1, *itertools.accumulate(x.shape, int.__mul__)} for x in (values, result))
+    if values.shape != result.shape and (values.ndim == result.ndim or not own <= new):
+        raise InputValueError(f"it has shape {values.shape}, and {subject} {shape}")
+    return result
 
-    def _looked_up(self, table: dict[str, Any], dtype: np.dtype[Any]) -> Array:
-        return np.fromiter(map(table.__getitem__, self._words()), dtype)
 
-    def _is_bare_hex(self, distinct: Collection[str]) -> bool:
-        """Whether the words can only be hex. It refuses those that may well be either."""
-        if not all(map(_BARE_HEX.fullmatch, distinct)):
-            return False
-        widths = {len(word) for word in distinct}
-        is_aligned = len(widths) == 1 and min(widths) % 2 == 0
-        lettered = [word for word in distinct if not _DECIMAL.fullmatch(word)]
-        if lettered:
-            return is_aligned or len(lettered) >= _LEAST_LETTERED_SHARE * len(distinct)
-        padded = [word for word in distinct if word.startswith("0")]
-        if is_aligned and padded and any(word.lstrip("0")[1:] for word in distinct):
-            raise self._fault(
-                padded[0],
-                "is padded as hex is, but no number has a letter: end the file's name in .hex if "
-                "it is hex, or print decimals without leading zeros",
-            )
+def from_bytes(data: Any, dtype: np.dtype[Any]) -> Array:
+    if len(data) % dtype.itemsize:
+        raise InputValueError(f"it is cut short, or not {dtype.name}: it has {len(data):,} bytes")
+    return np.frombuffer(data, dtype.newbyteorder("<"))
+
+
+def fault(text: str, position: Any, complaint: str) -> InputValueError:
+    """Make an error that names the line at `position`, and quotes the text that starts there."""
+    line, words = text.count("\n", 0, position) + 1, text[position : position + 24].split()
+    return InputValueError(f"line {line}: {''.join(words[:1]).rstrip(',;')!r} {complaint}")
+
+
+def refuse(pattern: str, text: str, complaint: str) -> None:
+    if match := re.search(pattern, text):
+        raise fault(text, match.start(), complaint)
+
+
+def word_starts(text: str) -> Array:
+    is_word = np.frombuffer(_spaced(text), np.uint8) != ord(" ")
+    return np.flatnonzero(is_word[1:] > is_word[:-1])
+
+
+def _spaced(text: str) -> bytes:
+    return f" {text} ".encode("ascii", "replace").lower().translate(_SPACED)
+
+
+def read_numbers(text: str, expected: Expected, is_hex: bool, is_typed: bool = False) -> Array:
+    """Parse numbers, into the shape of any brackets. If `is_typed`, none is part of a value."""
+    if (plain := _spaced(text)).isspace():
+        raise InputValueError("it holds no numbers")
+    if (is_hex := is_hex or _is_bare_hex(text, plain)) or b"x" in plain:
+        *others, last = plain[-999:].split()[len(plain) > 999 :] or [b""]
+        is_short = text[-1].isalnum() and len(last) < min(map(len, others), default=0)
+        if is_short and any(word.removeprefix(b"0x").startswith(b"0") for word in others):
+            raise fault(text, len(text) - len(last), "is half a number: the dump is cut short")
+        if not is_typed and _are_bytes(plain, expected, is_hex):
+            refuse(r"\b\w(\w\w)*+\b", text, "ends in half a byte: the dump is cut short")
+            return from_bytes(bytes.fromhex(plain.replace(b"0x", b"").decode()), expected.dtype)
+    encode, data = functools.cache(functools.partial(_encoded, expected, is_hex)), bytearray()
+    try:
+        for piece in _PIECE.finditer(plain):
+            data += b"".join(map(encode, piece[0].split()))
+    except ValueError as error:
+        raise fault(text, plain.find(b" %s " % error.args[0]), error.args[1]) from None
+    values = from_bytes(data, expected.dtype)
+    return _nested(text, values) if any(each in text for each in "[]{}()") else values
+
+
+def _is_bare_hex(text: str, plain: bytes) -> bool:
+    """Return whether the words can only be hex. Refuse those that may well be either."""
+    letters = plain.translate(None, b" 0123456789")
+    if letters.translate(None, b"abcdef") or not (letters or re.search(rb" 0\d", plain)):
         return False
-
-    def _decimal_values(self, distinct: Collection[str], dtype: np.dtype[Any]) -> Array:
-        numbers = {word: self._decimal(word, dtype) for word in distinct}
-        if dtype.kind == "f":
-            return self._looked_up(numbers, dtype)
-        low, high = value_range(dtype)
-        outside = [word for word, number in numbers.items() if not low <= number <= high]
-        if not outside:
-            return self._looked_up(numbers, dtype)
-        other_sign = np.dtype(np.uint8 if dtype.kind == "i" else np.int8)
-        least, most = value_range(other_sign)
-        if dtype.itemsize > 1 or not all(least <= each <= most for each in numbers.values()):
-            raise self._fault(outside[0], f"is outside {dtype.name}, which holds {low} to {high}")
-        warnings.warn(
-            f"{self.source} holds {outside[0]}, which is outside {dtype.name}: its numbers are "
-            f"taken as bytes that were printed as {other_sign.name}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return self._looked_up(numbers, other_sign).view(dtype)
-
-    def _decimal(self, word: str, dtype: np.dtype[Any]) -> float:
-        match = _DECIMAL.fullmatch(word)
-        if not match:
-            advice = "end the name in .hex" if _BARE_HEX.fullmatch(word) else "put # before a title"
-            raise self._fault(word, f"is not a decimal number: remove it, or {advice}")
-        whole, fractional, special = match.groups()
-        number = float(whole or fractional or special)
-        if dtype.kind != "f":
-            if not number.is_integer():
-                raise self._fault(word, f"is not a whole number, and the dtype is {dtype.name}")
-            return int(number)
-        if not special and abs(number) >= _overflow_threshold(dtype):
-            raise self._fault(word, f"is outside {dtype.name}")
-        return number
-
-    def _bits(self, word: str, dtype: np.dtype[Any], is_hex: bool) -> int:
-        """The bits of one value, in a dump that has hex in it."""
-        bits = 8 * dtype.itemsize
-        if not is_hex and not _PREFIX.match(word):
-            if dtype.kind == "f":
-                return int(np.array(self._decimal(word, dtype), dtype).view(f"u{dtype.itemsize}"))
-            number = int(self._decimal(word, dtype))
-        elif match := _HEX.fullmatch(word):
-            number = int(match[1], 16)
-        else:
-            raise self._fault(word, "is not a hex number")
-        half = 1 << (bits - 1)
-        is_extended = any(-half <= number - (1 << width) < 0 for width in _PROMOTED_BITS)
-        if not is_extended and not -half <= number < 1 << bits:
-            raise self._fault(word, f"does not fit the {bits} bits of {dtype.name}")
-        return number % (1 << bits)
-
-    def _run_of_bytes(self, distinct: Collection[str]) -> Array:
-        for word in distinct:
-            if not _BARE_HEX.fullmatch(word):
-                raise self._fault(word, "is not plain hex, as `xxd -p` prints it")
-            if len(word) % 2:
-                raise self._fault(word, "ends in half a byte: the dump is cut short")
-        return np.frombuffer(bytes.fromhex("".join(self._words())), np.uint8)
-
-    def _refuse(self, pattern: re.Pattern[str], complaint: str) -> None:
-        if match := pattern.search(self.text):
-            line = self.first_line + self.text.count("\n", 0, match.start())
-            raise InputValueError(f"{self.source}, line {line}: {complaint}")
-
-    def _refuse_half_a_word(self, distinct: dict[str, None], widths: set[int]) -> None:
-        """Refuses hex of a fixed width that stops within its last number."""
-        *others, last = distinct
-        is_padded = any(word.lower().removeprefix("0x").startswith("0") for word in others)
-        is_odd_one = len(widths) == 2 and all(len(word) > len(last) for word in others)
-        if is_padded and is_odd_one and self.text.rstrip().endswith(last):
-            raise InputValueError(f"{self.source} is cut short: it ends in half a number, {last!r}")
-
-    def _refuse_decimal_commas(self, distinct: Collection[str]) -> None:
-        match = re.search(r"(?<![0-9])[0-9]+,[0-9]+", self.text)
-        if match and not any("." in word for word in distinct):
-            raise InputValueError(
-                f"{self.source} holds {match[0][:_SHOWN_CHARACTERS]!r}, which may be one number or "
-                "two: write decimals with a point, and use one separator"
-            )
-
-    def _fault(self, word: str, complaint: str) -> InputValueError:
-        spaced = " " + re.sub(r"[^\S\n]", " ", self.text.translate(_SEPARATORS)) + " "
-        position = spaced.replace("\n", " ").find(f" {word} ") + 1
-        line = self.first_line + spaced.count("\n", 0, position)
-        return InputValueError(
-            f"{self.source}, line {line}: {word[:_SHOWN_CHARACTERS]!r} {complaint}"
-        )
+    distinct = set[bytes]().union(*(set(piece[0].split()) for piece in _PIECE.finditer(plain)))
+    is_aligned = len(widths := set(map(len, distinct))) == 1 and min(widths) % 2 == 0
+    lettered = sum(not re.fullmatch(rb"\d+(e\d+)?", word) for word in distinct)
+    if is_aligned and not lettered and any(word.lstrip(b"0")[1:] for word in distinct):
+        refuse(r"\b0\d", text, "may be hex: end the file's name in .hex, or drop the leading zeros")
+    # Most hex bytes have a letter. Where few words do, they are likelier slips in decimal text.
+    return lettered > 0 and (is_aligned or 4 * lettered >= len(distinct))
 
 
-def _overflow_threshold(dtype: np.dtype[Any]) -> float:
-    """The least number that rounds to infinity: the largest float, and half of its last place."""
-    if dtype == np.float64:
-        return math.inf
-    limits = np.finfo(dtype)
-    return float(limits.max) + math.ldexp(float(limits.eps), limits.maxexp - 2)
+def _are_bytes(plain: bytes, expected: Expected, is_hex: bool) -> bool:
+    """Return whether hex lists the bytes of the values, singly or in the runs of `xxd -p`."""
+    if is_hex and not plain.translate(None, b" 0123456789abcdef"):
+        first, _, rest = plain.strip().partition(b" ")
+        is_run = len(first) > _MOST_HEX_DIGITS or not (rest or expected.fits(1))
+        return is_run or (expected.dtype.itemsize > 1 and not re.search(rb"\w{3}", plain))
+    if expected.dtype.itemsize == 1 or not re.fullmatch(rb"(?: ++0x[\da-f]{2}\b)++ +", plain):
+        return False
+    if expected.dtype.kind != "f" and not expected.shape[0]:
+        raise InputValueError("each hex number may be a value or a byte of one: state the batch")
+    return expected.dtype.kind == "f" or not expected.fits(plain.count(b"x"))
+
+
+def _encoded(expected: Expected, is_hex: bool, word: bytes) -> bytes:
+    """Return one value's little-endian bytes. A ValueError holds the word and the complaint."""
+    (_, dtype, reinterpret), size = expected, expected.dtype.itemsize
+    try:
+        if is_hex := is_hex or _X in word:
+            number: Any = int(word.rstrip(b"ul"), 16)
+            if number >> 8 * size > 0 and number.bit_length() in (16, 32, 64):
+                number -= 2 ** number.bit_length()  # C extends a narrow sign before it prints
+            return int.to_bytes(number, size, "little", signed=number < 0 and dtype.kind != "f")
+        number = float(_C_SUFFIX.sub(rb"\1", word) if word[-1] in b"ulf" else word)
+        if dtype.kind == "f" and (not math.isinf(number) or b"inf" in word):
+            return struct.pack("<" + dtype.char, number)
+        is_signed = number < 0 if reinterpret else dtype.kind == "i"
+        if (whole := int(number)) == number:
+            return whole.to_bytes(size, "little", signed=is_signed)
+        cause = f"is not a whole number, and the dtype is {dtype.name}"
+    except ValueError:
+        cause = "shows that values are missing" if b"..." in word else "is not a number"
+    except (OverflowError, struct.error):
+        cause = f"{'does not fit' if is_hex else 'is outside'} {dtype.name}"
+        if dtype.kind != "f" and -(256**size) / 2 <= number < 256**size:
+            cause += ": pass --reinterpret to take its bytes"
+    raise ValueError(word, cause)
+
+
+def _nested(text: str, values: Array) -> Array:
+    refuse(r"\([\d.]+\)", text, "is in parentheses: write it bare, or with a minus")
+    steps = np.frombuffer(text.encode("ascii", "replace").translate(_NESTING), np.int8)
+    depths = steps[places := np.flatnonzero(steps)].cumsum()
+    if depths[-1] or depths.min() < 0 or depths.max() > _MOST_AXES:
+        raise InputValueError("it is cut short, or is no tensor: its brackets do not pair up")
+    levels, starts, sizes = depths + (steps[places] < 0), word_starts(text), [values.size]
+    for level in range(1, depths.max() + 1):
+        counts = np.diff(starts.searchsorted(pairs := places[levels == level].reshape(-1, 2)))
+        if (are_odd := counts * len(counts) != values.size).any():
+            raise fault(text, pairs[are_odd.argmax(), 0], "needs rows of one length")
+        sizes.append(counts[0, 0])
+    shape = [outer // inner for outer, inner in itertools.pairwise([*sizes, 1])]
+    return values.reshape(shape[1:] if shape[0] == 1 else shape)

@@ -1,181 +1,157 @@
-"""A tensor as text: plain numbers, a C array, or JSON."""
-
-from __future__ import annotations
+"""A tensor as text: rows of numbers, a listing of bytes, a C array, JSON, or what NumPy prints."""
 
 import json
-import math
 import re
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._core.tensor import dtype_name
 from qpool._io.arrays import reading
-from qpool._io.numerals import Numerals
+from qpool._io.numerals import Expected, fault, from_bytes, read_numbers, refuse, shaped
+from qpool._io.rows import read_rows
 from qpool._io.text import abridged
 
-TEXT_SUFFIXES = (".txt", ".csv", ".hex", ".inc", ".h", ".c", ".json")
 MAX_TEXT_BYTES = 2**26
-# C's comments and directives, a script's comments, and the `sep=` line of Excel.
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?://|#|sep=)[^\n]*", re.DOTALL)
-_INITIALIZER = re.compile(r"=\s*(\{[^;]*)")
-_DECLARATOR = re.compile(r"\b(\w+)\s*((?:\[[^][]*\]\s*)+)")
-_LONGEST_DECLARATION = 500
-_BYTE_TYPE = re.compile(r"\b(?:unsigned\s+char|uint8_t)\b")
-_C_FLOATS = {"float16": "float", "float32": "float", "float64": "double"}
-_C_SPECIALS = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
-_VALUES_IN_A_LINE = 16
-_SHOWN_NAMES = 8
-_T = TypeVar("_T")
+# What starts with # and is no comment: a spreadsheet's error, or a condition of C.
+_NO_COMMENT = r"(?<=\d\.#)|\w/\w|NV\b|[^\s,;]+[!?]|#+,|(?<=,#)#|if|el(se|if)|endif| +if(n?def| +0)"
+_COMMENT = rf"/\*(?s:.*?)(\*/|\Z)|//.*|sep=.*|#(?!{_NO_COMMENT}).*|\x1b\[[\d;]*m"
+_CALL = r"\b[\w.]{0,30}(?i:array|tensor)\(\s*(?=\[)|(?<=\])(,\s*[a-z]([^][()]|\([^()]*\))*+)?\)"
+_INITIALIZER = r"\{(?=[\s{]{0,999}+(?:[-+.\d#]|NAN|INF))[^;]*"
+_DECLARATOR = r"\b(\w+)\s*((?:\[[^][]*\]\s*)+)[^][{}:]*$|>\s*(\w+)\s*=?\s*$"
+_C_TYPE = r"\b((?:(?:un)?signed )?(?:char|short)|u?int\d+|float\d*|double|q7|q15)(?:_t)?\b"
+_C_NAMES = {"float": "float32", "double": "float64", "signed char": "int8", "q7": "int8"}
+_C_NAMES |= {"short": "int16", "signed short": "int16", "unsigned short": "uint16", "q15": "int16"}
+_SHAPE_LINE = r"\n[#/ ]*[Ss]hape\W+((\d{1,9}[, x]{1,3}){1,7}\d{1,9})\W*\n"
+_ADDRESS = r"(?i)\n *+(0[\da-f]{7,15}(: \w|  \w\w\b)|0x\w+( <.*>)?:[ \t]+0x|0{6,7} ++(?!\d{6}))"
+_XXD = r"([\da-f]{8,16}):((?: (?:[\da-f]{2}){1,2}\b)++)(?:  +(.*))?"
+_HEXDUMP = r"([\da-f]{8})((?:  ?[\da-f]{2}\b)*+)(?: +\|(.*)\|)?"
+_GDB = r"0x([\da-f]{1,16})(?: <.*>)?:((?:[ \t]+0x(?:[\da-f]{2})++\b)++)"
 
 
-def read_text(path: Path, key: str | None, dtype: np.dtype[Any]) -> Array:
-    """The values in a file: flat, or as JSON nests them. `key` chooses among named arrays."""
-    with path.open("rb") as file:
-        content = file.read(MAX_TEXT_BYTES + 1)
-    _require_within_limit(path, len(content))
-    text = as_text(content)
+def read_text(text: str, suffix: str, key: str | None, expected: Expected) -> Array:
+    """Parse a text dump, into the shape that it states, if any. `key` chooses among arrays."""
     if "\0" in text:
-        raise InputValueError(f"{path} is not text: if it holds raw bytes, end its name in .bin")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if path.suffix.lower() == ".json":
-        return _json_values(path, text, key, dtype)
-    # A comment leaves its line breaks, so that a message names the right line.
-    text = _COMMENT.sub(lambda comment: re.sub(r"[^\n]+", " ", comment[0]), text)
-    _require_closed(path, text)
-    if arrays := _c_arrays(text):
-        name, initializer = _chosen(path, arrays, key)
-        return _c_values(f"{path}[{name}]", initializer, dtype)
-    return Numerals(str(path), text).values(dtype, is_hex=path.suffix.lower() == ".hex")
-
-
-def as_text(content: bytes) -> str:
-    return content.decode(json.detect_encoding(content), "replace")
-
-
-def text_of(path: Path, name: str, array: Array) -> bytes:
-    """The array in the form that the file's suffix asks for."""
-    _require_within_limit(path, array.size * len("0,"))
-    content = _formatted(path.suffix.lower(), name, array).encode() + b"\n"
-    _require_within_limit(path, len(content))
-    return content
-
-
-def _formatted(suffix: str, name: str, array: Array) -> str:
+        raise InputValueError("it is not text: if it holds raw bytes, end its name in .bin")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
     if suffix == ".json":
-        return json.dumps(array.tolist())
-    if suffix == ".hex":
-        return array.astype(array.dtype.newbyteorder(">")).tobytes().hex("\n", array.itemsize)
-    words = list(map(repr, array.ravel().tolist()))
-    if suffix in (".txt", ".csv"):
-        return "\n".join(_lines(words, array.shape[-1] or 1, "," if suffix == ".csv" else " "))
-    words = [_C_SPECIALS.get(word, word) for word in words]
-    body = "\n".join(f"    {line}," for line in _lines(words, _VALUES_IN_A_LINE, ", "))
-    if suffix == ".inc":
-        return body
-    c_type = _C_FLOATS.get(array.dtype.name, f"{array.dtype.name}_t")
-    header = "math.h" if array.dtype.kind == "f" else "stdint.h"
-    qualifiers = "static const" if suffix == ".h" else "const"
-    return (
-        f"#include <{header}>\n\n/* {array.dtype.name} of shape {array.shape} */\n"
-        f"{qualifiers} {c_type} {name}[{array.size}] = {{\n{body}\n}};"
-    )
+        return _json_array(text, key, expected)
+    if re.match(r"\s*:\w{10}", text):
+        return from_bytes(_intel_hex(text), expected.dtype)
+    if address := re.search(_ADDRESS, "\n" + text[:4096]):
+        return from_bytes(_listed_bytes(text, address.start()), expected.dtype)
+    source = text
+    if any(mark in text for mark in "/#=\x1b"):
+        text = re.sub(_COMMENT, _blank, text)
+    if "'" in text or not text.isascii():
+        refuse(r"\d['\xa0\u202f]\d{3}\b", text, "has its thousands set apart: join the digits")
+        text = re.sub(r"[^\S\t\n]|[\u200b\ufeff]", " ", text)
+    if "{" in text and (arrays := _c_arrays(text)):
+        return _c_array(source, expected, *_chosen(arrays, key))
+    if "(" in text and re.search(r"(?i:array|tensor)\(\s*\[", text):
+        for name in set(re.findall(r"dtype=(?:np\.|torch\.|')?(\w+)", text)):
+            require_dtype(name, expected)
+        text = re.sub(_CALL, _blank, text)
+    values = read_rows(text, expected, suffix)
+    stated = re.search(_SHAPE_LINE, "\n" + source[:999])
+    return shaped(values, tuple(map(int, re.findall(r"\d+", stated[1])))) if stated else values
 
 
-def _lines(words: list[str], length: int, separator: str) -> list[str]:
-    return [separator.join(words[at : at + length]) for at in range(0, len(words), length)]
+def _blank(match: re.Match[str]) -> str:
+    return "\n" * match[0].count("\n") or " "
 
 
-def _require_within_limit(path: Path, size: int) -> None:
-    if size > MAX_TEXT_BYTES:
-        raise InputValueError(
-            f"{path}: a text dump may hold {MAX_TEXT_BYTES >> 20} MB at most. Use .npy or raw bytes"
-        )
+def require_dtype(name: object, expected: Expected) -> None:
+    """Check the dtype that a file states. Only the other sign can be reinterpreted."""
+    is_other_sign = str(name).lstrip("u") == (own := dtype_name(expected.dtype)).lstrip("u")
+    if name != own and not (is_other_sign and expected.reinterpret):
+        advice = ": pass --reinterpret to take its bytes" if is_other_sign else ""
+        raise InputValueError(f"it holds {name}, and the layer takes {expected.dtype}{advice}")
 
 
-def _require_closed(path: Path, text: str) -> None:
-    for opening, closing in ("{}", "[]"):
-        if text.count(opening) > text.count(closing):
-            raise InputValueError(f"{path} is cut short: a {opening} is never closed")
-        if text.count(opening) < text.count(closing):
-            raise InputValueError(f"{path} lacks its start: a {closing} is never opened")
+def _chosen(arrays: list[tuple[str, Any]], key: str | None) -> Any:
+    """Return the only array, or the one named `key`, or else `prefix_key`."""
+    found = [array for name, array in arrays if key in (None, name)]
+    if len(found := found or [array for name, array in arrays if name.endswith(f"_{key}")]) != 1:
+        names = abridged([repr(name) for name, _ in arrays], 8) or "none"
+        raise InputValueError(f"choose one array, defined once, with a key: it holds {names}")
+    return found[0]
 
 
-def _chosen(path: Path, arrays: dict[str, _T], key: str | None) -> tuple[str, _T]:
-    """The only array, or the one named `key`, or else `prefix_key`."""
-    names = list(arrays)
-    if key in arrays:
-        names = [key]
-    elif key:
-        names = [name for name in names if name.endswith(f"_{key}")]
-    if len(names) != 1:
-        held = abridged([repr(name) for name in arrays], _SHOWN_NAMES) or "none"
-        raise InputValueError(f"choose one array of {path} with a key: it holds {held}")
-    return names[0], arrays[names[0]]
-
-
-def _c_arrays(text: str) -> dict[str, re.Match[str]]:
-    """The initializer of each array of numbers, by name."""
-    arrays = {}
-    for initializer in _INITIALIZER.finditer(text):
-        declarator = _DECLARATOR.search(_declaration(initializer))
-        if declarator and '"' not in initializer[1]:
-            arrays[declarator[1]] = initializer
+def _c_arrays(text: str) -> list[tuple[str, Any]]:
+    arrays = []
+    for body in re.finditer(_INITIALIZER, text):
+        declaration = text[max(body.start() - 500, 0) : body.start()].rpartition(";")[2]
+        if '"' not in body[0] and (declarator := re.search(_DECLARATOR, declaration)):
+            arrays.append((declarator[1] or declarator[3], (declarator, body)))
     return arrays
 
 
-def _declaration(initializer: re.Match[str]) -> str:
-    """What stands before the `=`, such as `const int8_t x[4]`."""
-    end = initializer.start()
-    return initializer.string[max(end - _LONGEST_DECLARATION, 0) : end].rpartition(";")[2]
+def _c_array(source: str, expected: Expected, declarator: Any, body: re.Match[str]) -> Array:
+    before, after, dtype = body.string[: body.start()], body.string[body.end() :], expected.dtype
+    if "endif" in source:
+        refuse(r"# *if[ (]+(0|false)\b", before, "may hide the array: remove it")
+    numbers, names = "\n" * before.count("\n") + body[0], re.findall(_C_TYPE, declarator.string)
+    refuse(r"0(?<=[\s,{-]0)(?<![eE]-0)\d+[uUlL\s,}]", numbers, "is octal in C: drop the zero")
+    name, has_hex = _C_NAMES.get(names[-1], names[-1]) if names else "", "x" in numbers.lower()
+    are_bits = name in ("uint8", f"uint{8 * dtype.itemsize}") and (has_hex or dtype == np.float16)
+    if are_bits or "char" in name:  # as `xxd -i` writes any file, and as C holds float16
+        item = np.dtype("uint8" if "char" in name else name) if dtype.itemsize > 1 else dtype
+        expected = expected._replace(dtype=item)
+    elif name and (has_hex or (name, dtype) != ("float32", np.float16)):
+        require_dtype("integers" if has_hex and "float" in name else name, expected)
+    values = read_numbers(numbers, expected, False, bool(name) or "int " in declarator.string)
+    for length in re.findall(rf"{declarator[1]}_len\s*=\s*(\d{{1,18}})\b", after):
+        shaped(values.ravel(), (int(length),))
+    macros = dict(re.findall(r"#define +(\w+) +\(?(\d+)\)? *\n", source))
+    sizes = [macros.get(n, n) for n in re.findall(r"\[\s*(.*?)\s*\]", declarator[2] or "")]
+    if re.fullmatch(r"\d{0,9}( [1-9]\d{0,8}){0,7}", " ".join(sizes)) and sizes:
+        values = shaped(values, tuple(int(size) if size else None for size in sizes))
+    is_whole = values.itemsize == dtype.itemsize
+    return values.view(dtype) if is_whole else from_bytes(values.ravel(), dtype)
 
 
-def _c_values(source: str, initializer: re.Match[str], dtype: np.dtype[Any]) -> Array:
-    text, declaration = initializer.string, _declaration(initializer)
-    body = initializer[1]
-    if octal := re.search(r"[\s,{]-?(0[0-9]+)[\s,}]", body):
-        raise InputValueError(f"{source} holds {octal[1]}, which C reads as octal: drop the zero")
-    numerals = Numerals(source, body, text.count("\n", 0, initializer.start(1)) + 1)
-    if _BYTE_TYPE.search(declaration) and dtype.itemsize > 1:  # as `xxd -i` writes any file
-        items = numerals.values(np.dtype(np.uint8))
-        values = numerals.joined(items, dtype)
-    elif "uint16_t" in declaration and dtype == np.float16:  # C has no such type: these are bits
-        items = values = numerals.values(np.dtype(np.uint16)).view(dtype)
-    else:
-        items = values = numerals.values(dtype)
-    for declared in _declared_lengths(declaration, text):
-        if declared != items.size:
-            cause = "is cut short" if items.size < declared else "is too long"
-            raise InputValueError(
-                f"{source} {cause}: it declares {declared:,} values, and holds {items.size:,}"
-            )
-    return values
+def _json_array(text: str, key: str | None, expected: Expected) -> Array:
+    with reading("it", "whole JSON (it may be cut short)"):
+        document = json.loads(text, object_pairs_hook=tuple)  # which keeps repeated names
+        pairs = document if isinstance(document, tuple) else ()
+    about = {name.lower().replace("dims", "shape"): value for name, value in pairs}
+    if pairs:
+        lists = [(name, x) for name, x in pairs if type(x) is list and x is not about.get("shape")]
+        text = json.dumps(_chosen(lists, key))
+    require_dtype(about.get("dtype", dtype_name(expected.dtype)), expected)
+    refuse(r'"[-\d.]+[, ]\d', text, "may be one number or two")
+    if not re.fullmatch(r"\[(None|\d+)(, \d+){0,7}\]", str(about.get("shape", [None]))):
+        raise InputValueError('its "shape" is not a list of sizes')
+    values = read_numbers(text, expected, False)
+    return shaped(values, tuple(about["shape"])) if "shape" in about else values
 
 
-def _declared_lengths(declaration: str, text: str) -> list[int]:
-    """The array's length by its brackets, and by the `_len` variable of `xxd -i`, where given."""
-    name, brackets = _DECLARATOR.findall(declaration)[0]
-    lengths = list(map(int, re.findall(rf"{re.escape(name)}_len\s*=\s*([0-9]{{1,18}})\b", text)))
-    sizes = re.findall(r"\[\s*([0-9]{1,18})\s*\]", brackets)
-    if len(sizes) == brackets.count("["):
-        lengths.append(math.prod(map(int, sizes)))
-    return lengths
+def _listed_bytes(text: str, end: int) -> bytearray:
+    """Join the rows of xxd, `hexdump -C` or GDB that follow `end`. A star repeats a row."""
+    data, origin, last = bytearray(), None, b""
+    for row in re.compile(rf"(?im)^ *+(?:{_XXD}|{_HEXDUMP}|{_GDB}) *$").finditer(text, end):
+        address, words, *shown = (group for group in row.groups() if group is not None)
+        origin, between = int(address, 16) if origin is None else origin, text[end : row.start()]
+        if (offset := int(address, 16) - origin) <= MAX_TEXT_BYTES and between == "\n*\n" and last:
+            data += last * ((offset - len(data)) // len(last))
+        words = re.sub(r"0x(\w+)", lambda word: bytes.fromhex(word[1])[::-1].hex(), words.lower())
+        last, end = bytes.fromhex(words), row.end()
+        if offset != len(data) or between.strip("*\n ") or len("".join(shown).strip()) > len(last):
+            raise fault(text, row.start(), "is damaged, or does not follow from the row before")
+        data += last
+    if rest := re.compile(r"(?m)^ *+[\d*]").search(text, end):
+        raise fault(text, rest.start(), "is cut short, or is not as xxd, hexdump -C or GDB prints")
+    return data
 
 
-def _json_values(path: Path, text: str, key: str | None, dtype: np.dtype[Any]) -> Array:
-    _require_closed(path, re.sub(r'"(?:[^"\\]|\\.)*"?', "", text))
-    with reading(path, "JSON"):
-        document = json.loads(text)
-    if isinstance(document, dict):
-        lists = {
-            name: value
-            for name, value in document.items()
-            if isinstance(value, list) and name.lower() not in ("shape", "dims")
-        }
-        _, document = _chosen(path, lists, key)
-    with reading(path, "a JSON array with rows of one length"):
-        shape = np.shape(document)
-    values = Numerals(str(path), json.dumps(document)).values(dtype)
-    return values.reshape(shape) if values.size == math.prod(shape) else values
+def _intel_hex(text: str) -> Any:
+    import bincopy
+
+    with reading("it", "Intel HEX"):
+        (image := bincopy.BinFile()).add_ihex(text)
+    if len(image.segments) != 1 or not text.rstrip().upper().endswith(":00000001FF"):
+        raise InputValueError("its Intel HEX is cut short, or has a gap between its addresses")
+    return image.as_binary()

@@ -16,7 +16,7 @@ from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._io.arrays import read_arrays, reading
 from qpool._io.documents import to_json
-from qpool._io.dumps import write_dump
+from qpool._io.dump_writing import write_dump
 from qpool._io.layers import check_layer_version, layer_document, spec_from
 from qpool._io.writing import StrPath
 
@@ -139,6 +139,14 @@ def load_vectors(path: StrPath) -> SavedVectors:
 def holds_vectors(path: Path) -> bool:
     """Whether the file says that it holds golden vectors."""
     return "format" in _names_in(path) and str(_array(path, "format")) == FORMAT
+
+
+def holds_cases(path: Path) -> bool:
+    """Whether the file holds golden vectors, as a .npz file or as a header."""
+    if path.suffix.lower() != ".h" or not path.is_file():
+        return holds_vectors(path)
+    with path.open("rb") as file:
+        return f"/* {FORMAT} ".encode() in file.read(64)
 
 
 def _names_in(path: Path) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -86,12 +88,13 @@ def check_options(
     method: str = "minmax",
     symmetric: bool = False,
     percentile: float = 99.99,
+    quant_range: Sequence[int] | None = None,
 ) -> None:
     """Raise the `InputError` that `Observer.quant_params` would, before any data is read.
 
     Parameters
     ----------
-    dtype : {"int8", "uint8", "int16"}, default "int8"
+    dtype : {"int8", "uint8", "int16", "uint16"}, default "int8"
         The quantized dtype.
     method : str, default "minmax"
         One of `METHODS`.
@@ -99,6 +102,8 @@ def check_options(
         Whether to put real zero in the middle of the codes.
     percentile : float, default 99.99
         Over 50, and at most 100.
+    quant_range : (int, int), optional
+        The lowest and the highest code to use, such as (0, 127). By default, all of `dtype`.
 
     Examples
     --------
@@ -108,11 +113,16 @@ def check_options(
     ...     print(error)
     percentile must be over 50 and at most 100, as 99.99 is, not 0.999
     """
-    parse_options(dtype, method, symmetric, percentile)
+    parse_options(dtype, method, symmetric, percentile, False, quant_range)
 
 
 def parse_options(
-    dtype: DTypeLike, method: str, symmetric: bool, percentile: float, power_of_two: bool = False
+    dtype: DTypeLike,
+    method: str,
+    symmetric: bool,
+    percentile: float,
+    power_of_two: bool,
+    quant_range: Sequence[int] | None,
 ) -> tuple[Codes, str, float]:
     """The dtype's codes, the method's name as `METHODS` spells it, and the percentile."""
     percentile = as_float(percentile, "percentile")
@@ -120,5 +130,5 @@ def parse_options(
         raise InputValueError(
             f"percentile must be over 50 and at most 100, as 99.99 is, not {percentile}"
         )
-    codes = Codes.of(dtype, symmetric, power_of_two)
+    codes = Codes.of(dtype, symmetric, power_of_two, quant_range)
     return codes, as_name(method, METHODS, "method"), percentile

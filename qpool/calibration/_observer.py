@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from qpool.calibration._histogram import Histogram
 from qpool.calibration._methods import choose, parse_options
 from qpool.calibration._observer_file import ObserverState, read_observer, write_observer
 from qpool.calibration._squared_error import decibels, error_of
-from qpool.calibration._streams import as_batch, summarize
+from qpool.calibration._streams import as_batch, as_real_values, summarize
 
 # A stray value is warned of if it lies within this many times the chosen range's width.
 _STRAY_REACH = 2
@@ -103,7 +103,7 @@ class Observer:
         omit_nan = self._omits_nan
         if isinstance(batch, np.ma.MaskedArray):
             batch, omit_nan = _masked_as_nan(batch, name, allow_nan=omit_nan), True
-        values, channels = as_batch(batch, name), 1
+        values, channels = as_real_values(batch, name), 1
         if self.axis is not None:
             if not -values.ndim <= self.axis < values.ndim:
                 raise InputValueError(
@@ -152,12 +152,13 @@ class Observer:
         symmetric: bool = False,
         percentile: float = 99.99,
         power_of_two: bool | None = None,
+        quant_range: Sequence[int] | None = None,
     ) -> QuantParams:
         """Choose a scale and a zero point for the values seen so far.
 
         Parameters
         ----------
-        dtype : {"int8", "uint8", "int16"}, default "int8"
+        dtype : {"int8", "uint8", "int16", "uint16"}, default "int8"
             The quantized dtype.
         method : {"minmax", "percentile", "entropy", "mse"}, default "minmax"
             Cover the whole range, clip a share at each end, keep the distribution's shape, or
@@ -169,6 +170,8 @@ class Observer:
         power_of_two : bool, optional
             Make each scale a power of two: the finest that holds the method's range, or for "mse"
             the one of least error. By default, as the observer was made.
+        quant_range : (int, int), optional
+            The lowest and the highest code to use, such as (0, 127). By default, all of `dtype`.
 
         Returns
         -------
@@ -178,7 +181,7 @@ class Observer:
         if power_of_two is None:
             power_of_two = self._power_of_two
         codes, method, percentile = parse_options(
-            dtype, method, symmetric, percentile, power_of_two
+            dtype, method, symmetric, percentile, power_of_two, quant_range
         )
         return self._choose(codes, method, percentile, is_used=True)
 
@@ -321,7 +324,7 @@ class Observer:
 
 def _masked_as_nan(batch: np.ma.MaskedArray[Any, Any], name: str, allow_nan: bool) -> Array:
     """The batch with NaN for its masked values."""
-    values, is_masked = as_batch(batch.data, name), np.ma.getmaskarray(batch)
+    values, is_masked = as_real_values(batch.data, name), np.ma.getmaskarray(batch)
     if not allow_nan and np.isnan(values[~is_masked]).any():
         raise InputValueError(f"{name} holds NaN")
     return np.where(is_masked, np.nan, values)
@@ -338,6 +341,7 @@ def calibrate(
     axis: int | None = None,
     power_of_two: bool = False,
     nan_policy: str = "raise",
+    quant_range: Sequence[int] | None = None,
 ) -> QuantParams:
     """Choose a scale and a zero point from sample values, in one pass and in fixed memory.
 
@@ -345,7 +349,7 @@ def calibrate(
     ----------
     batches : iterable of array_like, array, or Dask array
         The real values. A Dask array is observed block by block, on the current cluster.
-    dtype : {"int8", "uint8", "int16"}, default "int8"
+    dtype : {"int8", "uint8", "int16", "uint16"}, default "int8"
         The quantized dtype.
     method : {"minmax", "percentile", "entropy", "mse"}, default "minmax"
         Cover the whole range, clip a share at each end, keep the distribution's shape, or
@@ -361,6 +365,8 @@ def calibrate(
         the one of least error.
     nan_policy : {"raise", "omit"}, default "raise"
         Whether NaN is an error, or is left out. A masked array's masked values are always left out.
+    quant_range : (int, int), optional
+        The lowest and the highest code to use, such as (0, 127). By default, all of `dtype`.
 
     Returns
     -------
@@ -371,9 +377,13 @@ def calibrate(
     --------
     >>> qpool.calibration.calibrate([[-5.0, 20.0], [122.5, 3.0]], "uint8")
     QuantParams(0.5, 10)
+    >>> qpool.calibration.calibrate([[0, 1, 2.54]], "uint8", quant_range=(0, 127))
+    QuantParams(0.02, 0)
     """
     # The options are checked before the data is spent.
-    codes, method, percentile = parse_options(dtype, method, symmetric, percentile, power_of_two)
+    codes, method, percentile = parse_options(
+        dtype, method, symmetric, percentile, power_of_two, quant_range
+    )
     nan_policy = as_name(nan_policy, NAN_POLICIES, "nan_policy")
     whole_axes = () if axis is None else (as_int(axis, "axis"),)
     observer = summarize(batches, partial(Observer, axis=axis, nan_policy=nan_policy), whole_axes)

@@ -332,12 +332,18 @@ class PairSearch:
         shares = self._passed_shares([forecast.as_seen(end) for forecast, end in ends])
         return _Input(
             grid,
-            quantized=[quantize(x, self.params(grid), self.target.dtype) for x in self.samples],
+            quantized=[self._quantized(x, grid) for x in self.samples],
             ideals=[self._pooled_within(x, grid) for x in self.samples],
             passed_on=self._clipping(self.input_forecasts, grid) * shares,
             # Unless the input may be clipped, no pair cuts more of it than the default does.
             exposure=self._input_exposure(grid) if may_clip else 0.0,
         )
+
+    def _quantized(self, x: Array, grid: Grid) -> Array:
+        return self._within_codes(quantize(x, self.params(grid), self.target.dtype))
+
+    def _within_codes(self, q: Array) -> Array:
+        return np.asarray(q.clip(self.codes.lowest, self.codes.highest))
 
     def _priced(self, source: _Input, out_grid: Grid) -> Pair:
         # Both cut the same large values, so on each side the larger stands for the two.
@@ -396,7 +402,8 @@ class PairSearch:
             if y.shape != ideal.shape:  # the runtime places its windows otherwise
                 y = pool(q, target.config, layout=target.layout, quant=quant, out_quant=out_quant)
             ideal = np.clip(ideal, *_in_float32(self.codes.ends(out_grid)))
-            total += len(q) * _mean_squared_error(dequantize(y, out_quant, dtype="float64"), ideal)
+            real = dequantize(self._within_codes(y), out_quant, dtype="float64")
+            total += len(q) * _mean_squared_error(real, ideal)
         return total / sum(map(len, self.samples))
 
 

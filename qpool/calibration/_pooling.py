@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,6 @@ from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
 from qpool.calibration._grids import Codes, Grid
-from qpool.calibration._methods import check_options
 from qpool.calibration._pair_search import PairSearch, best_pair, why_shared
 from qpool.calibration._squared_error import decibels
 from qpool.calibration._streams import summarize
@@ -71,6 +71,7 @@ def calibrate_pooling(
     sole_consumer: bool = False,
     quant: QuantParams | None = None,
     convert: bool = False,
+    quant_range: Sequence[int] | None = None,
 ) -> PoolingCalibration:
     """Choose a pool's input and output parameters, for the least expected error after it.
 
@@ -84,8 +85,8 @@ def calibrate_pooling(
         once, in fixed memory.
     config : PoolConfig
         The pool.
-    dtype : {"int8", "uint8", "int16"}, default "int8"
-        The quantized dtype of both tensors.
+    dtype : {"int8", "uint8", "int16", "uint16"}, default "int8"
+        The quantized dtype of both tensors. uint16 is pooled as int16 that is 32768 lower.
     layout : str, default "NHWC"
         The order of each batch's axes.
     runtime : str or Runtime, default "exact"
@@ -98,6 +99,8 @@ def calibrate_pooling(
         only the output's are chosen.
     convert : bool, default False
         Convert the layer for the runtime, as a model converter would.
+    quant_range : (int, int), optional
+        The lowest and the highest code of both tensors, such as (0, 127). By default, all.
 
     Returns
     -------
@@ -123,17 +126,21 @@ def calibrate_pooling(
     >>> result.out_quant.scale < result.quant.scale / 4
     True
     """
-    check_options(dtype)
+    codes = Codes.of(dtype, symmetric=False, quant_range=quant_range)
     sole_consumer = as_bool(sole_consumer, "sole_consumer")
     config = as_instance(config, PoolConfig, "config")
     layout = as_name(layout, POOLED_LAYOUTS, "layout")
-    given = None if quant is None else _as_grid(quant, dtype)
+    given = None if quant is None else _as_grid(quant, codes, dtype)
     convert = as_bool(convert, "convert")
-    target = Target(config, as_dtype(dtype).name, layout, runtimes.get(runtime), convert)
+    pooled_dtype, shift = as_dtype(dtype).name, 0
+    if pooled_dtype == "uint16":
+        pooled_dtype, shift = "int16", 2**15
+    target = Target(config, pooled_dtype, layout, runtimes.get(runtime), convert)
     survey = summarize(batches, partial(Survey, target), whole_axes=range(1, len(layout)))
     survey.input.observer.quant_params(dtype)  # for its errors and warnings
     for symmetric in (False, True):  # some runtimes need zero points of 0
-        search = PairSearch(survey, target, Codes.of(dtype, symmetric), given)
+        pooled_codes = replace(codes, lowest=codes.lowest - shift, symmetric=symmetric)
+        search = PairSearch(survey, target, pooled_codes, given)
         if pairs := list(search.pairs(may_clip=sole_consumer)):
             best = best_pair(pairs, search.default)
             if sole_consumer and not given and best.quant != best.out_quant:
@@ -142,7 +149,11 @@ def calibrate_pooling(
                 _warn_if_costly(search, best.quant)
             sqnr_db = decibels(search.output.power / search.output.count, best.error)
             why = why_shared(best, pairs, search.objection)
-            return PoolingCalibration(best.quant, best.out_quant, sqnr_db, why)
+            quant, out_quant = (
+                QuantParams(each.scale, zero_points_of(each)[0] + shift)
+                for each in (best.quant, best.out_quant)
+            )
+            return PoolingCalibration(quant, out_quant, sqnr_db, why)
     search.status(search.full, search.full).raise_if_invalid()
     raise AssertionError("a valid pair always has a score")
 
@@ -150,7 +161,9 @@ def calibrate_pooling(
 def _warn_if_costly(search: PairSearch, shared: QuantParams) -> None:
     """Warn if the runtime's objection to other parameters costs much, in exact arithmetic."""
     exact = replace(search.target, runtime=runtimes.get("exact"), convert=False)
-    unhindered = PairSearch(search.survey, exact, search.codes, _as_grid(shared, exact.dtype))
+    unhindered = PairSearch(
+        search.survey, exact, search.codes, _as_grid(shared, search.codes, exact.dtype)
+    )
     pairs = list(unhindered.pairs(may_clip=False))
     default = unhindered.default
     if default is None or not default.error:
@@ -166,14 +179,16 @@ def _warn_if_costly(search: PairSearch, shared: QuantParams) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def _as_grid(quant: QuantParams, dtype: DTypeLike) -> Grid:
+def _as_grid(quant: QuantParams, codes: Codes, dtype: DTypeLike) -> Grid:
     """The input's given parameters, which are checked before the data is spent."""
     if as_instance(quant, QuantParams, "quant").axis is not None:
         raise InputValueError("quant must be for the whole tensor, and not per channel")
     (scale,), (zero_point,) = scales_of(quant), zero_points_of(quant)
-    codes = Codes.of(dtype, symmetric=False)
     if not 0 < scale < math.inf:
         raise InputValueError(f"quant's scale must be positive and finite, not {scale}")
     if not 0 <= zero_point - codes.lowest <= codes.steps:
-        raise InputValueError(f"quant's zero point {zero_point} lies outside {as_dtype(dtype)}")
+        raise InputValueError(
+            f"quant's zero point {zero_point} lies outside {as_dtype(dtype)} from {codes.lowest} "
+            f"to {codes.highest}"
+        )
     return Grid(scale, zero_point - codes.lowest)

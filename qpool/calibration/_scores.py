@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from qpool._core.arguments import as_dtype, as_instance, as_name
 from qpool._core.floats import in_standard_floats
-from qpool._core.tensor import QuantParams, scales_of, zero_points_of
+from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._io.documents import opened_document, write_document
 from qpool._io.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
@@ -18,7 +18,7 @@ from qpool.calibration._methods import METHODS, parse_options
 from qpool.calibration._observer import Observer
 from qpool.calibration._squared_error import decibels, error_of
 
-_FORMAT, _VERSION = "qpool-calibration", 2
+_FORMAT, _VERSION = "qpool-calibration", 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ class MethodScores:
         How many values the observer had seen; per channel, how many in the one with the most.
     power_of_two : bool
         Whether every scale had to be a power of two.
+    quant_range : (int, int) or None
+        The lowest and the highest code, unless they are the dtype's.
 
     Examples
     --------
@@ -93,6 +95,7 @@ class MethodScores:
     percentile: float
     count: int
     power_of_two: bool = False
+    quant_range: tuple[int, int] | None = None
 
     @in_standard_floats
     def to_dict(self) -> dict[str, Any]:
@@ -123,8 +126,11 @@ class MethodScores:
             "method": self.method,
             "methods": methods,
         }
-        if self.power_of_two:  # all that version 2 adds. Any other file opens in every release.
+        # The oldest version that holds the settings, so that most files open in every release.
+        if self.power_of_two:
             fields.update(version=2, power_of_two=True)
+        if self.quant_range:
+            fields.update(version=3, quant_range=list(self.quant_range))
         return fields
 
     @in_standard_floats
@@ -148,6 +154,7 @@ def score_methods(
     symmetric: bool = False,
     percentile: float = 99.99,
     power_of_two: bool | None = None,
+    quant_range: Sequence[int] | None = None,
 ) -> MethodScores:
     """Run every calibration method on an observer, and measure each on its histogram.
 
@@ -155,7 +162,7 @@ def score_methods(
     ----------
     observer : Observer
         It must have seen some data.
-    dtype : {"int8", "uint8", "int16"}, default "int8"
+    dtype : {"int8", "uint8", "int16", "uint16"}, default "int8"
         The quantized dtype.
     method : str, default "mse"
         The one of `METHODS` that a saved file names as chosen. All are scored.
@@ -166,6 +173,8 @@ def score_methods(
     power_of_two : bool, optional
         Make each scale a power of two: the finest that holds the method's range, or for "mse"
         the one of least error. By default, as the observer was made.
+    quant_range : (int, int), optional
+        The lowest and the highest code to use, such as (0, 127). By default, all of `dtype`.
 
     Returns
     -------
@@ -181,7 +190,10 @@ def score_methods(
     observer = as_instance(observer, Observer, "observer")
     if power_of_two is None:
         power_of_two = observer._power_of_two
-    codes, method, percentile = parse_options(dtype, method, symmetric, percentile, power_of_two)
+    codes, method, percentile = parse_options(
+        dtype, method, symmetric, percentile, power_of_two, quant_range
+    )
+    used = (codes.lowest, codes.highest)
     scores = {}
     for each in METHODS:
         quant = observer._choose(codes, each, percentile, is_used=each == method)
@@ -195,6 +207,7 @@ def score_methods(
         percentile=percentile,
         count=observer.count,
         power_of_two=codes.power_of_two,
+        quant_range=None if used == value_range(as_dtype(dtype)) else used,
     )
 
 

@@ -112,13 +112,13 @@ def _smooth_best(data: Distribution, codes: Codes, scales: Array) -> tuple[Array
     """
     belows = np.full(len(scales), codes.middle)
     offsets = np.arange(-_ZERO_POINTS_EACH_SIDE, _ZERO_POINTS_EACH_SIDE + 1)
-    stride = codes.middle // _ZERO_POINTS_EACH_SIDE
+    stride = math.ceil(codes.middle / _ZERO_POINTS_EACH_SIDE)
     while stride > 0 and not codes.symmetric:
         tried = np.clip(belows[:, None] + stride * offsets, 0, codes.steps)
         lows, highs = -tried * scales[:, None], (codes.steps - tried) * scales[:, None]
         errors = data.error_below(lows) + data.error_above(highs)
         belows = tried[np.arange(len(scales)), errors.argmin(axis=1)]
-        stride //= 2 * _ZERO_POINTS_EACH_SIDE
+        stride = math.ceil(stride / (2 * _ZERO_POINTS_EACH_SIDE)) if stride > 1 else 0
     return _smooth_errors(data, codes, scales, belows), belows
 
 

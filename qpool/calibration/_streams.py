@@ -39,6 +39,17 @@ def as_batch(batch: Any, name: str) -> Array:
     return values
 
 
+def as_real_values(batch: Any, name: str) -> Array:
+    """Like `as_batch`, but refuses the dtypes in which quantized tensors are stored."""
+    values = as_batch(batch, name)
+    if values.dtype.kind in "iu" and values.dtype.itemsize <= 2:
+        raise InputTypeError(
+            f"{name} holds {values.dtype.name}, as a quantized tensor does: dequantize it, or "
+            "convert it to float32 if these are its real values"
+        )
+    return values
+
+
 def summarize(batches: Any, start: Callable[[], S], whole_axes: Iterable[int]) -> S:
     """Feed every batch to a summary that `start` makes.
 

@@ -15,7 +15,7 @@ from qpool._core.status import ValidationError
 from qpool._core.tensor import QuantParams
 from qpool._execution.functions import pool
 from qpool.calibration._observer import Observer
-from qpool.calibration._streams import as_batch
+from qpool.calibration._streams import as_real_values
 from qpool.calibration._target import Target
 
 _KEPT_VALUES = 2**21  # 8 MB of float32
@@ -71,7 +71,7 @@ class Survey:
 
     @in_standard_floats
     def update(self, batch: Any, *, name: str | None = None) -> Self:
-        values = as_batch(batch, name or "the batch")
+        values = as_real_values(batch, name or "the batch")
         self._check(values.shape, name)
         self.input.observer.update(values, name=name)
         if values.size:

@@ -1,10 +1,13 @@
 import json
+import shlex
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import qpool_error, qpool_json, qpool_run
+from model_files import write_onnx
 
 import qpool
 from qpool.calibration import calibrate, load_quant_params
@@ -75,7 +78,7 @@ def test_a_calibration_file_survives_an_editor(encoding):
     edited = Path("q.json").read_text().upper().replace("NULL", "null").replace("FALSE", "false")
     Path("edited.json").write_text(edited, encoding, newline="\r\n")
     assert load_quant_params("edited.json") == load_quant_params("q.json")
-    Path("new.json").write_text(Path("q.json").read_text().replace('"version": 1', '"version": 3'))
+    Path("new.json").write_text(Path("q.json").read_text().replace('"version": 1', '"version": 9'))
     with pytest.raises(ValueError, match="newer qpool"):
         load_quant_params("new.json")
 
@@ -94,10 +97,74 @@ def test_nan_can_be_left_out():
     assert load_quant_params("q.json", method="minmax") == qpool.QuantParams(0.02, 0)
 
 
-def test_a_dump_of_integers_is_warned_of():
+def test_integers_are_refused_unless_asked_for():
     np.save("dump.npy", np.arange(-128, 128, dtype=np.int8))
-    (line,) = qpool_run("calibrate dump.npy").stderr.splitlines()
-    assert "dump.npy holds int8" in line
+    assert "dump.npy holds int8" in qpool_error("calibrate dump.npy -o q.json")
+    assert not Path("q.json").exists()
+    assert qpool_json("calibrate dump.npy --allow-integers")["methods"]["minmax"]["scale"] == 1
+
+
+@pytest.mark.parametrize("labels", [np.arange(4), np.arange(4.0), np.eye(4, 10)])
+def test_labels_are_not_calibrated(labels):
+    np.savez("numbered.npz", X, labels)
+    np.savez("named.npz", x=X, y=labels)
+    Path("data").mkdir()
+    np.save("data/x.npy", X)
+    np.save("data/y.npy", labels)
+    for source in ("numbered.npz", "numbered.npz --allow-integers", "named.npz --key *", "data"):
+        assert "labels" in qpool_error(f"calibrate {source}")
+    assert qpool_json("calibrate numbered.npz --key arr_0")["count"] == X.size
+
+
+def test_the_pools_of_a_capture_do_not_share_a_scale():
+    graph = """g (float[1, 2, 8, 8] x) => (y) <float k = {70}> {
+        p = MaxPool <kernel_shape = [1, 1]> (x)
+        m = Mul (p, k)
+        y = MaxPool <kernel_shape = [2, 2]> (m)
+    }"""
+    write_onnx("m.onnx", graph)
+    np.save("x.npy", np.ones((3, 2, 8, 8), np.float32))
+    files = [pool["file"] for pool in qpool_json("capture m.onnx --inputs x.npy -o pools")["pools"]]
+    for source in ("pools", shlex.join(files)):
+        assert "different pools" in qpool_error(f"calibrate {source}")
+    assert qpool_json(f"calibrate {shlex.quote(files[0])}")["count"] == 384
+    assert qpool_json("calibrate pools --merge")["count"] == 768
+
+
+def test_samples_may_differ_in_size_but_not_in_channels():
+    np.savez("sizes.npz", np.ones((2, 8, 8, 3)), np.ones((1, 5, 6, 3)), np.ones((8, 8, 3)))
+    qpool_run("calibrate sizes.npz")
+    np.savez("layers.npz", np.ones((2, 8, 8, 3)), np.ones((2, 4, 4, 16)))
+    assert "--merge" in qpool_error("calibrate layers.npz")
+
+
+def test_hidden_folders_are_skipped_unless_named():
+    Path("acts/.ipynb_checkpoints/deep").mkdir(parents=True)
+    np.save("acts/new.npy", X)
+    np.save("acts/.ipynb_checkpoints/deep/old.npy", X[0] * 100)
+    assert qpool_json("calibrate acts")["count"] == X.size
+    assert qpool_json("calibrate acts/.ipynb_checkpoints")["count"] == X[0].size
+
+
+@pytest.mark.parametrize(
+    ("flags", "version", "expected"),
+    [
+        ("--dtype uint16", 1, (2.54 / 65535, 0)),
+        ("--dtype uint8 --quant-range 0,127", 3, (0.02, 0)),
+        ("--dtype uint8 --quant-range 0,255", 1, (2.54 / 255, 0)),
+        ("--quant-range -127,127", 3, (0.01, -127)),
+    ],
+)
+def test_other_codes(flags, version, expected):
+    np.save("x.npy", [0, 1, 2.54])
+    assert qpool_json(f"calibrate x.npy {flags} --method minmax -o q.json")["version"] == version
+    quant = load_quant_params("q.json")
+    assert (quant.scale, quant.zero_point) == pytest.approx(expected)
+
+
+def test_the_commands_start_without_matplotlib():
+    code = "import sys, qpool._cli; assert not {'matplotlib', 'bincopy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="making links needs a privilege")

@@ -49,6 +49,8 @@ def refusal(name, text, flags="--dtype int8"):
         ("x.txt", "\ufeff# 2 rows\r\n" + printed("%d\r\n", SIGNED)),
         ("x.txt", DECIMAL.encode("utf-16")),
         ("x.txt", str(X)),
+        ("x.txt", f"\noutput: {DECIMAL}"),
+        ("x.log", HEX),
         ("x.csv", "sep=,\n" + DECIMAL.replace("-", "\N{MINUS SIGN}")),
         ("x.h", XXD),
         (
@@ -66,10 +68,28 @@ def test_each_form_gives_the_same_tensor(name, text):
     assert not warning
 
 
-def test_bytes_printed_with_the_other_sign_draw_a_warning():
-    y, warning = read("x.txt", printed("%d ", BYTES))
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.txt", printed("%d ", BYTES)),
+        ("x.h", f"uint8_t x[] = {{{printed('%d,', BYTES)}}};"),
+        ("x.json", json.dumps({"dtype": "uint8", "data": BYTES})),
+        ("x.txt", repr(X.view(np.uint8))),
+    ],
+)
+def test_bytes_printed_with_the_other_sign_need_a_flag(name, text):
+    assert "--reinterpret" in refusal(name, text)
+    y, warning = read(name, text, "--dtype int8 --reinterpret")
     np.testing.assert_array_equal(y, X, strict=True)
-    assert "printed as uint8" in warning
+    assert not warning
+
+
+def test_the_flag_serves_an_array_and_a_devices_output():
+    np.save("x.npy", X.view(np.uint8))
+    Path("y.txt").write_text(printed("%d ", BYTES))
+    line = f"identify x.npy y.txt {COPY} --dtype int8"
+    assert "--reinterpret" in qpool_error(line)
+    assert "exact" in qpool_json(f"{line} --reinterpret")["matches"]
 
 
 def test_the_suffix_decides_for_digits_alone():
@@ -133,13 +153,12 @@ def test_a_header_of_golden_vectors_can_be_read():
         ("x.txt", "0x1ff", "does not fit"),
         ("x.txt", "1.5", "not a whole number"),
         ("x.txt", "10 05 37", "end the file's name in .hex"),
-        ("x.txt", f"\noutput: {DECIMAL}", "line 2: 'output:'"),
         ("x.csv", "1,(33),2", "in parentheses"),
-        ("x.csv", "1,2\n3,,4", "line 2: a value is missing"),
+        ("x.csv", "1,2\n3,,4", "line 2: ',,4' shows that a value is missing"),
         ("x.txt", "", "no numbers"),
         ("x.txt", X.tobytes(), "is not text"),
         ("x.bin", printed("%02x\n", BYTES), "looks like numbers in text"),
-        ("x.log", HEX, "looks like numbers in text"),
+        ("x.out", HEX, "looks like numbers in text"),
         ("x", printed("%3d,", BYTES), "looks like numbers in text"),
         ("x.bin", XXD, "looks like numbers in text"),
         ("x.bin", (X / np.float32(7)).tobytes(), "looks like float32"),
@@ -151,7 +170,7 @@ def test_a_bad_dump_is_refused_with_its_cause(name, text, cause):
 
 
 def test_decimal_commas_are_not_taken_for_separators():
-    assert "one number or two" in refusal("x.csv", "1,5;" * 16, "--dtype float32")
+    assert read("x.csv", "1,5;" * 16, "--dtype float32")[0].ravel().tolist() == [1.5] * 16
 
 
 def test_text_past_the_limit_is_refused():
@@ -160,16 +179,24 @@ def test_text_past_the_limit_is_refused():
     assert "64 MB" in qpool_error(f"run x.txt {COPY} --dtype int8 -o y.npy")
 
 
-def test_raw_bytes_of_another_batch_work_with_a_warning():
-    y, warning = read("x.bin", X.tobytes() * 4)
+def test_raw_bytes_of_another_batch_need_an_open_one():
+    assert "64 bytes" in refusal("x.bin", X.tobytes() * 4)
+    y, warning = read("x.bin", X.tobytes() * 4, "--dtype int8 --shape ?x2x2x4")
     np.testing.assert_array_equal(y, np.concatenate([X] * 4))
-    assert "batch of 4, and the shape says 1" in warning
+    assert not warning
 
 
-def test_raw_bytes_of_the_stated_size_work_though_they_are_printable():
-    y, warning = read("x.bin", "1,2,3,4,5,6,7,8,")
-    assert y.tobytes() == b"1,2,3,4,5,6,7,8,"
-    assert "printable" in warning
+def test_the_stated_batch_binds_an_array_too():
+    np.save("x.npy", np.concatenate([X, X]))
+    assert "has shape (2, 2, 2, 4)" in qpool_error(f"run x.npy {COPY} -o y.npy")
+
+
+def test_bytes_of_the_stated_size_work_though_they_are_printable():
+    assert read("x.bin", "1,2,3,4,5,6,7,8,")[0].tobytes() == b"1,2,3,4,5,6,7,8,"
+
+
+def test_text_that_has_the_size_of_wider_values_is_refused():
+    assert "numbers in text" in refusal("x.dat", printed("%3d,", BYTES), "--dtype int32")
 
 
 def test_a_short_output_is_said_to_be_so():

@@ -39,7 +39,10 @@ def dumps(in_an_empty_folder):
 
 
 @pytest.mark.parametrize("dump", ["x.npy", "x.bin", "both.npz --key input", "'Fortran é.NPY'"])
-@pytest.mark.parametrize("layer", [DESCRIBED, "--layer layer.json", "--model m.tflite"])
+@pytest.mark.parametrize(
+    "layer",
+    [f"{DESCRIBED} --shape 2x8x8x16", "--layer layer.json", "--model m.tflite --shape ?x8x8x16"],
+)
 def test_every_way_in_gives_the_same_bytes(layer, dump):
     write_tflite("m.tflite")
     np.savez("both.npz", input=X, output=X[:1])
@@ -47,6 +50,12 @@ def test_every_way_in_gives_the_same_bytes(layer, dump):
         np.save(file, np.asfortranarray(X))
     qpool_run(f"run {dump} {layer} -r TFLite -o y.raw")
     assert Path("y.raw").read_bytes() == pooled("tflite").tobytes()
+
+
+def test_a_models_batch_binds_only_a_dump_that_has_no_shape():
+    write_tflite("m.tflite")
+    assert qpool_json("run x.npy --model m.tflite -o y.npy")["shape"] == [2, 4, 4, 16]
+    assert "2,048 bytes" in qpool_error("run x.bin --model m.tflite -o y.npy")
 
 
 def test_a_node_is_converted_for_the_target_and_keeps_its_layout():
@@ -94,6 +103,12 @@ def test_a_layer_file_survives_an_editor(encoding):
         ('"version": 1', '"version": 4', "newer qpool"),
         ("qpool-layer", "qpool-calibration", "qpool-layer"),
         ("}", "", "line 1"),
+        ('"scale": 0.1', '"scale": null', '"scale" is null'),
+        ('"scale": 0.1, ', "", '"scale" is null or missing'),
+        ("-128", "null", '"zero_point" is null'),
+        ("-128", '-128, "out_scale": null, "out_zero_point": 3', '"out_scale" is null'),
+        ("-128", '-128, "out_scale": 0.5, "out_zero_point": null', '"out_zero_point" is null'),
+        ('0.1, "zero_point": -128', 'null, "out_scale": 0.5', '"scale" is null'),
     ],
 )
 def test_a_faulty_layer_file_is_named_with_the_cause(old, new, cause):

@@ -50,7 +50,7 @@ def test_an_observer_that_omits_nan_and_takes_powers_of_two():
     assert saved.quant_params(**options) == fresh.quant_params(**options)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_calibration(version):
     path = SAVED / f"qpool-calibration-{version}.json"
     methods = json.loads(path.read_text())["methods"]
