@@ -120,7 +120,12 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
     help="An earlier --json output. Its findings do not fail, unless their grade has worsened.",
 )
 @details_option
-@output_option("--html", suffixes=(".html", ".htm"), help="Also write one model's audit as a page.")
+@output_option(
+    "--html",
+    holds="a web page",
+    suffixes=(".html", ".htm"),
+    help="Also write one model's audit as a page.",
+)
 @json_option
 def audit(
     model: Path,

@@ -74,10 +74,15 @@ _MERGE_ADVICE = "calibrate each by itself, or pass --merge if they are samples o
     "--merge", is_flag=True, help="Take all arrays as one tensor, though they look apart."
 )
 @output_option(
-    "--output", "-o", suffixes=(".json",), help="Write the parameters to this JSON file."
+    "--output",
+    "-o",
+    holds="parameters",
+    suffixes=(".json",),
+    help="Write the parameters to this JSON file.",
 )
 @output_option(
     "--plot",
+    holds="a plot",
     suffixes=(".png", ".svg", ".pdf"),
     suffix_chooses=True,
     help="Draw the histogram and ranges.",

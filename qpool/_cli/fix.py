@@ -43,7 +43,12 @@ def _only_target(
     help="The runtime whose bytes it should give.  [default: onnxruntime]",
 )
 @output_option(
-    "--output", "-o", suffixes=(".onnx",), required=True, help="The .onnx file to write."
+    "--output",
+    "-o",
+    holds="an ONNX model",
+    suffixes=(".onnx",),
+    required=True,
+    help="The .onnx file to write.",
 )
 @json_option
 def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_json: bool) -> None:

@@ -22,9 +22,9 @@ _NO_DUMP_SUFFIXES = (".onnx", ".tflite", ".html", ".py")
 class _Output(click.Path):
     """A file to write, with the suffixes of what is written."""
 
-    def __init__(self, suffixes: tuple[str, ...], suffix_chooses: bool) -> None:
+    def __init__(self, holds: str, suffixes: tuple[str, ...], suffix_chooses: bool) -> None:
         super().__init__(dir_okay=False, path_type=Path)
-        self._suffixes, self._suffix_chooses = suffixes, suffix_chooses
+        self._holds, self._suffixes, self._suffix_chooses = holds, suffixes, suffix_chooses
 
     def require_suffix(self, path: Path) -> None:
         is_stream = is_standard_output(path) or (path.exists() and not path.is_file())
@@ -38,11 +38,17 @@ class _Output(click.Path):
             ):
                 *others, last = self._suffixes
                 listed = f"{', '.join(others)} or {last}" if others else last
-                raise InputValueError(f"{name} is not written, as its suffix must be {listed}")
+                raise InputValueError(
+                    f"{name} would hold {self._holds}, so its suffix must be {listed}"
+                )
 
 
 def output_option(
-    *names: str, suffixes: tuple[str, ...], suffix_chooses: bool = False, **settings: Any
+    *names: str,
+    holds: str,
+    suffixes: tuple[str, ...],
+    suffix_chooses: bool = False,
+    **settings: Any,
 ) -> Callable[[Any], Any]:
     """A file to write. Unless the suffix chooses the format, it may be a device or a pipe too."""
 
@@ -53,13 +59,17 @@ def output_option(
             raise click.BadParameter("name a file; /dev/stdout is one")
         return path
 
-    return click.option(*names, type=_Output(suffixes, suffix_chooses), callback=check, **settings)
+    return click.option(
+        *names, type=_Output(holds, suffixes, suffix_chooses), callback=check, **settings
+    )
 
 
 def dump_option(purpose: str, *, required: bool = False) -> Callable[[Any], Any]:
     """`--output`, for a dump. A new file may have an unknown suffix, and then gets raw bytes."""
     text = f"{purpose}: .npy, .npz, .pb, text such as .txt, .csv or .h, or raw bytes as .bin."
-    return output_option("--output", "-o", suffixes=_DUMP_SUFFIXES, required=required, help=text)
+    return output_option(
+        "--output", "-o", holds="a dump", suffixes=_DUMP_SUFFIXES, required=required, help=text
+    )
 
 
 def _named_files(ctx: click.Context) -> tuple[list[Path], list[tuple[Path, _Output]]]:

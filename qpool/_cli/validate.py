@@ -37,7 +37,9 @@ from qpool.runtimes import Runtime
 @runtimes_option("exact")
 @convert_option
 @click.option("--strict", is_flag=True, help="Count warnings as findings too.")
-@output_option("--save", suffixes=(".json",), help="Write the layer to this layer file.")
+@output_option(
+    "--save", holds="a layer", suffixes=(".json",), help="Write the layer to this layer file."
+)
 @json_option
 @layer_options
 def validate(

@@ -35,12 +35,14 @@ from qpool.runtimes import Runtime
 @output_option(
     "--output",
     "-o",
+    holds="vectors",
     suffixes=(".npz", ".h"),
     suffix_chooses=True,
     help="The file to write: a .npz file, or a .h header.",
 )
 @output_option(
     "--write-model",
+    holds="a model",
     suffixes=(".tflite", ".onnx"),
     suffix_chooses=True,
     help="Also write the layer as a one-operator model: a .tflite or a .onnx file.",

@@ -16,7 +16,7 @@ from qpool._io.arrays import SUFFIXES, read_arrays
 from qpool._io.memory import require_memory
 from qpool._io.numerals import Expected, from_bytes, shaped
 from qpool._io.onnx_tensors import read_tensor
-from qpool._io.text_dumps import MAX_TEXT_BYTES, read_text, require_dtype
+from qpool._io.text_dumps import MAX_TEXT_BYTES, read_text
 
 SELF_DESCRIBING = (*SUFFIXES, ".pb")  # these hold their shape and their dtype
 C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp")
@@ -40,16 +40,14 @@ def read_dump(
     With `any_size`, a tensor of another size is returned as the file has it.
     """
     own = _read_described(path, key) if path.suffix.lower() in SELF_DESCRIBING else None
-    if own is None and (dtype is None or not shape or min(n or 0 for n in (1, *shape[1:])) < 1):
-        raise InputValueError(f"{path} is not .npy or .npz, so it needs a shape and a dtype")
-    wanted = as_dtype(getattr(own, "dtype", "") if dtype is None else dtype)
+    wanted = as_dtype(getattr(own, "dtype", object) if dtype is None else dtype)
     expected = Expected(tuple(shape or ()), wanted, reinterpret)
     try:
         if own is None:
             values = _read_undescribed(path, key, expected)
             is_exempt = any_size and not expected.fits(values.size)
             return values if is_exempt else shaped(values, expected.shape, "the layer takes")
-        require_dtype(own.dtype.name, expected)
+        expected.require_dtype(own.dtype.name)
         pairs = itertools.zip_longest(expected.shape, own.shape, fillvalue=-1)
         if shape and not any_size and any(b < 0 or a not in (None, b) for a, b in pairs):
             raise InputValueError(f"it has shape {own.shape}, and the layer takes {expected.shape}")
@@ -69,8 +67,9 @@ def _read_described(path: Path, key: str | None) -> Array:
 
 
 def _read_undescribed(path: Path, key: str | None, expected: Expected) -> Array:
-    if dtype_name(expected.dtype) not in (*DTYPES, "uint16"):
-        raise InputValueError(f"it cannot be read as {expected.dtype}")
+    has_sizes = expected.shape and all(size and size > 0 for size in expected.shape[1:])
+    if not has_sizes or dtype_name(expected.dtype) not in (*DTYPES, "uint16"):
+        raise InputValueError("it is not .npy or .npz, so it needs a shape and a dtype to pool")
     is_text, size = path.suffix.lower() in TEXT_SUFFIXES, path.stat().st_size  # 0 for a pipe
     limit = MAX_TEXT_BYTES if is_text else size or _MAX_PIPED_BYTES
     require_memory(size * (_MEMORY_PER_CHARACTER if is_text else 1) * (size <= limit), "it")
@@ -95,6 +94,6 @@ def _read_undescribed(path: Path, key: str | None, expected: Expected) -> Array:
 
 
 def _are_floats(content: bytes) -> bool:
-    magnitudes = np.frombuffer(content, "<u4", len(content) // 4) & 0x7FFFFFFF
-    exponents = (magnitudes[magnitudes > 0] >> 23).astype(int) - 127
+    words = np.frombuffer(content, "<i4", len(content) // 4)
+    exponents = (words[words << 1 != 0] >> 23 & 0xFF) - 127
     return len(exponents) >= 8 and exponents.min() >= -40 and bool(exponents.max() <= 26)

@@ -11,13 +11,14 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._core.tensor import dtype_name
 
 SEPARATORS = " \t\n\v\f,;|[]{}()\"'"
 _SPACED = bytes.maketrans(f"_{SEPARATORS}".encode(), b"?".ljust(1 + len(SEPARATORS)))
 _NESTING = bytes(((code in b"[{(") - (code in b"]})")) % 256 for code in range(256))
 _PIECE = re.compile(rb".{1,16384}\S*", re.DOTALL)  # split one at a time, to bound the memory
 _C_SUFFIX = re.compile(rb"(?<=\d)[ul]{1,3}$|^([^.e]*[.e].*)f$")
-_MOST_AXES, _MOST_HEX_DIGITS, _X = 8, 16, ord("x")
+_MOST_AXES, _TOO_LONG = 8, 19  # no single number in hex has so many characters
 
 
 class Expected(NamedTuple):
@@ -26,11 +27,18 @@ class Expected(NamedTuple):
     reinterpret: bool = False
 
     def fits(self, count: float) -> bool:
-        image = math.prod(self.shape[1:])
-        return min(count, image) > 0 and count == (self.shape[0] or count // image) * image
+        image = math.prod(self.shape[1:]) or math.inf
+        return count > 0 and count % image == 0 and self.shape[0] in (None, count // image)
 
     def confirms(self, count: float) -> bool:
         return self.shape[0] is not None and self.fits(count)
+
+    def require_dtype(self, name: object) -> None:
+        """Check the dtype that a file states, if any. Only the other sign can be reinterpreted."""
+        is_other_sign = str(name).lstrip("u") == (own := dtype_name(self.dtype)).lstrip("u")
+        if name not in (None, own) and not (is_other_sign and self.reinterpret):
+            advice = ": pass --reinterpret to take its bytes" if is_other_sign else ""
+            raise InputValueError(f"it holds {name}, and the layer takes {own}{advice}")
 
 
 def shaped(values: Array, shape: tuple[Any, ...], subject: str = "it declares") -> Array:
@@ -47,8 +55,8 @@ def shaped(values: Array, shape: tuple[Any, ...], subject: str = "it declares") 
 
 
 def from_bytes(data: Any, dtype: np.dtype[Any]) -> Array:
-    if len(data) % dtype.itemsize:
-        raise InputValueError(f"it is cut short, or not {dtype.name}: it has {len(data):,} bytes")
+    if (size := memoryview(data).nbytes) % dtype.itemsize:
+        raise InputValueError(f"it is cut short, or is not {dtype.name}: it has {size:,} bytes")
     return np.frombuffer(data, dtype.newbyteorder("<"))
 
 
@@ -78,7 +86,7 @@ def read_numbers(text: str, expected: Expected, is_hex: bool, is_typed: bool = F
         raise InputValueError("it holds no numbers")
     if (is_hex := is_hex or _is_bare_hex(text, plain)) or b"x" in plain:
         *others, last = plain[-999:].split()[len(plain) > 999 :] or [b""]
-        is_short = text[-1].isalnum() and len(last) < min(map(len, others), default=0)
+        is_short = text[-1].isalnum() and len(last) < min(map(len, others), default=0) < _TOO_LONG
         if is_short and any(word.removeprefix(b"0x").startswith(b"0") for word in others):
             raise fault(text, len(text) - len(last), "is half a number: the dump is cut short")
         if not is_typed and _are_bytes(plain, expected, is_hex):
@@ -112,7 +120,7 @@ def _are_bytes(plain: bytes, expected: Expected, is_hex: bool) -> bool:
     """Return whether hex lists the bytes of the values, singly or in the runs of `xxd -p`."""
     if is_hex and not plain.translate(None, b" 0123456789abcdef"):
         first, _, rest = plain.strip().partition(b" ")
-        is_run = len(first) > _MOST_HEX_DIGITS or not (rest or expected.fits(1))
+        is_run = len(first) >= _TOO_LONG or not (rest or expected.fits(1))
         return is_run or (expected.dtype.itemsize > 1 and not re.search(rb"\w{3}", plain))
     if expected.dtype.itemsize == 1 or not re.fullmatch(rb"(?: ++0x[\da-f]{2}\b)++ +", plain):
         return False
@@ -125,7 +133,7 @@ def _encoded(expected: Expected, is_hex: bool, word: bytes) -> bytes:
     """Return one value's little-endian bytes. A ValueError holds the word and the complaint."""
     (_, dtype, reinterpret), size = expected, expected.dtype.itemsize
     try:
-        if is_hex := is_hex or _X in word:
+        if is_hex := is_hex or ord("x") in word:
             number: Any = int(word.rstrip(b"ul"), 16)
             if number >> 8 * size > 0 and number.bit_length() in (16, 32, 64):
                 number -= 2 ** number.bit_length()  # C extends a narrow sign before it prints

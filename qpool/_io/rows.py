@@ -27,9 +27,10 @@ _INDEX_NAMES = r"|index|idx|id|no\.?|row|sample|step|frame|case|offset|(time|add
 # Headers that would pass for data: pandas' `,0,1`, and names such as `a,b` or `c0,c1` over no hex.
 _NUMBERED = r'(?:""|index|)([,;\t])"?0"?(\1"?1\b.*)?\n+[^,;\t]'
 _LETTERED = r"\W*([a-f]\b|(?P<l>[a-f])[01]\W+(?P=l)[12]\b)\W*?([a-z].*)?\n"
-_HEADER = rf"{_NUMBERED}|{_LETTERED}(?!(?s:.*)\b\d*[a-df][\da-f]*\b)"
+_HEADER = rf"{_NUMBERED}|{_LETTERED}(?!(?s:.*)(?<![\w/])\d*[a-df][\da-f]*\b)"
 _NOT_PLAIN = r"\s*?[,;\t]|\s*[a-fA-F][01]?\b|(?:[-+.,;\s\da-fA-F]++|(?<=0)x)*+."  # at either end
-_MOST_TITLE_LINES, _END_LENGTH = 1000, 4096
+_QUOTED_COMMA = r'"-?\d++(,\d+|(,\d{3})+(\.\d*)?)"'
+_MOST_TITLE_LINES, _END = 1000, 4096  # how many characters are searched for a header or a footer
 
 
 def read_rows(text: str, expected: Expected, suffix: str) -> Array:
@@ -79,10 +80,9 @@ def _without_titles(text: str, suffix: str, doubts: list[Exception]) -> tuple[st
     head = list(takewhile(is_title, islice(_LINE.finditer(text), _MOST_TITLE_LINES)))
     first = _LINE.search(text, head[-1].end() if head else 0)
     header = re.compile(_NUMBERED if suffix == ".hex" else _HEADER, re.I)
-    if first and header.match(text, first.start(), first.end() + _END_LENGTH):
-        head.append(first)
+    head += [first] if first and header.match(text, first.start(), first.end() + _END) else []
     start = (text.find("\n", head[-1].end()) + 1 or len(text)) if head else 0
-    last_lines = list(_LINE.finditer(text, max(start, len(text) - _END_LENGTH)))
+    last_lines = list(_LINE.finditer(text, max(start, len(text) - _END)))
     tail = list(takewhile(is_title, reversed(last_lines)))
     for line in {*head[-1:], *tail[-1:]} - {first}:
         numeric = [bool(re.fullmatch(r"[-+.\d]*\d", cell)) for cell in _CELL.findall(line[0])]
@@ -109,8 +109,8 @@ def _without_index(text: str, header: str, expected: Expected) -> str:
 def _with_decimal_points(text: str, expected: Expected, doubts: list[Exception]) -> str:
     """Turn into points the commas that do not separate values."""
     is_float, has_columns = expected.dtype.kind == "f", any(mark in text for mark in ';\t"')
-    is_list = re.search(r',(?<=\d,)([-\n]|\d++,\d(?!\d\d[".;]))', text)
-    if is_list or not (comma := re.search(r"\d+,\d", text) if re.search(r",\d", text) else None):
+    is_list = re.search(r",(?<=\d,)([-\n]|\d++,\d)", text) and not re.search(_QUOTED_COMMA, text)
+    if is_list or not re.search(r",\d", text) or not (comma := re.search(r"\d++,\d", text)):
         return text
     doubt = fault(text, comma.start(), "may be one number or two")
     if "." in text or "x" in text or not (is_float or has_columns):

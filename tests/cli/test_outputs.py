@@ -102,7 +102,7 @@ def test_a_file_of_another_kind_is_not_replaced(line, name):
 def test_a_link_does_not_hide_a_file_of_another_kind():
     Path("a.onnx").write_text("precious")
     Path("layer.json").symlink_to("a.onnx")
-    assert "a.onnx is not written" in qpool_error(f"validate {LAYER} --save layer.json")
+    assert "a.onnx would hold a layer" in qpool_error(f"validate {LAYER} --save layer.json")
 
 
 def test_raw_bytes_replace_only_a_raw_file():

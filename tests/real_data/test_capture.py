@@ -149,7 +149,7 @@ def test_captured_files_feed_the_other_commands(network, file):
     assert "mnn" in qpool_run(f"compare {x} {layer}", 1).stdout
     qpool_run(f"run {x} -o y.npy -r acl-20.08 {layer}")
     assert "acl-20.08" in qpool_run(f"identify {x} y.npy {layer}").stdout
-    qpool_run(f"calibrate {x}")
+    assert "--dequantize" in qpool_run(f"calibrate {x}", 2).stderr
     qpool_run(f"capture {file} --inputs x.npy -o pools --dequantize")
     qpool_run(f"calibrate {x} --method minmax -o quant.json")
     assert qpool.calibration.load_calibration("quant.json").quant.scale <= SCALE * 1.001
