@@ -134,7 +134,12 @@ def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[
     help="An earlier --json output. Its findings do not fail, unless their grade has worsened.",
 )
 @details_option
-@output_option("--html", help="Also write the audit of one model to this page.")
+@output_option(
+    "--html",
+    holds="a web page",
+    suffixes=(".html", ".htm"),
+    help="Also write one model's audit as a page.",
+)
 @json_option
 def audit(
     model: Path,
