@@ -5,7 +5,7 @@ from qpool._core import VERSION as _VERSION
 from qpool._native.floats import Floats as _Floats
 
 with _Floats(standard=True):  # modules compute constants as they load
-    from qpool import calibration, models, reference, runtimes
+    from qpool import acl, calibration, models, reference, runtimes
     from qpool._analysis.comparison import Accuracy, Comparison, compare
     from qpool._analysis.deployment import Deployment, equivalent
     from qpool._analysis.equivalence import Equivalence
@@ -13,7 +13,7 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._audit.auditing import audit
     from qpool._audit.fixing import FixedModel, ScaleChange, fix_model
     from qpool._audit.report import AuditReport
-    from qpool._audit.results import Effect, Finding, Fix, LayerAudit
+    from qpool._audit.results import Effect, Finding, Fix, LayerAudit, Repair
     from qpool._core.config import PoolConfig
     from qpool._core.errors import InputError, NotModelledError
     from qpool._core.layer import LayerSpec
@@ -30,7 +30,7 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._execution.quantization import dequantize, quantize
     from qpool._execution.shorthands import avg_pool, global_avg_pool, max_pool
     from qpool._execution.unpooling import max_unpool
-    from qpool._execution.validation import output_info, validate, validate_all
+    from qpool._execution.validation import Statuses, output_info, validate, validate_all
     from qpool._io.layers import load_layer, save_layer
     from qpool._io.vectors import SavedVectors, load_vectors
     from qpool.runtimes import _builtin, _registry
@@ -64,11 +64,14 @@ __all__ = [
     "PoolingLayer",
     "Problem",
     "QuantParams",
+    "Repair",
     "SavedVectors",
     "ScaleChange",
     "Status",
+    "Statuses",
     "TensorInfo",
     "ValidationError",
+    "acl",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "audit",

@@ -9,19 +9,28 @@ from typing import Any
 import numpy as np
 
 from qpool._core.arguments import Array, as_instance, as_name, as_real_array
-from qpool._core.checks import mean_faults, option_faults, structure_faults
+from qpool._core.checks import mean_faults, option_faults, quant_faults, structure_faults
 from qpool._core.config import PoolConfig, activation_bounds
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import Axis, requested_axes
 from qpool._core.status import Status, ValidationError
-from qpool._core.tensor import POOLED_LAYOUTS, TensorInfo, spatial_axes
+from qpool._core.tensor import (
+    POOLED_LAYOUTS,
+    QuantParams,
+    TensorInfo,
+    scales_of,
+    spatial_axes,
+    zero_points_of,
+)
 
 __all__ = ["pool"]
 
 
 @in_standard_floats
-def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
+def pool(
+    x: Any, config: PoolConfig, *, layout: str = "NHWC", quant: QuantParams | None = None
+) -> Array:
     """Pool real values in float64, with the windows and divisors of the runtime "exact".
 
     It is slow, and shares no arithmetic with the kernels, so it serves to check them.
@@ -29,11 +38,13 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
     Parameters
     ----------
     x : array_like
-        Real values, with their axes in the order of `layout`. Dequantize stored integers first.
+        Real values, or with `quant` stored integers, with their axes in the order of `layout`.
     config : PoolConfig
         The operation and its window.
     layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW"}, default "NHWC"
         The order of the axes: N is the batch, C the channels, and D, H and W are pooled.
+    quant : QuantParams, optional
+        The scale and the zero point with which `x` is dequantized first.
 
     Returns
     -------
@@ -48,12 +59,22 @@ def pool(x: Any, config: PoolConfig, *, layout: str = "NHWC") -> Array:
     """
     x, layout = as_real_array(x), as_name(layout, POOLED_LAYOUTS, "layout")
     axes = _placed_axes(x, as_instance(config, PoolConfig, "config"), layout)
+    if quant is not None:
+        x = _dequantized(x, TensorInfo(x.shape, x.dtype, layout, quant))
     if config.pad_value is not None:
         sides = {position: (axis.before, axis.after) for position, axis in axes.items()}
         widths = [sides.get(position, (0, 0)) for position in range(x.ndim)]
         padded = np.pad(x.astype(np.float64), widths, constant_values=config.pad_value)
         return pool(padded, replace(config, padding=0, pad_value=None), layout=layout)
     return pool_along(x, axes, config)
+
+
+def _dequantized(x: Array, src: TensorInfo) -> Array:
+    axis = src.layout.index("C")
+    if faults := tuple(quant_faults(src, "input", x.shape[axis])):
+        raise ValidationError(Status(faults, accepted=False))
+    stored = np.moveaxis(x, axis, -1).astype(np.float64)
+    return np.moveaxis((stored - zero_points_of(src.quant)) * scales_of(src.quant), -1, axis)
 
 
 def pool_along(x: Array, axes: dict[int, Axis], config: PoolConfig) -> Array:

@@ -40,6 +40,12 @@ unpack_torch() {
     rm "$work/torch-$1"-*.whl
 }
 
+# compile PROGRAM: builds the C++ of its input, against the library that was last unpacked.
+compile() {
+    aarch64-linux-gnu-g++ -std=c++17 -O1 -I"$headers"/usr/include{,/aarch64-linux-gnu} -x c++ - \
+        -x none "$libraries"/libarm_compute{[-.],_core.}*so -Wl,-rpath-link,"$libraries" -o "$1"
+}
+
 for name in "${names[@]}"; do
     case $name in
     acl | acl-sve2) unpack_torch 2.14.1 ;;
@@ -57,10 +63,12 @@ for name in "${names[@]}"; do
     esac
     cpu=neoverse-n1
     [[ $name != *sve2 ]] || cpu=max,sme=off,sve128=on
-    aarch64-linux-gnu-g++ -std=c++17 -O1 -I"$headers"/usr/include{,/aarch64-linux-gnu} \
-        tools/record/acl_driver.cpp "$libraries"/libarm_compute{[-.],_core.}*so \
-        -Wl,-rpath-link,"$libraries" -o "$work/$name"
+    emulator=(qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$libraries" -cpu "$cpu")
+    compile <tools/record/acl_driver.cpp "$work/$name"
     .venv/bin/python tools/record/record_acl.py --times "${TIMES:-1}" "$name" "$folder" "$seed" \
-        "$source, under qemu-aarch64 -cpu $cpu, on one thread" -- \
-        qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$libraries" -cpu "$cpu" "$work/$name"
+        "$source, under qemu-aarch64 -cpu $cpu, on one thread" -- "${emulator[@]}" "$work/$name"
+    if [ "$name" = acl ]; then
+        .venv/bin/python tools/record/record_acl_arguments.py | compile "$work/arguments"
+        "${emulator[@]}" "$work/arguments" >"$folder/acl-arguments.txt"
+    fi
 done

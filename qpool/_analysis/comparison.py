@@ -5,23 +5,27 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._analysis.deployment import Targets, deploy_on_each
 from qpool._analysis.measuring import distances_of
-from qpool._analysis.tables import Table, Tabular
 from qpool._core.arguments import Array, as_array
 from qpool._core.config import PoolConfig
-from qpool._core.errors import NotModelledError
+from qpool._core.errors import NotModelledError, needing
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
+from qpool._core.results import Result, Table, Tabular
 from qpool._core.status import Status
 from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._core.text import abridged, percent, processor_lines
 from qpool._execution.chain import Chain
-from qpool._io.text import percent, processor_lines
+from qpool._io.writing import StrPath
+
+if TYPE_CHECKING:
+    from qpool._io.plots import Plot
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,7 @@ def content_key(array: Array) -> Hashable:
 
 
 @dataclass(frozen=True, eq=False)
-class Accuracy:
+class Accuracy(Result):
     """One runtime's result in a `Comparison`.
 
     A step is one integer, or for floats one unit in the last place. The output and the figures
@@ -102,7 +106,7 @@ class Accuracy:
     status: Status
     refusal: str | None = None
     translations: tuple[str, ...] = ()
-    output: Array | None = field(default=None, repr=False)
+    output: Array | None = field(default=None, repr=False, compare=False)
     differing: float | None = None
     max_steps: float | None = None
     bias: float | None = None
@@ -161,6 +165,27 @@ class Comparison(Tabular, Mapping[str, Accuracy]):
     def _outputs(self) -> dict[str, Array]:
         outputs = {name: _OUTPUT.peek(result) for name, result in self.items()}
         return {name: output for name, output in outputs.items() if output is not None}
+
+    @in_standard_floats
+    def plot(self, path: StrPath | None = None) -> Plot:
+        """Draw the figures of each group of runtimes. It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to, such as a .png or an .svg.
+        """
+        with needing("report"):
+            from qpool._io.plots import bars_plot
+        groups = [names for names in self.groups if self[names[0]].max_steps is not None]
+        results = [self[names[0]] for names in groups]
+        columns = {
+            "differ from exact, %": [100 * (each.differing or 0) for each in results],
+            "bias, LSB": [each.bias or 0 for each in results],
+            "SQNR, dB": [each.sqnr_db or 0 for each in results],
+        }
+        names = [abridged(names, 3) for names in groups]
+        return bars_plot(names, columns).saved(path)
 
     def _table(self) -> Table:
         rows = [[", ".join(names), *_cells(self[names[0]])] for names in self.groups]

@@ -14,6 +14,7 @@ from qpool._analysis.sweep import Kept, WindowFunction, are_apart, window_kinds
 from qpool._analysis.witnesses import Witness, search, witness_in_window
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import Exact
+from qpool._core.results import Result
 from qpool._core.status import Problem
 from qpool._core.tensor import (
     value_range,
@@ -29,7 +30,7 @@ _EdgePair = tuple[WindowEdge, WindowEdge]  # one output's window along an axis, 
 
 
 @dataclass(frozen=True, eq=False)
-class Equivalence:
+class Equivalence(Result):
     """What `equivalent` found. It is true only if the verdict is "equal".
 
     Attributes

@@ -14,15 +14,15 @@ from numpy.typing import DTypeLike
 from qpool._analysis.deployment import Targets, deploy_on_each
 from qpool._analysis.differences import unequal
 from qpool._analysis.sweep import WindowFunction
-from qpool._analysis.tables import Table, Tabular
 from qpool._core.arguments import Array, as_array, as_int, is_sequence
 from qpool._core.config import PoolConfig
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
+from qpool._core.results import Result, Table, Tabular
 from qpool._core.tensor import QuantParams, TensorInfo, of_channel
+from qpool._core.text import abridged, processor_lines
 from qpool._execution.chain import Chain, OutputWindow
-from qpool._io.text import abridged, processor_lines
 
 # The step that each of these warnings spoils.
 _STEPS_OF_WARNINGS = {
@@ -50,7 +50,7 @@ _SHOWN_ELEMENTS = 64
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Result):
     """What one runtime makes of the element in an `Explanation`.
 
     Attributes

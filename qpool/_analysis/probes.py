@@ -20,6 +20,7 @@ MAX_MADE_ELEMENTS = 2**26
 _AIMED_WINDOWS = 2048  # in one image; each is filled by a step of a Python loop
 # Added to the sum that lies on a tie, so that cases fall on it and on both sides of it.
 _TIE_OFFSETS = (0, 0, -0.5, 0.5, -1, 1)
+_STRIPES = 17  # widths, along each axis
 _FLOAT_LIMITS = (-100, 100)  # so that no runtime's sum overflows
 # A sample ends at the first of these that it reaches.
 _SAMPLED_OUTPUTS = 2**14
@@ -105,6 +106,17 @@ def windows_with_sums(rng: Generator, sums: Array, elements: int, low: int, high
         takers += moved
         windows = rng.permuted(windows, axis=1)
     return np.asarray(windows)
+
+
+def striped_windows(shape: tuple[int, ...], low: int, high: int) -> Array:
+    """Rows of windows that are bright on one side, on which a mean along one axis can saturate."""
+    stripes = min(max(_SAMPLED_INPUTS // math.prod(shape), 3), _STRIPES)
+    windows = [
+        np.where(np.indices(shape)[axis] < width, high, low).ravel()
+        for axis, size in enumerate(shape)
+        for width in np.unique(np.linspace(0, size, stripes).round())
+    ]
+    return np.array(windows)
 
 
 def two_element_windows(

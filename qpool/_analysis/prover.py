@@ -9,6 +9,7 @@ import numpy as np
 from qpool._analysis.probes import (
     TooLargeError,
     level_windows,
+    striped_windows,
     two_element_windows,
     windows_with_sums,
 )
@@ -69,6 +70,11 @@ class Prover:
         if (a.key, b.key) in self._seen or (a.is_exact and b.is_exact and a.identity == b.identity):
             return None
         self._seen.add((a.key, b.key))
+        has_steps = len(a.chain.pools) + len(b.chain.pools) > 2 and not a.is_max
+        if has_steps and a.window.cells <= _LARGEST_SEARCHED_WINDOW:
+            shape, limits = tuple(map(len, a.window.taps)), value_range(a.chain.read_dtype)
+            if (found := _first_apart(kind, striped_windows(shape, *limits))) is not None:
+                return found
         open_sums, samples = np.empty(0, np.int64), self._sweep.samples
         is_complete = True
         for chunk in self._sweep.chunks(kind):

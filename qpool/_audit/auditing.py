@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from qpool import models, runtimes
 from qpool._analysis.deployment import Deployment
 from qpool._audit.effects import with_effects
+from qpool._audit.repairs import repair_for
 from qpool._audit.report import AuditReport
-from qpool._audit.results import LayerAudit
+from qpool._audit.results import Finding, LayerAudit
 from qpool._audit.scale_search import ScaleSearch
 from qpool._audit.sizes import AnySizeGrader
+from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._io.writing import StrPath
 from qpool.models import ModelSurvey, PoolingNode
 from qpool.models._capture import open_network
+from qpool.models._editing import EditedModel, MovedOutputError, Rewrite
 from qpool.models._samples import Inputs, Progress, Samples
 from qpool.runtimes import Runtime
 from qpool.runtimes._registry import RuntimeChoice, is_built_in
@@ -93,7 +97,8 @@ def audit(
         network = open_network(model, survey.graph, home.runs_models_as or home.name)
         samples = Samples(inputs, network.inputs, survey.nodes, progress)
     auditor = _Auditor(home, chosen)
-    layers = tuple(map(auditor.layer_for, survey.nodes))
+    edited = cache(partial(EditedModel, model, survey))
+    layers = tuple(_with_safe_edits(auditor.layer_for(node), edited) for node in survey.nodes)
     report = AuditReport(
         model=str(model) if isinstance(model, str | PathLike) else f"<{survey.format} model>",
         home=home.name,
@@ -127,6 +132,31 @@ def _chosen_targets(targets: RuntimeChoice, reference: str) -> tuple[Runtime, ..
             )  # a group
         chosen += members
     return runtimes.select(chosen)
+
+
+def _with_safe_edits(layer: LayerAudit, edited: Callable[[], EditedModel]) -> LayerAudit:
+    """Try each edit that was found on a copy of the model, so that none is advised in vain."""
+
+    @cache
+    def obstacle_to(rewrite: Rewrite | None, scale: float | None) -> InputValueError | None:
+        try:
+            quant = edited().with_scale(layer.node, scale) if scale else None
+            edited().edit(layer.node, rewrite, quant, moves_outputs=False, is_trial=True)
+        except InputValueError as error:
+            return error
+        return None
+
+    def checked(finding: Finding) -> Finding:
+        repair, fix = finding.repair, finding.fix
+        if fix and (error := obstacle_to(None, fix.out_scale)):
+            is_optional = isinstance(error, MovedOutputError)
+            finding = replace(finding, fix=fix if is_optional else None, obstacle=str(error))
+        if repair and (error := obstacle_to(repair.rewrite, repair.new_scale)):
+            is_optional = isinstance(error, MovedOutputError)
+            finding = replace(finding, repair=repair if is_optional else None, obstacle=str(error))
+        return finding
+
+    return replace(layer, findings={name: checked(each) for name, each in layer.findings.items()})
 
 
 def _outline(deployment: Deployment) -> object:
@@ -173,7 +203,10 @@ class _Auditor:
             target = reference if runtime is self._home else deployed.get(id(runtime))
             target = target or Deployment(node, runtime)
             finding = grader.finding_for(target)
-            findings[runtime.name] = replace(finding, fix=search.fix_for(finding, target))
+            if node.graph and node.graph.format == "onnx":  # no other format is edited
+                repair = repair_for(reference, target, finding)
+                finding = replace(finding, fix=search.fix_for(finding, target), repair=repair)
+            findings[runtime.name] = finding
         notes = (*node.notes, *reference.notes)
         return LayerAudit(
             node, node.spec, reference.name, notes, reference.status.problems, findings

@@ -19,7 +19,7 @@ from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
 from qpool._core.status import Problem
 from qpool._core.tensor import QuantParams, along_axis
-from qpool._io.text import abridged, percent
+from qpool._core.text import abridged, percent
 from qpool.models._capture import reachable_ends
 from qpool.models._network import Cutter, Network
 from qpool.models._samples import Samples

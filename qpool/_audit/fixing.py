@@ -1,21 +1,29 @@
-"""What `fix_model` changed, and what it could not."""
+"""`fix_model`: a copy of an ONNX model whose pools pass the audit on one target."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from qpool import runtimes
+from qpool._analysis.deployment import Deployment
 from qpool._audit.auditing import audit
+from qpool._audit.gate import check_level, fails
+from qpool._audit.repairs import repair_for
 from qpool._audit.report import AuditReport
-from qpool._audit.results import GRADES, Grade, LayerAudit
+from qpool._audit.results import FailOn, Finding, Grade, LayerAudit, Repair, is_worse, noise_db
+from qpool._audit.scale_search import ScaleSearch
+from qpool._audit.sizes import AnySizeGrader
+from qpool._core.arguments import as_bool
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
-from qpool._core.tensor import QuantParams, scales_of
-from qpool._io.documents import as_plain
+from qpool._core.layer import LayerSpec
+from qpool._core.results import Result, as_plain
+from qpool._core.tensor import of_channel
 from qpool._io.writing import StrPath, replacing
-from qpool.models._rescale import editable_copy, with_out_quant
+from qpool.models import PoolingNode
+from qpool.models._editing import EditedModel, Rewrite
 from qpool.runtimes import Runtime
 
 if TYPE_CHECKING:
@@ -23,8 +31,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class ScaleChange:
-    """A pool whose output scale `fix_model` changed.
+class ScaleChange(Result):
+    """A pool that `fix_model` changed.
 
     Attributes
     ----------
@@ -34,6 +42,8 @@ class ScaleChange:
         Its output scale before, and now.
     notes : tuple of str
         What else changed with it, in plain words.
+    rewrite : {"global-average", "pad"} or None
+        Whether it was written with other operators, as for `Repair`.
 
     Examples
     --------
@@ -45,18 +55,25 @@ class ScaleChange:
     old_scale: float
     out_scale: float
     notes: tuple[str, ...] = ()
+    rewrite: Rewrite | None = None
+
+    @property
+    @in_standard_floats
+    def cost_db(self) -> float:
+        """How much the rounding noise of the pool's output rose, in decibels."""
+        return noise_db(self.out_scale / self.old_scale)
 
 
 @dataclass(frozen=True)
 class FixedModel:
-    """A copy of a model with proved output scales, as `fix_model` gives it.
+    """A copy of a model with its pools edited, as `fix_model` gives it.
 
     Attributes
     ----------
     model : onnx.ModelProto
         The copy. It equals the original if there are no `changes`.
     changes : tuple of ScaleChange
-        The pools that have a new scale, in graph order.
+        The pools that were edited, in graph order.
     unfixed : tuple of (str, str)
         The name of each pool that still fails the audit, and why it was left.
     report : AuditReport
@@ -105,15 +122,11 @@ class FixedModel:
     def to_dict(self) -> dict[str, Any]:
         """The changes, what was left, and the copy's audit, in JSON's types."""
         document = {
-            "changes": [asdict(change) for change in self.changes],
+            "changes": [{**change.to_dict(), "cost_db": change.cost_db} for change in self.changes],
             "unfixed": [{"name": name, "reason": reason} for name, reason in self.unfixed],
             "audit": self.report.to_dict(),
         }
         return cast("dict[str, Any]", as_plain(document))
-
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 
 @in_standard_floats
@@ -122,12 +135,14 @@ def fix_model(
     target: str | Runtime,
     *,
     home: str | Runtime | None = None,
+    fail_on: FailOn = "bias",
+    rescale_outputs: bool = False,
 ) -> FixedModel:
-    """Adjust an ONNX model's output scales, so that a target gives the reference's bytes.
+    """Edit the pools of an ONNX model, so that a copy passes the audit on a target.
 
-    Each scale is one that `audit` proves, within 2% of the old. It is written as
-    `qpool.models.rescale` does, and kept only if an audit of the result finds that pool equal and
-    no other pool worse. A pool that cannot be edited safely is left as it is.
+    A pool that fails gets the `Repair` that `audit` finds: other operators, an output scale without
+    a bias, or both. The copy is then audited, and an edit that made any pool worse is taken back.
+    A pool that cannot be edited safely is left as it is.
 
     Parameters
     ----------
@@ -137,6 +152,10 @@ def fix_model(
         The runtime that the model is meant for.
     home : str or Runtime, optional
         The runtime whose bytes it should give. The default is "onnxruntime".
+    fail_on : {"any", "bias", "wrong", "refused"}, default "bias"
+        The gate that the copy should pass. "any" asks for equal bytes, by a proved `Fix`.
+    rescale_outputs : bool, default False
+        Whether integers that are an output of the model may get another scale.
 
     Returns
     -------
@@ -153,61 +172,109 @@ def fix_model(
     >>> [change.name for change in fixed.changes], fixed.report.passes()
     (['pool'], True)
     """
-    target = runtimes.get(target)
-    current, nodes, sources = editable_copy(model)
-    report = audit(current, target, home=home)
-    changes: list[ScaleChange] = []
-    obstacles: dict[int, str] = {}
-    # In graph order, each from a fresh audit: one pool's output scale is the next one's input's.
-    for number in range(len(nodes)):
-        node, finding = report.layers[number].node, report.layers[number].findings.get(target.name)
-        if not (finding and finding.fix and node.dst and node.dst.quant):
-            continue
-        old, scale = node.dst.quant, finding.fix.out_scale
+    check_level(fail_on)
+    home = runtimes.get("onnxruntime" if home is None else home)
+    fixer = _Fixer(runtimes.get(target), home, fail_on, as_bool(rescale_outputs, "rescale_outputs"))
+    while True:
+        fixed = fixer.fixed(model)
+        if not fixer.rules_out_harm(fixed.report):
+            return fixed
+
+
+class _Fixer:
+    """Edits the pools in graph order, since one's output scale may be the next one's input's."""
+
+    def __init__(self, target: Runtime, home: Runtime, fail_on: FailOn, moves: bool) -> None:
+        self._target, self._home, self._moves_outputs = target, home, moves
+        self._fail_on: FailOn = fail_on
+        self._findings: dict[object, Finding] = {}
+        # Each by a pool's place in the model:
+        self._harmful: dict[int, str] = {}
+        self._obstacles: dict[int, str] = {}
+        self._changes: dict[int, ScaleChange] = {}
+        self._grades: dict[int, Grade] = {}  # before any edit
+
+    def fixed(self, model: StrPath | bytes | ModelProto) -> FixedModel:
+        self._changes, self._obstacles = {}, dict(self._harmful)
+        copy = EditedModel(model)
+        sources = copy.sources
+        self._edit_each(copy, is_proving=False)
+        if self._fail_on == "any":  # a proof needs the kernels that run the edited operators
+            copy = EditedModel(copy.finish()) if self._changes else copy
+            self._edit_each(copy, is_proving=True)
+        report = audit(edited := copy.finish(), self._target, home=self._home)
+        unfixed = tuple(
+            (layer.node.name, self._obstacles.get(number) or _why_no_edit_helps(layer))
+            for number, layer in enumerate(report.layers)
+            if not replace(report, layers=(layer,)).passes(self._fail_on)
+        )
+        changes = tuple(change for _, change in sorted(self._changes.items()))
+        return FixedModel(edited, changes, unfixed, report, sources)
+
+    def rules_out_harm(self, report: AuditReport) -> bool:
+        """For each pool that got worse, rule out the last edit that came before it."""
+        known = len(self._harmful)
+        for number, layer in enumerate(report.layers):
+            for finding in layer.findings.values():
+                is_harmed = is_worse(finding.grade, than=self._grades.get(number, "refused"))
+                edits = [edit for edit in self._changes if edit <= number] or list(self._changes)
+                if is_harmed and fails(finding, self._fail_on) and edits:
+                    self._harmful[max(edits)] = f"its edit would make {layer.node.name!r} worse"
+        return len(self._harmful) > known
+
+    def _edit_each(self, copy: EditedModel, *, is_proving: bool) -> None:
+        for number, node in enumerate(copy.nodes):
+            if node.problem:
+                continue
+            if not is_proving:
+                self._grades[number] = self._finding(node, node.spec, is_proving=False).grade
+            spec = copy.spec_of(node)
+            finding = self._finding(node, spec, is_proving=is_proving)
+            if number in self._harmful or not fails(finding, self._fail_on):
+                continue
+            repair, old = finding.repair, of_channel(spec.out_quant, 0)[0]
+            if finding.fix:
+                repair = Repair(None, old, finding.fix.out_scale, "same")
+            if repair:
+                self._edit(copy, number, repair)
+
+    def _finding(self, node: PoolingNode, spec: LayerSpec, *, is_proving: bool) -> Finding:
+        reference, target = (
+            Deployment(node, runtime).with_spec(spec) for runtime in (self._home, self._target)
+        )
+        key = spec, node.details, reference.notes, reference.status, is_proving
+        if key not in self._findings:
+            finding = AnySizeGrader(reference).finding_for(target)
+            if is_proving:
+                finding = replace(finding, fix=ScaleSearch(reference).fix_for(finding, target))
+            else:
+                goal: Grade = "same" if self._fail_on == "any" else "rounding"
+                finding = replace(finding, repair=repair_for(reference, target, finding, goal))
+            self._findings[key] = finding
+        return self._findings[key]
+
+    def _edit(self, copy: EditedModel, number: int, repair: Repair) -> None:
+        node = copy.nodes[number]
+        quant = copy.with_scale(node, repair.new_scale) if repair.new_scale else None
         try:
-            edited, notes = with_out_quant(current, number, QuantParams(scale, old.zero_point))
+            notes = copy.edit(node, repair.rewrite, quant, moves_outputs=self._moves_outputs)
         except InputValueError as error:
-            obstacles[number] = str(error)
-            continue
-        after = audit(edited, target, home=home)
-        if harm := _harm(report, after, number):
-            obstacles[number] = harm
-            continue
-        current, report = edited, after
-        changes.append(ScaleChange(node.name, scales_of(old)[0], scale, notes))
-    unfixed = tuple(
-        (layer.node.name, obstacles.get(number) or _why_no_scale_helps(layer))
-        for number, layer in enumerate(report.layers)
-        if not replace(report, layers=(layer,)).passes()
-    )
-    return FixedModel(current, tuple(changes), unfixed, report, sources)
+            self._obstacles[number] = str(error)
+            if repair.rewrite and quant:  # the other operators help by themselves
+                self._edit(copy, number, replace(repair, out_scale=repair.old_scale))
+            return
+        first = ScaleChange(node.name, repair.old_scale, repair.out_scale, (), repair.rewrite)
+        change = self._changes.get(number, first)
+        notes = tuple(dict.fromkeys((*change.notes, *notes)))
+        self._changes[number] = replace(change, out_scale=repair.out_scale, notes=notes)
 
 
-def _harm(before: AuditReport, after: AuditReport, number: int) -> str | None:
-    """Why the edit of one layer must not be kept, if there is a reason."""
-    if _grade(after.layers[number]) != "same":
-        return "the scale that is proved for the layer alone does not hold in the edited model"
-    for was, now in zip(before.layers, after.layers, strict=True):
-        is_worse = GRADES.index(_grade(now)) > GRADES.index(_grade(was))
-        if is_worse or _codes(now) - _codes(was):
-            return f"its new scale would make {now.node.name!r} worse"
-    return None
-
-
-def _grade(layer: LayerAudit) -> Grade:
-    return next((finding.grade for finding in layer.findings.values()), "unknown")
-
-
-def _codes(layer: LayerAudit) -> set[str]:
-    on_target = [problem for finding in layer.findings.values() for problem in finding.problems]
-    return {problem.code for problem in (*layer.problems, *on_target)}
-
-
-def _why_no_scale_helps(layer: LayerAudit) -> str:
+def _why_no_edit_helps(layer: LayerAudit) -> str:
     if layer.node.problem:
         return f"it cannot be read: {layer.node.problem}"
     (finding,) = layer.findings.values()
-    if finding.verdict == "different":
-        return "the bytes differ, and no output scale within 2% was proved to make them equal"
+    if finding.grade == "rounding":
+        return "only the rounding differs, and no output scale within 2% was proved to end that"
     problems = (*layer.problems, *finding.problems)
-    return problems[0].message if problems else finding.reason
+    cause = problems[0].message if problems else finding.reason
+    return f"it is graded {finding.grade}, and no edit helps: {cause}"

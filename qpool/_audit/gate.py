@@ -9,19 +9,23 @@ from qpool._audit.baselines import AcceptedLayer, Baseline, BaselineSource, node
 from qpool._audit.results import AuditResults, FailOn, Finding, Grade, LayerAudit, is_worse
 from qpool._core.errors import InputValueError
 from qpool._core.layer import LayerSpec
+from qpool._core.results import as_plain
 from qpool._core.status import Problem
-from qpool._io.documents import as_plain
+from qpool._core.text import printable
 from qpool._io.layers import layer_document
-from qpool._io.text import printable
+
+
+def check_level(fail_on: FailOn) -> None:
+    if fail_on not in get_args(FailOn):
+        levels = ", ".join(get_args(FailOn))
+        raise InputValueError(f"fail_on must be one of {levels}, not {fail_on!r}")
 
 
 def failures_of(
     report: AuditResults, fail_on: FailOn, baseline: BaselineSource | None
 ) -> list[str]:
     """A line for each thing that fails, in graph order."""
-    if fail_on not in get_args(FailOn):
-        levels = ", ".join(get_args(FailOn))
-        raise InputValueError(f"fail_on must be one of {levels}, not {fail_on!r}")
+    check_level(fail_on)
     audits = [] if baseline is None else Baseline(baseline).layers_of(report.model, report.home)
     lines = []
     keys = node_keys(layer.node.name for layer in report.layers)
@@ -30,7 +34,7 @@ def failures_of(
         accepted = [each for each in named if each.spec == _as_stored(layer.spec)]
         faults = list(_faults_on_reference(layer, fail_on, accepted))
         for target, finding in layer.findings.items():
-            if _fails(finding, fail_on) and not _is_accepted(target, finding.grade, accepted):
+            if fails(finding, fail_on) and not _is_accepted(target, finding.grade, accepted):
                 faults.append(_describe(finding) + _what_was_accepted(target, accepted))
         if layer.node.problem and not accepted:
             faults.append(f"was not checked: {layer.node.problem}")
@@ -57,7 +61,7 @@ def _unconditional(problems: Iterable[Problem]) -> list[Problem]:
     return [each for each in problems if each.severity == "error" or each.condition is None]
 
 
-def _fails(finding: Finding, fail_on: FailOn) -> bool:
+def fails(finding: Finding, fail_on: FailOn) -> bool:
     if fail_on == "any":
         return finding.grade != "same" or bool(_unconditional(finding.problems))
     if finding.grade == "unknown":  # it may be wrong, but it does run

@@ -13,7 +13,7 @@ import numpy as np
 from qpool._analysis.deployment import Deployment
 from qpool._analysis.differences import count_differences, shares_of, steps_between
 from qpool._analysis.equivalence import Equivalence, decide, why_sums_differ
-from qpool._analysis.probes import probes, typical_inputs, windows_with_sums
+from qpool._analysis.probes import probes, striped_windows, typical_inputs, windows_with_sums
 from qpool._analysis.sweep import (
     Chunk,
     Kept,
@@ -119,14 +119,19 @@ class _Distance:
             else _Grading(grade, None, self.shift, worst)
         )
 
+    def add_steps(self, chunk: Chunk) -> None:
+        _, (a_low, a_high), (b_low, b_high) = chunk
+        least_above, most_above = b_low - a_high, b_high - a_low
+        self.least_steps = max(self.least_steps, least_above.max(), -most_above.min())
+        self.most_steps = max(self.most_steps, most_above.max(), -least_above.min())
+
     def add(self, chunks: Iterable[Chunk], ideal: WindowFunction) -> None:
         """Take in one size of window and band of channels."""
         output_range = value_range(ideal.chain.out.dtype)
         ours, theirs = _QuarterErrors(output_range), _QuarterErrors(output_range)
-        for sums, (a_low, a_high), (b_low, b_high) in chunks:
-            least_above, most_above = b_low - a_high, b_high - a_low
-            self.least_steps = max(self.least_steps, least_above.max(), -most_above.min())
-            self.most_steps = max(self.most_steps, most_above.max(), -least_above.min())
+        for chunk in chunks:
+            sums, (a_low, a_high), (b_low, b_high) = chunk
+            self.add_steps(chunk)
             if self.least_steps > BIAS_STEPS:  # so a bias no longer matters
                 continue
             # Saturated outputs have no rounding error, and would hide that of the others.
@@ -199,7 +204,10 @@ class Grader:
         if found.least_steps:  # an image that shows it would be too large
             return "different", self._grade_by_sums(target, found)
         is_near = grade_of_distance(found.most_steps, is_biased=found.may_be_biased) == "rounding"
-        return "unknown", found.grading if is_near else _Grading("unknown")
+        if is_near or len(reference.pools) == len(target.pools) == 1:
+            return "unknown", found.grading if is_near else _Grading("unknown")
+        grading = self._grade_by_sums(target, found)
+        return "different" if grading.grade == "wrong" else "unknown", grading
 
     def _sample_of(self, side: Chain) -> Array:
         if side.depends_on_batch:
@@ -243,12 +251,17 @@ class Grader:
         worst = grade_of_distance(found.most_steps, is_biased=found.may_be_biased)
         if best in ("wrong", worst):
             return found.grading
-        if self._reference.has_bounds_only or target.has_bounds_only:
-            return _Grading("unknown") if best == "rounding" else _Grading(best, _BOUNDED)
-        drawn = self._distance(target, draws_elements=True)
-        drawn.least_steps = max(drawn.least_steps, found.least_steps)
-        drawn.is_biased |= found.is_biased
-        return drawn.grading
+        sides = self._reference, target
+        is_bounded = any(side.has_bounds_only for side in sides)
+        if not is_bounded or any(len(side.pools) > 1 for side in sides):
+            drawn = self._distance(target, draws_elements=True)
+            drawn.least_steps = max(drawn.least_steps, found.least_steps)
+            drawn.is_biased |= found.is_biased
+            best = drawn.grading.grade
+            worst = grade_of_distance(drawn.most_steps, is_biased=drawn.may_be_biased)
+            if not is_bounded or best in ("wrong", worst):
+                return drawn.grading
+        return _Grading("unknown") if best == "rounding" else _Grading(best, _BOUNDED)
 
     @np.errstate(all="ignore")
     def _distance(self, target: Chain, *, draws_elements: bool) -> _Distance:
@@ -264,6 +277,8 @@ class Grader:
                 continue
             seen.add(key)
             found.add([_of_drawn_windows(kind)] if draws_elements else sweep.chunks(kind), ideal)
+            if draws_elements and len(self._reference.pools) + len(target.pools) > 2:
+                found.add_steps(_of_stripes(kind))
             sampled = len(seen) if draws_elements else sweep.samples
             found.is_sampled = sampled > 0
             if sampled >= (1 if found.least_steps > BIAS_STEPS else _MOST_SAMPLED_KINDS):
@@ -316,6 +331,12 @@ def _of_drawn_windows(kind: WindowKind) -> Chunk:
         for side in kind[1:]
     )
     return Chunk(sums, *sides)
+
+
+def _of_stripes(kind: WindowKind) -> Chunk:
+    shape, limits = tuple(map(len, kind.ours.window.taps)), value_range(kind.ours.chain.read_dtype)
+    rows = striped_windows(shape, *limits)
+    return Chunk(rows.sum(axis=1), kind.ours.of_windows(rows), kind.theirs.of_windows(rows))
 
 
 @lru_cache(maxsize=4)  # a layer's targets ask for the same ones

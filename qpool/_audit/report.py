@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any, cast
 
 from qpool._audit.baselines import FORMAT, VERSION, BaselineSource
 from qpool._audit.gate import failures_of
-from qpool._audit.results import AuditResults, FailOn, Finding, LayerAudit
+from qpool._audit.presentation import wording
+from qpool._audit.results import AuditResults, FailOn
 from qpool._core.errors import needing
 from qpool._core.floats import in_standard_floats
-from qpool._io.documents import as_plain
-from qpool._io.layers import layer_document
+from qpool._core.results import Table, Tabular, as_plain
 from qpool._io.writing import StrPath, replacing
 
 
-class AuditReport(AuditResults):
-    """What `audit` found in a model.
+class AuditReport(Tabular, AuditResults):
+    """What `audit` found in a model. It prints as a table, in a notebook too.
 
     Attributes
     ----------
@@ -93,11 +92,11 @@ class AuditReport(AuditResults):
             "model": self.model,
             "home": self.home,
             "fine": self.passes("any"),
-            "layers": [_layer_entry(layer) for layer in self.layers],
+            "layers": self.layers,
             "versions": self.versions,
             "other_reductions": self.other_reductions,
             "grades": {target: self.grade_of(target) for target in self.targets},
-            "effects": {target: asdict(effect) for target, effect in self.effects.items()},
+            "effects": self.effects,
             "samples": self.samples,
             "notes": self.notes,
         }
@@ -126,39 +125,16 @@ class AuditReport(AuditResults):
         with replacing(path) as file:
             file.write(page.encode())
 
-
-def _layer_entry(layer: LayerAudit) -> dict[str, object]:
-    return {
-        "index": layer.node.index,
-        "name": layer.node.name,
-        "operator": layer.node.operator,
-        "problem": layer.node.problem,
-        "layer": layer_document(layer.spec) if layer.spec else None,
-        "baseline": layer.baseline,
-        "notes": layer.notes,
-        "problems": [asdict(problem) for problem in layer.problems],
-        "targets": {name: _finding_entry(finding) for name, finding in layer.findings.items()},
-    }
-
-
-def _finding_entry(finding: Finding) -> dict[str, object]:
-    return {
-        "accepted": finding.verdict != "refused",
-        "verdict": finding.verdict,
-        "grade": finding.grade,
-        "condition": finding.condition,
-        "reason": finding.reason,
-        "processor": finding.processor,
-        "differing": finding.differing,
-        "max_steps": finding.max_steps,
-        "max_steps_is_sampled": finding.max_steps_is_sampled,
-        "bias": finding.bias,
-        "on_data": finding.on_data,
-        "fix": asdict(finding.fix) if finding.fix else None,
-        "ops": finding.ops,
-        "via_converter": finding.via_converter,
-        "assumes": finding.assumes,
-        "translations": finding.translations,
-        "notes": finding.notes,
-        "problems": [asdict(problem) for problem in finding.problems],
-    }
+    def _table(self) -> Table:
+        names, rows = wording.layer_names(self), []
+        for grade in wording.WORST_FIRST:
+            if targets := [each for each in self.targets if self.grade_of(each) == grade]:
+                layers = [
+                    name
+                    for name, layer in zip(names, self.layers, strict=True)
+                    if any(layer.grade_on(target) == grade for target in targets)
+                ]
+                rows.append([grade, ", ".join(targets), wording.covered(self, layers, 2)])
+        outcome = f"It {'passes' if self.passes() else 'fails'} at fail_on='bias'."
+        notes = [wording.ONLY_POOLS, outcome]
+        return Table(wording.headline(self), ["grade", "targets", "layers"], rows, notes)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
+from qpool._core.results import Result, as_plain
 from qpool._core.status import Problem
+from qpool._io.layers import layer_document
 from qpool.models import PoolingNode
+from qpool.models._editing import Rewrite
 
 Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
 Grade = Literal["same", "runs", "rounding", "unknown", "bias", "wrong", "refused"]
@@ -24,6 +28,11 @@ def is_worse(grade: Grade, than: Grade) -> bool:
     return GRADES.index(grade) > GRADES.index(than)
 
 
+def noise_db(coarser: float) -> float:
+    """What steps that are this many times as coarse add to the rounding noise."""
+    return 20 * math.log10(coarser)
+
+
 def grade_of_distance(steps: float, *, is_biased: bool) -> Grade:
     """The grade of integers that differ, by `steps` at the most."""
     if steps > BIAS_STEPS:
@@ -32,7 +41,7 @@ def grade_of_distance(steps: float, *, is_biased: bool) -> Grade:
 
 
 @dataclass(frozen=True)
-class Fix:
+class Fix(Result):
     """A change to a layer after which a target's bytes are provably the reference runtime's.
 
     Attributes
@@ -50,7 +59,47 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Effect:
+class Repair(Result):
+    """The edits with which `qpool fix` removes a target's harm to a layer, and their cost.
+
+    Attributes
+    ----------
+    rewrite : {"global-average", "pad"} or None
+        Whether a `ReduceMean` becomes a `GlobalAveragePool`, or counted padding a `Pad` of its own.
+    old_scale, out_scale : float
+        The layer's output scale before, and afterwards.
+    grade : str
+        The layer's grade afterwards.
+
+    Examples
+    --------
+    >>> round(qpool.Repair(None, 0.1, 0.2, "rounding").cost_db, 1)
+    6.0
+    """
+
+    rewrite: Rewrite | None
+    old_scale: float
+    out_scale: float
+    grade: Grade
+
+    @property
+    def new_scale(self) -> float | None:
+        """`out_scale`, or None if it stays as it is."""
+        return None if self.out_scale == self.old_scale else self.out_scale
+
+    @property
+    @in_standard_floats
+    def cost_db(self) -> float:
+        """How much the rounding noise of the layer's output rises, in decibels."""
+        return noise_db(self.out_scale / self.old_scale)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The edits and their cost, in JSON's types."""
+        return {**super().to_dict(), "cost_db": self.cost_db}
+
+
+@dataclass(frozen=True)
+class Effect(Result):
     """What a target's pools do to a model's output, on the user's inputs.
 
     Every output is measured. The figures are those of the one with the lowest SQNR.
@@ -89,7 +138,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Result):
     """The result of one layer of an audited model on one target.
 
     Attributes
@@ -116,7 +165,11 @@ class Finding:
     grade : {"same", "runs", "rounding", "unknown", "bias", "wrong", "refused"}
         How much the verdict matters, from least to most. It never depends on the user's inputs.
     fix : Fix or None
-        A change to the layer that is proved to make the bytes equal.
+        An output scale that is proved to make the bytes equal, and that `qpool fix` can write.
+    repair : Repair or None
+        For a grade worse than "rounding", what `qpool fix` will do about it.
+    obstacle : str or None
+        Why `qpool fix`, as it runs by default, cannot write a fix or a repair that was found.
     condition : str or None
         What the verdict and the grade rest on, such as "if no value is below -2**24".
     on_data : bool
@@ -156,6 +209,8 @@ class Finding:
     ops: tuple[str, ...] = ()
     via_converter: bool = False
     assumes: tuple[str, ...] = ()
+    repair: Repair | None = None
+    obstacle: str | None = None
     _bias_over_sums: float | None = field(default=None, repr=False)
     _worst_steps: int | None = field(default=None, repr=False)
 
@@ -194,9 +249,17 @@ class Finding:
         """Whether `max_steps` is only the largest in a sample, or in the user's inputs."""
         return bool(self.differences) and (self.on_data or self._worst_steps is None)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The finding in JSON's types, as it stands in an audit's."""
+        entry = super().to_dict()
+        del entry["target"], entry["differences"]
+        derived = ("differing", "max_steps", "max_steps_is_sampled", "bias")
+        figures = {name: as_plain(getattr(self, name)) for name in derived}
+        return {"accepted": self.verdict != "refused", **entry, **figures}
+
 
 @dataclass(frozen=True)
-class LayerAudit:
+class LayerAudit(Result):
     """One pooling node of an audited model, on every target.
 
     Attributes
@@ -233,6 +296,28 @@ class LayerAudit:
     problems: tuple[Problem, ...] = ()
     findings: Mapping[str, Finding] = field(default_factory=dict)
 
+    def grade_on(self, target: str) -> Grade:
+        """Give its grade on one target, which is "unknown" for a node that was not read.
+
+        Parameters
+        ----------
+        target : str
+            One of the audit's.
+        """
+        return "unknown" if self.node.problem else self.findings[target].grade
+
+    def to_dict(self) -> dict[str, Any]:
+        """The layer and its findings in JSON's types, as they stand in an audit's."""
+        node = self.node
+        entry = {
+            **{"index": node.index, "name": node.name, "operator": node.operator},
+            "problem": node.problem,
+            "layer": layer_document(self.spec) if self.spec else None,
+            **{"baseline": self.baseline, "notes": self.notes, "problems": self.problems},
+            "targets": self.findings,
+        }
+        return {key: as_plain(value) for key, value in entry.items()}
+
 
 @dataclass(frozen=True)
 class AuditResults:
@@ -260,8 +345,5 @@ class AuditResults:
         """
         if target not in self.targets:
             raise InputValueError(f"{target!r} was not audited: the targets are {self.targets}")
-        grades: list[Grade] = [
-            "unknown" if layer.node.problem else layer.findings[target].grade
-            for layer in self.layers
-        ]
+        grades = [layer.grade_on(target) for layer in self.layers]
         return max(grades, key=GRADES.index, default="same")

@@ -16,8 +16,8 @@ from qpool._audit.results import GRADES, Finding, is_worse
 from qpool._core.geometry import Axis, requested_axes
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import scales_of, spatial_axes
+from qpool._core.text import shape_text
 from qpool._execution.reviewing import roomy_size
-from qpool._io.text import shape_text
 
 _LARGE_IMAGE = 2**22  # elements
 _SMALLER_SIDE = 32  # windows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,18 @@ from rich.console import Console
 from rich.progress import track
 
 from qpool._cli.failures import Command, Mistake
-from qpool._cli.flags import INTEGERS, dtype_named
+from qpool._cli.flags import INTEGERS
 from qpool._cli.outputs import output_option
 from qpool._cli.terminal import (
     json_option,
     say,
     show_json,
-    show_table,
+    show_result,
 )
 from qpool._core.errors import needing
+from qpool._core.text import abridged
 from qpool._io.arrays import array_files, read_arrays
-from qpool._io.text import abridged
-from qpool.calibration import METHODS, MethodScore, Observer, check_options, score_methods
+from qpool.calibration import METHODS, Observer, check_options, score_methods
 
 # What `qpool capture` names a pool's file: the node's number, and its name.
 _CAPTURED = re.compile(r"(0|[1-9]\d*)-\w+\.npy")
@@ -118,29 +119,21 @@ def calibrate(
         "quant_range": quant_range,
     }
     check_options(dtype, **options)
-    dtype, files = dtype_named(dtype).name, _files(paths)
+    files = _files(paths)
     observer = Observer(axis=axis, power_of_two=power_of_two, nan_policy=nan_policy)
     if plot:
-        with needing("report"):
-            from qpool._cli.ranges_plot import plot_ranges
+        with needing("report"):  # told before the files are read
+            import_module("qpool._io.plots")
     _observe(observer, files, key, allow_integers, merge)
     scored = score_methods(observer, dtype, **options)
-    results, quant = scored.scores, scored.scores[method].quant
     if output:
         scored.save(output)
     if plot:
-        plot_ranges(plot, observer, results)
+        scored.plot(plot)
     if as_json:
         show_json(scored.to_dict())
         return
-    channels = "" if axis is None else f" in each of {np.size(quant.scale):,} channels"
-    at_most = "up to " if channels and nan_policy == "omit" else ""
-    codes = " from {} to {}".format(*scored.quant_range) if scored.quant_range else ""
-    say(f"{at_most}{observer.count:,} values{channels}, as {dtype}{codes}", "bold")
-    show_table(
-        ["method", "scale", "zero point", "range", "SQNR", "clipped"],
-        ([each, *_cells(result)] for each, result in results.items()),
-    )
+    show_result(scored)
     if output:
         say(f"Wrote {output}, with {method} chosen.")
 
@@ -189,16 +182,3 @@ def _files(paths: tuple[Path, ...]) -> list[Path]:
             raise Mistake(f"{path} holds no .npy or .npz file")
         files += found
     return list({os.path.realpath(file): file for file in files}.values())
-
-
-def _cells(result: MethodScore) -> list[str]:
-    def spread(values: float | tuple[float, ...]) -> str:
-        return " to ".join(f"{value:.6g}" for value in sorted({np.min(values), np.max(values)}))
-
-    return [
-        spread(result.quant.scale),
-        spread(result.quant.zero_point),
-        f"{result.low + 0:.4g} to {result.high:.4g}",  # adding 0 turns -0.0 into 0.0
-        f"{result.sqnr_db:.2f} dB",
-        f"{100 * result.clipped:.2g}%" if result.clipped < 0.1 else f"{result.clipped:.0%}",
-    ]

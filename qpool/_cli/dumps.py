@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +79,15 @@ def run(
     spec, x = given.with_input(path, key, reinterpret)
     deployed = given.deployed(spec, runtime, convert)
     has_bytes = bool(deployed.status) and not deployed.unknown
-    written = {}
-    if has_bytes:
-        result = deployed.run(x)
+    written: dict[str, object] = {}
+    try:
+        result = deployed.run(x) if has_bytes else None
+    except qpool.NotModelledError as error:  # for this input alone
+        if not as_json:
+            raise
+        show_json(written | verdict_entries(deployed) | {"unknown": str(error)})
+        return finish(False)
+    if result is not None:
         if isinstance(result, tuple):
             arrays = {"output": result[0], "indices": result[1]}
         else:
@@ -205,7 +210,7 @@ def explain(
         convert=given.converts(convert),
     )
     if as_json:
-        show_json(asdict(result) | {"exact_value": float(result.exact_value)})
+        show_json(result)
     else:
         show_result(result)
 
@@ -258,7 +263,7 @@ def identify(
         one_at_a_time=holds_cases(path),
     )
     if as_json:
-        show_json(asdict(result))
+        show_json(result)
     else:
         show_result(result)
     finish(bool(result.matches))

@@ -15,7 +15,7 @@ import qpool
 from qpool._cli.flags import runtime_files
 from qpool._cli.outputs import check_outputs, writes_data_to_stdout
 from qpool._core.errors import MissingExtraError
-from qpool._io.text import printable
+from qpool._core.text import printable
 
 # Python's and click's own status for both is 1, which would read as a finding.
 _BUG = 70  # EX_SOFTWARE in sysexits.h

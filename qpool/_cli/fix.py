@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import get_args
 
 import click
-import numpy as np
 
 import qpool
+from qpool._audit.presentation.wording import edit_text
+from qpool._audit.results import FailOn
 from qpool._cli.failures import Command
 from qpool._cli.flags import RUNTIME
 from qpool._cli.layers import FILE
@@ -20,7 +22,7 @@ def _only_target(
     _context: click.Context, _option: click.Parameter, targets: tuple[Runtime, ...]
 ) -> Runtime:
     if len(targets) > 1:
-        raise click.BadParameter("a scale is proved for one target, so write a copy for each.")
+        raise click.BadParameter("the edits are for one target, so write a copy for each.")
     return targets[0]
 
 
@@ -50,19 +52,41 @@ def _only_target(
     required=True,
     help="The .onnx file to write.",
 )
+@click.option(
+    "--fail-on",
+    type=click.Choice(get_args(FailOn)),
+    default="bias",
+    show_default=True,
+    help="The gate that the copy should pass. any asks for equal bytes.",
+)
+@click.option(
+    "--rescale-outputs",
+    is_flag=True,
+    help="Let integers that are an output of the model get another scale.",
+)
 @json_option
-def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_json: bool) -> None:
-    """Copy an .onnx model, with output scales at which a target gives the reference's bytes.
+def fix(
+    model: Path,
+    target: Runtime,
+    home: Runtime | None,
+    output: Path,
+    fail_on: FailOn,
+    rescale_outputs: bool,
+    as_json: bool,
+) -> None:
+    """Copy an .onnx model, with its pools edited so that it passes the audit on a target.
 
-    Each scale is proved, and within 2% of the old. A pool that still fails the audit is a finding.
-    If there is one and nothing could be changed, nothing is written.
+    A pool may get other operators that mean the same, or an output scale without a bias. One that
+    still fails is a finding. If there is one and nothing could be changed, nothing is written.
 
     \b
     Example:
       qpool fix model.onnx --target acl -o fixed.onnx
     """
-    fixed = qpool.fix_model(model, target, home=home)
-    is_fine = fixed.report.passes()
+    fixed = qpool.fix_model(
+        model, target, home=home, fail_on=fail_on, rescale_outputs=rescale_outputs
+    )
+    is_fine = fixed.report.passes(fail_on)
     is_written = is_fine or bool(fixed.changes)
     if is_written:
         fixed.save(output)
@@ -79,9 +103,8 @@ def fix(model: Path, target: Runtime, home: Runtime | None, output: Path, as_jso
 
 def _show(fixed: qpool.FixedModel) -> None:
     for change in fixed.changes:
-        old, new = np.float32(change.old_scale), np.float32(change.out_scale)
-        adjustment = change.out_scale / change.old_scale - 1
-        say(f"Changed {change.name}: output scale {old!s} to {new!s} ({adjustment:+.3%}).", "green")
+        edits = edit_text(change.rewrite, change.old_scale, change.out_scale)
+        say(f"Changed {change.name}: {edits}.", "green")
         for note in change.notes:
             say(f"  {note}")
     for name, reason in fixed.unfixed:

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import qpool
-from qpool._io.text import printable
+from qpool._core.text import printable
 from qpool.runtimes import Runtime
 
 _LOADED_RUNTIMES = "qpool.loaded_runtimes"  # a key of click's `Context.meta`

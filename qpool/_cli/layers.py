@@ -17,9 +17,9 @@ from qpool._cli import flags
 from qpool._cli.failures import Mistake
 from qpool._cli.flags import Chosen, dtype_named
 from qpool._core.tensor import flip_sign
+from qpool._core.text import printable
 from qpool._io.dumps import SELF_DESCRIBING, read_dump
 from qpool._io.layers import FIELDS, Fields, fields_of, read_fields, spec_from
-from qpool._io.text import printable
 from qpool._io.vectors import holds_cases, holds_vectors
 from qpool.calibration import load_calibration
 from qpool.models import PoolingNode

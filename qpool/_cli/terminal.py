@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 import qpool
+from qpool._core.text import printable
 from qpool._io.documents import to_json
-from qpool._io.text import printable
 
 _PIPED_WIDTH = 160  # so that a table in a log or a pipe is seldom folded
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")

@@ -27,9 +27,9 @@ from qpool._cli.terminal import (
     verdict_entries,
 )
 from qpool._core.tensor import flip_sign
+from qpool._core.text import processor_lines, shape_text
 from qpool._io.dump_writing import write_dump
 from qpool._io.layers import layer_document
-from qpool._io.text import processor_lines, shape_text
 from qpool.runtimes import Runtime
 
 

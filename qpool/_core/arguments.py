@@ -24,7 +24,11 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 _COMMON_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "Bbhiefd"}
-_DTYPE_ALIASES = {"qasymm8": "uint8", "qasymm8_signed": "int8", "s32": "int32"}
+# Arm Compute Library's names.
+_DTYPE_ALIASES = {
+    **{"qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm16": "int16", "s16": "int16"},
+    **{"s32": "int32", "u32": "uint32", "f16": "float16", "f32": "float32", "f64": "float64"},
+}
 # NumPy's type codes, such as "b" and "<B", are this long at most, and their letter case matters.
 _LONGEST_TYPE_CODE = 3
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from qpool._core.errors import InputValueError
+from qpool._core.results import Result, Table, Tabular
 
 NOT_MODELLED = "not-modelled"
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(Result):
     """One fault in a layer: a stable code, the values seen, and a way out.
 
     Parameters
@@ -51,6 +52,10 @@ class Problem:
         if self.code == NOT_MODELLED:  # the code says as much by itself
             object.__setattr__(self, "imitated", False)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields, in JSON's types."""
+        return asdict(self)
+
     def __str__(self) -> str:
         return f"{self.severity} [{self.code}]: {self.message}. {self.hint}"
 
@@ -64,8 +69,8 @@ def not_modelled(name: str, what: str) -> Problem:
     return Problem(NOT_MODELLED, message, "Run it on the real runtime to see its bytes.", "warning")
 
 
-@dataclass(frozen=True)
-class Status:
+@dataclass(frozen=True, repr=False)
+class Status(Tabular):
     """Every fault found in a layer. True when none is an error.
 
     Attributes
@@ -91,6 +96,19 @@ class Status:
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems)) or "valid"
+
+    @property
+    def _verdict(self) -> str:
+        return "valid" if self else "accepted, but fails" if self.accepted else "refused"
+
+    def _table(self) -> Table:
+        rows = [[each.severity, each.code, each.message] for each in self.problems]
+        hints = list(dict.fromkeys(each.hint for each in self.problems))
+        return Table(self._verdict, ["severity", "code", "message"], rows, hints)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The problems, and whether the layer is "accepted" and "valid", in JSON's types."""
+        return {"valid": bool(self), **super().to_dict()}
 
     @property
     def _unknown(self) -> str | None:

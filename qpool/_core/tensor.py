@@ -106,8 +106,8 @@ class TensorInfo:
     shape : sequence of int or None
         The size of each axis, in the order of `layout`. None is a size that is not known.
     dtype : dtype
-        A NumPy dtype or its name. "qasymm8", "qasymm8_signed" and "s32" are taken too, for uint8,
-        int8 and int32.
+        A NumPy dtype or its name. Those of Arm Compute Library are taken too, such as "QASYMM8",
+        "QASYMM8_SIGNED", "QSYMM16", "S32" and "F32".
     layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", "NC"}, default "NHWC"
         The order of the axes: N is the batch, C the channels, and D, H and W are spatial. "NC" is
         the output of a global pool with `keep_dims=False`.
@@ -255,3 +255,9 @@ def along_axis(quant: QuantParams, rank: int) -> tuple[Array, Array]:
     if quant.axis is not None:
         shape[quant.axis] = -1
     return np.reshape(quant.scale, shape), np.reshape(quant.zero_point, shape)
+
+
+def real_range(dtype: np.dtype[Any], quant: QuantParams | None) -> tuple[float, float]:
+    """The least and the greatest real value that an integer tensor holds in its first channel."""
+    (scale, zero_point), (low, high) = of_channel(quant, 0), value_range(dtype)
+    return (low - zero_point) * scale, (high - zero_point) * scale

@@ -12,11 +12,11 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._core.results import as_plain
 from qpool._core.tensor import scales_of, zero_points_of
+from qpool._core.text import printable
 from qpool._execution.chain import Chain
-from qpool._io.documents import as_plain
 from qpool._io.layers import layer_document
-from qpool._io.text import printable
 from qpool._io.vectors import FORMAT_AND_VERSION
 
 _C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double"}

@@ -15,18 +15,18 @@ from qpool._analysis.comparison import largest_step
 from qpool._analysis.deployment import Targets, deploy_on_each
 from qpool._analysis.differences import mismatches, steps_between
 from qpool._analysis.measuring import real_values
-from qpool._analysis.tables import Table, Tabular
 from qpool._core.arguments import Array, as_array, as_bool, as_dtype
 from qpool._core.config import PoolConfig
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import interior
 from qpool._core.layer import LayerSpec
+from qpool._core.results import Table, Tabular
 from qpool._core.status import ValidationError
 from qpool._core.tensor import QuantParams, TensorInfo, channels_last, scales_of
+from qpool._core.text import abridged, percent
 from qpool._devices.fingerprint import Fingerprint, fingerprint_of
 from qpool._execution.chain import Chain
-from qpool._io.text import abridged, percent
 
 # Fewer differences than this fall on one side, or into another order, by chance.
 _ENOUGH = 4

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from qpool._core.results import Result
 from qpool._core.threads import thread_count
 from qpool._dispatch.isa import available_isas, enabled_isas
 from qpool._dispatch.table import enabled_rows
@@ -34,7 +35,7 @@ class ImplementationInfo:
 
 
 @dataclass(frozen=True)
-class BuildInfo:
+class BuildInfo(Result):
     """The instruction sets, threads and implementations that qpool can use here.
 
     Attributes

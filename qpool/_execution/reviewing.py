@@ -120,7 +120,7 @@ def steps_of(reviewed: Review) -> list[tuple[LayerSpec, Review]]:
     if not (layer and reviewed.status and layer.has_outputs):
         return []
     found: list[tuple[LayerSpec, Review]] = []
-    for op in runtime.choose_path(layer).steps():
+    for op in runtime.choose_path(layer).reductions():
         src = found[-1][1].dst if found else layer.src
         spec = LayerSpec(src, op.config, out_quant=op.out_quant, out_dtype=op.out_dtype)
         found.append((spec, review(spec, with_path(runtime, op.path) if op.path else runtime)))

@@ -8,10 +8,32 @@ from qpool import runtimes
 from qpool._core.config import PoolConfig
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
+from qpool._core.results import Table, Tabular
 from qpool._core.status import Status
 from qpool._core.tensor import QuantParams, TensorInfo
 from qpool._execution.reviewing import review
 from qpool.runtimes import Runtime
+
+
+class Statuses(Tabular, dict[str, Status]):
+    """What `validate_all` found: a dict from each runtime's name to its `Status`.
+
+    It prints as a table, with a row for the runtimes that answer alike.
+
+    Examples
+    --------
+    >>> src = qpool.TensorInfo((1, 8, 8, 16), "float32")
+    >>> qpool.validate_all(src, qpool.PoolConfig("max", 2)).to_dict()["acl"]
+    {'valid': True, 'problems': [], 'accepted': True}
+    """
+
+    def _table(self) -> Table:
+        alike: dict[tuple[str, str], list[str]] = {}
+        for name, status in sorted(self.items(), key=lambda each: not each[1]):
+            codes = ", ".join(dict.fromkeys(problem.code for problem in status.problems))
+            alike.setdefault((status._verdict, codes), []).append(name)
+        rows = [[*answer, ", ".join(names)] for answer, names in alike.items()]
+        return Table("", ["verdict", "problems", "runtimes"], rows, [])
 
 
 @in_standard_floats
@@ -65,7 +87,7 @@ def validate_all(
     *,
     dst: TensorInfo | None = None,
     indices: TensorInfo | None = None,
-) -> dict[str, Status]:
+) -> Statuses:
     """Validate a layer on every runtime.
 
     Parameters
@@ -82,7 +104,7 @@ def validate_all(
 
     Returns
     -------
-    dict of str to Status
+    Statuses
         What `validate` gives for each of `qpool.runtimes.names()`, in that order.
 
     Examples
@@ -92,10 +114,10 @@ def validate_all(
     >>> bool(statuses["torch"]), bool(statuses["tflite"])
     (True, False)
     """
-    return {
-        name: validate(src, config, dst=dst, indices=indices, runtime=name)
+    return Statuses(
+        (name, validate(src, config, dst=dst, indices=indices, runtime=name))
         for name in runtimes.names()
-    }
+    )
 
 
 @in_standard_floats

@@ -13,8 +13,8 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._core.text import abridged
 from qpool._io.memory import require_memory
-from qpool._io.text import abridged
 from qpool._io.writing import StrPath
 
 SUFFIXES = (".npy", ".npz")

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from qpool._core.arguments import as_int
 from qpool._core.errors import InputError, InputValueError
+from qpool._core.results import as_plain
 from qpool._io.arrays import reading
 from qpool._io.writing import StrPath, replacing
 
@@ -101,14 +99,3 @@ def _as_fields(value: Any, depth: int = 0) -> Any:
             raise InputValueError(f"it has the field {key!r} twice")
         fields[key.lower()] = _as_fields(item, depth + 1)
     return fields
-
-
-def as_plain(value: Any) -> Any:
-    """`value` in the types that JSON has. It has no infinity or NaN, so they become None."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: as_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

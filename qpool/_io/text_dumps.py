@@ -8,10 +8,10 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.errors import InputValueError
+from qpool._core.text import abridged
 from qpool._io.arrays import reading
 from qpool._io.numerals import Expected, fault, from_bytes, read_numbers, refuse, shaped
 from qpool._io.rows import read_rows
-from qpool._io.text import abridged
 
 MAX_TEXT_BYTES = 2**26
 # What starts with # and is no comment: a spreadsheet's error, or a condition of C.

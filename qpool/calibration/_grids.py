@@ -48,13 +48,14 @@ class Codes:
         power_of_two: bool = False,
         quant_range: Sequence[int] | None = None,
     ) -> Codes:
+        is_symmetric_by_name = isinstance(dtype, str) and dtype.lower() == "qsymm16"
         dtype = as_dtype(dtype)
         if dtype.name not in CALIBRATED_DTYPES:
             raise InputValueError(
                 f"cannot calibrate {dtype}: choose from {', '.join(CALIBRATED_DTYPES)}"
             )
         low, high = value_range(dtype) if quant_range is None else _as_range(quant_range, dtype)
-        symmetric = as_bool(symmetric, "symmetric")
+        symmetric = as_bool(symmetric, "symmetric") or is_symmetric_by_name
         return cls(low, high - low, symmetric, as_bool(power_of_two, "power_of_two"))
 
     @property

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool import runtimes
 from qpool._core.arguments import as_bool, as_dtype, as_instance, as_name
 from qpool._core.config import PoolConfig
-from qpool._core.errors import InputValueError
+from qpool._core.errors import InputValueError, needing
 from qpool._core.floats import in_standard_floats
-from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, scales_of, zero_points_of
+from qpool._core.results import Table, Tabular
+from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, real_range, scales_of, zero_points_of
+from qpool._io.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._pair_search import PairSearch, best_pair, why_shared
 from qpool.calibration._squared_error import decibels
@@ -25,12 +28,15 @@ from qpool.calibration._survey import Survey
 from qpool.calibration._target import Target
 from qpool.runtimes import Runtime
 
+if TYPE_CHECKING:
+    from qpool._io.plots import Plot
+
 # A runtime that turns better parameters down is warned of if they would gain this much.
 _NOTABLE_GAIN_DB = 1
 
 
-@dataclass(frozen=True)
-class PoolingCalibration:
+@dataclass(frozen=True, repr=False)
+class PoolingCalibration(Tabular):
     """What `calibrate_pooling` returns: the parameters on both sides of a pool.
 
     Attributes
@@ -58,6 +64,36 @@ class PoolingCalibration:
     out_quant: QuantParams
     sqnr_db: float
     why_shared: str | None = None
+    _dtype: np.dtype[Any] = field(default=np.dtype("int8"), compare=False)
+
+    @property
+    def _sides(self) -> dict[str, QuantParams]:
+        return {"input": self.quant, "output": self.out_quant}
+
+    def _table(self) -> Table:
+        rows = []
+        for side, quant in self._sides.items():
+            low, high = real_range(self._dtype, quant)
+            rows.append(
+                [side, f"{quant.scale:.6g}", str(quant.zero_point), f"{low:.4g} to {high:.4g}"]
+            )
+        title = f"{self._dtype}, with an SQNR of {self.sqnr_db:.2f} dB after the pool"
+        notes = [f"Shared, because {self.why_shared}"] if self.why_shared else []
+        return Table(title, ["tensor", "scale", "zero point", "range"], rows, notes)
+
+    @in_standard_floats
+    def plot(self, path: StrPath | None = None) -> Plot:
+        """Draw the real ranges of the input and the output. It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to, such as a .png or an .svg.
+        """
+        with needing("report"):
+            from qpool._io.plots import ranges_plot
+        ranges = {side: real_range(self._dtype, quant) for side, quant in self._sides.items()}
+        return ranges_plot(ranges, None, "real value").saved(path)
 
 
 @in_standard_floats
@@ -153,7 +189,7 @@ def calibrate_pooling(
                 QuantParams(each.scale, zero_points_of(each)[0] + shift)
                 for each in (best.quant, best.out_quant)
             )
-            return PoolingCalibration(quant, out_quant, sqnr_db, why)
+            return PoolingCalibration(quant, out_quant, sqnr_db, why, as_dtype(dtype))
     search.status(search.full, search.full).raise_if_invalid()
     raise AssertionError("a valid pair always has a score")
 

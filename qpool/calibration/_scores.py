@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool._core.arguments import as_dtype, as_instance, as_name
+from qpool._core.arguments import Array, as_dtype, as_instance, as_name
+from qpool._core.errors import needing
 from qpool._core.floats import in_standard_floats
+from qpool._core.results import Result, Table, Tabular
 from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
+from qpool._core.text import percent
 from qpool._io.documents import opened_document, write_document
 from qpool._io.writing import StrPath
 from qpool.calibration._grids import Codes, Grid
@@ -18,11 +22,15 @@ from qpool.calibration._methods import METHODS, parse_options
 from qpool.calibration._observer import Observer
 from qpool.calibration._squared_error import decibels, error_of
 
+if TYPE_CHECKING:
+    from qpool._io.plots import Plot
+
+_PLOTTED_BINS = 200
 _FORMAT, _VERSION = "qpool-calibration", 3
 
 
 @dataclass(frozen=True)
-class MethodScore:
+class MethodScore(Result):
     """The parameters that one method chose, and what they cost on the data that it saw.
 
     Attributes
@@ -51,8 +59,8 @@ class MethodScore:
     clipped: float
 
 
-@dataclass(frozen=True)
-class MethodScores:
+@dataclass(frozen=True, repr=False)
+class MethodScores(Tabular):
     """What `score_methods` returns: a score for each method, and the settings behind them.
 
     Attributes
@@ -96,6 +104,40 @@ class MethodScores:
     count: int
     power_of_two: bool = False
     quant_range: tuple[int, int] | None = None
+    _histogram: tuple[Array, Array] | None = field(default=None, compare=False)  # edges, counts
+
+    def _table(self) -> Table:
+        rows = []
+        for method, score in self.scores.items():
+            quant, extent = score.quant, f"{score.low + 0:.4g} to {score.high:.4g}"
+            figures = extent, f"{score.sqnr_db:.2f} dB", percent(score.clipped)
+            rows.append(
+                [method, _spread(scales_of(quant)), _spread(zero_points_of(quant)), *figures]
+            )
+        title = f"{self.count:,} values"
+        if self.axis is not None:
+            title = f"up to {title} in each of {len(scales_of(quant)):,} channels"
+        codes = " from {} to {}".format(*self.quant_range) if self.quant_range else ""
+        headers = ["method", "scale", "zero point", "range", "SQNR", "clipped"]
+        return Table(f"{title}, as {self.dtype}{codes}", headers, rows, [])
+
+    @in_standard_floats
+    def plot(self, path: StrPath | None = None) -> Plot:
+        """Draw each method's range under a histogram of the data. It needs the extra `report`.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file to write it to, such as a .png or an .svg.
+        """
+        with needing("report"):
+            from qpool._io.plots import ranges_plot
+        ranges = {
+            f"{method}, {score.sqnr_db:.1f} dB": (score.low, score.high)
+            for method, score in self.scores.items()
+        }
+        label = "real value" if self.axis is None else "real value (the widest channel's range)"
+        return ranges_plot(ranges, self._histogram, label).saved(path)
 
     @in_standard_floats
     def to_dict(self) -> dict[str, Any]:
@@ -198,7 +240,10 @@ def score_methods(
     for each in METHODS:
         quant = observer._choose(codes, each, percentile, is_used=each == method)
         scores[each] = _score(observer, quant, codes)
+    low, high = min(s.low for s in scores.values()), max(s.high for s in scores.values())
+    edges = np.linspace(low, high, _PLOTTED_BINS + 1)
     return MethodScores(
+        _histogram=(edges, observer.histogram(edges)),
         scores=scores,
         method=method,
         dtype=as_dtype(dtype).name,
@@ -209,6 +254,10 @@ def score_methods(
         power_of_two=codes.power_of_two,
         quant_range=None if used == value_range(as_dtype(dtype)) else used,
     )
+
+
+def _spread(values: tuple[float, ...]) -> str:
+    return " to ".join(f"{end:.6g}" for end in dict.fromkeys((min(values), max(values))))
 
 
 def _score(observer: Observer, quant: QuantParams, codes: Codes) -> MethodScore:

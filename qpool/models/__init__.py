@@ -2,9 +2,9 @@
 
 from qpool._core.graph import Graph, Node, Tensor
 from qpool.models._capture import capture
+from qpool.models._editing import rescale
 from qpool.models._node import ModelSurvey, NodeLocation, PoolingNode, Step
 from qpool.models._read import read, survey
-from qpool.models._rescale import rescale
 
 __all__ = [
     "Graph",

@@ -12,8 +12,9 @@ import numpy as np
 from qpool._core.arguments import Array, as_bool
 from qpool._core.errors import InputValueError, needing
 from qpool._core.floats import drawn_in_floats, in_standard_floats
-from qpool._core.graph import Graph
+from qpool._core.graph import Graph, Tensor
 from qpool._core.tensor import QuantParams, along_axis, flip_sign
+from qpool._io.memory import require_memory
 from qpool._io.writing import StrPath
 from qpool.models._network import Cutter, Key, Network, key_of
 from qpool.models._node import MAIN_GRAPH, PoolingNode
@@ -38,6 +39,7 @@ def open_network(model: StrPath | bytes | ModelProto, graph: Graph, library: str
             f"reference runtime must be one of {', '.join(RUNNABLE[graph.format])}"
         )
     source = path_or_content(model)
+    require_memory(_least_memory(graph), "running the model")
     if graph.format == "onnx":
         with needing("onnxruntime"):
             from qpool.models._onnx.running import OnnxNetwork
@@ -46,6 +48,17 @@ def open_network(model: StrPath | bytes | ModelProto, graph: Graph, library: str
         from qpool.models._tflite.running import TfliteNetwork
     assert isinstance(source, Path | bytes)
     return TfliteNetwork(source, graph, delegates="xnnpack" in library)
+
+
+def _least_memory(graph: Graph) -> int:
+    """The bytes of the weights and the inputs, and of the largest operator's output."""
+
+    def size(tensor: Tensor) -> int:
+        itemsize = 1 if tensor.dtype is None else tensor.dtype.itemsize
+        return math.prod(each or 1 for each in tensor.shape or ()) * itemsize
+
+    given = {x for node in graph.nodes for x in node.inputs if not graph.producer(x)}
+    return sum(map(size, given)) + max((size(node.y) for node in graph.nodes), default=0)
 
 
 def reachable_ends(node: PoolingNode, cutter: Cutter) -> tuple[Key, Key] | str:

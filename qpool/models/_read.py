@@ -14,7 +14,7 @@ from qpool._core.errors import InputTypeError, InputValueError, needing
 from qpool._core.floats import in_standard_floats
 from qpool._core.graph import Shape, Tensor
 from qpool._core.tensor import TensorInfo
-from qpool._io.text import shape_text
+from qpool._core.text import shape_text
 from qpool._io.writing import StrPath
 from qpool.models._errors import KINDS, Damaged
 from qpool.models._formats import format_of, other_format_of

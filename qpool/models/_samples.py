@@ -15,9 +15,9 @@ import numpy as np
 from qpool._core.arguments import Array
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.floats import Floats, drawn_in_floats
+from qpool._core.text import abridged
 from qpool._io.arrays import array_files
 from qpool._io.streams import StoredArray, stored_arrays
-from qpool._io.text import abridged
 from qpool._io.writing import StrPath
 from qpool.models._network import Key, ModelInput
 from qpool.models._node import PoolingNode

@@ -63,8 +63,9 @@ _DEVICES = (
     Device("an Android phone or an iPhone with MNN", ("mnn-arm",), "The Linux build was measured."),
     Device(
         "an Arm Cortex-A or Neoverse core with Arm Compute Library or Arm NN",
-        ("acl", "acl-sve2", "acl-20.08"),
-        "The second is for cores with SVE2, as most Armv9 ones are. Arm NN itself was not run.",
+        ("acl", "acl-sve2", "acl-52.6-sve2", "acl-25.02", "acl-20.08"),
+        "The second is for cores with SVE2, as most Armv9 ones are. The last three are older "
+        "versions. Arm NN 23.08 had the same bytes.",
     ),
     Device(
         "a Cortex-M0, Cortex-M4, Cortex-M7, Cortex-M33, Cortex-M55 or Cortex-M85 microcontroller",

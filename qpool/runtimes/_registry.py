@@ -74,7 +74,7 @@ def get(name: str | Runtime) -> Runtime:
     Examples
     --------
     >>> qpool.runtimes.get("acl").version
-    'Arm Compute Library 25.02'
+    'Arm Compute Library 53.2.0'
     """
     if isinstance(name, Runtime):
         return name
@@ -132,7 +132,7 @@ def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:
 def register(runtime: Runtime | type[Runtime]) -> Runtime:
     """Make a runtime of your own known by its `name`, to every function and command.
 
-    It takes the place of an earlier one of yours with that name, so a notebook's element can be run
+    It takes the place of an earlier one of yours with that name, so a notebook's cell can be run
     again.
 
     Parameters

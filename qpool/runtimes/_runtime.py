@@ -87,7 +87,7 @@ class KernelPath:
         """Say how a window of integers becomes an output. A layer of floats does not ask."""
         return Exact(self.layer.src.quant, self.layer.dst.quant)
 
-    def steps(self) -> Sequence[Reduce]:
+    def reductions(self) -> Sequence[Reduce]:
         """List the reductions, for a kernel that runs several in a row and rounds after each.
 
         Each takes whole axes, and has a `path`. With none, the default, `arithmetic` is asked.

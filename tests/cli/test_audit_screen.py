@@ -96,7 +96,8 @@ def test_the_first_screen_says_what_to_change():
     words = printed("m.onnx -t mxnet")
     assert "biased, or 2 LSB off: mxnet [x86-64]" in words
     assert "head on mxnet: it rounds at the input's scale, and again in a requantize" in words
-    assert "Give the pool's output the input's scale." in words
+    assert "its steps are " in words
+    assert re.search(r"times as coarse, [\d.]+ dB more rounding noise", words)
     assert "more runtimes" not in words
 
 
@@ -114,11 +115,12 @@ def test_the_command_that_it_shows_fixes_the_model():
     )
     lines = qpool_run("audit 'my net.onnx' -t acl", 1).stdout.splitlines()
     (command,) = (shlex.split(line) for line in lines if line.strip().startswith("qpool fix"))
-    fix = qpool.audit("my net.onnx", "acl").layers[0].findings["acl"].fix
-    scale = re.search(r"output scale to ([\d.]+):", "".join(lines))[1]
-    assert float(scale) == pytest.approx(fix.out_scale, rel=2**-24)
+    repair = qpool.audit("my net.onnx", "acl").layers[0].findings["acl"].repair
+    scale = re.search(r"output scale to ([\d.]+) \(", "".join(lines))[1]
+    assert float(scale) == pytest.approx(repair.out_scale, rel=2**-24)
     qpool_run(shlex.join(command[1:]))
-    assert "same     the same pools: acl" in printed("fixed.onnx -t acl", 0)
+    assert qpool.models.read("fixed.onnx")[0].dst.quant.scale == repair.out_scale
+    assert qpool.audit("fixed.onnx", "acl").passes()
 
 
 def test_a_condition_is_told():
@@ -129,10 +131,10 @@ def test_a_condition_is_told():
 
 def test_the_screen_and_the_page_say_what_was_not_checked():
     write_tflite("m.tflite")
-    words = " ".join(printed("m.tflite -t acl tflite --html page.html").split())
+    words = " ".join(printed("m.tflite -t mxnet tflite --html page.html").split())
     for text in (words, Path("page.html").read_text()):
         assert "Only pooling layers were checked" in text
-        assert "For acl, the grades assume that a converter" in text
+        assert "For mxnet, the grades assume that a converter" in text
         assert not re.search(r"\bsafe\b", text)
     report = qpool.audit("m.tflite", "acl")
     assert "within 1 LSB, unbiased: acl" in unfolded(report)

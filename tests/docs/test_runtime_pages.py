@@ -15,7 +15,7 @@ from qpool import PoolConfig, QuantParams, TensorInfo
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {
-    "acl.md": ["acl", "acl-20.08", "acl-sve2"],
+    "acl.md": ["acl", "acl-sve2", "acl-52.6-sve2", "acl-25.02", "acl-20.08"],
     "onednn.md": ["onednn"],
     "mnn.md": ["mnn", "mnn-arm"],
     "mxnet.md": ["mxnet"],
@@ -80,11 +80,15 @@ UNCHECKED_SHAPES = [
         (PoolConfig("max", 2, stride=0), (1, 2, 2, 2)),
     ]
 ]
+ACL_DEFECTS = [
+    layer("float32", PoolConfig("max", 2, stride=0)),
+    layer("float16", PoolConfig("max", 2, stride=1, padding=1)),
+    layer("int8", PoolConfig("max", 2), quant=UNIT, out_quant=QuantParams(1e-8)),
+]
 # Layers with the defects that no recorded case has.
 UNRECORDED = {
-    "acl": [layer("float32", PoolConfig("max", 2, stride=0))],
-    "acl-sve2": [layer("float32", PoolConfig("max", 2, stride=0))],
-    "acl-20.08": [layer("float32", PoolConfig("max", 2, stride=0))],
+    **dict.fromkeys(["acl", "acl-sve2", "acl-52.6-sve2", "acl-25.02"], ACL_DEFECTS),
+    "acl-20.08": ACL_DEFECTS[:1],
     "onednn": [
         layer("float32", PoolConfig("max", 0, stride=1)),
         layer("float32", PoolConfig("max", 2, padding=1), shape=(1, 0, 4, 2)),

@@ -30,7 +30,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def parsed(body, constants="", outputs="y", x="uint8[N, 16, 7, 7]", **arrays):
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : 19]> net ({x} x) => ({outputs}) '
+        '<ir_version: 10, opset_import: ["" : 19, "com.microsoft" : 1]> '
+        f"net ({x} x) => ({outputs}) "
         f"{f'<{constants}>' if constants else ''} {{ {body} }}"
     )
     model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
@@ -110,7 +111,7 @@ FORMS = [
 def test_a_fixed_model_fuses_as_before_and_gives_the_targets_bytes(form):
     model = quantized(*form)
     original = Path("model.onnx").read_bytes()
-    printed = qpool_run("fix model.onnx --target acl -o fixed.onnx").stdout
+    printed = qpool_run("fix model.onnx --target acl --fail-on any -o fixed.onnx").stdout
     assert "Changed head" in printed
     assert "requantized" in printed
     assert Path("model.onnx").read_bytes() == original
@@ -206,8 +207,12 @@ def test_bad_parameters_are_refused(out_quants, why):
         qpool.models.rescale(parsed(POOL, SCALES, "q"), out_quants)
 
 
-def test_an_integer_output_is_told_of():
-    (change,) = qpool.fix_model(parsed(POOL, SCALES, "q"), "acl").changes
+def test_an_integer_output_keeps_its_scale_unless_asked():
+    model = parsed(POOL, SCALES, "q")
+    left = qpool.fix_model(model, "acl")
+    assert left.model == model
+    assert "--rescale-outputs" in dict(left.unfixed)["pool"]
+    (change,) = qpool.fix_model(model, "acl", rescale_outputs=True).changes
     assert f"dequantize it with scale {np.float32(change.out_scale)!s}" in change.notes[0]
 
 
@@ -282,13 +287,27 @@ def test_a_residual_is_not_taken_for_a_bias():
     assert np.abs(run(fixed.model, CODES)[0][0] - run(model, CODES)[0][0]).max() < 0.03
 
 
-def test_a_zero_point_that_stood_for_a_relu_is_not_moved_in_silence():
+@pytest.mark.parametrize("output", ["y", "q"])
+@pytest.mark.parametrize("is_qdq", [True, False])
+def test_a_range_that_stood_for_a_relu6_still_clamps(output, is_qdq):
+    fused = "[pool] q = com.microsoft.QLinearGlobalAveragePool(x, s, z, t, z) "
+    constants = "float s = {0.05}, float t = {0.0235}, uint8 z = {0}"
+    model = parsed((POOL if is_qdq else fused) + "y = DequantizeLinear(q, t, z)", constants, output)
+    tens = np.full((1, 16, 7, 7), 200, np.uint8)
+    for keep_range, expected in ((True, 6), (False, 10)):
+        rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.05)}, keep_range=keep_range)
+        ((y,), _), (node,) = run(rescaled, tens), qpool.models.read(rescaled)
+        assert (node.name, node.dst.quant) == ("pool", QuantParams(0.05))
+        assert y.max() * (0.05 if output == "q" else 1) == pytest.approx(expected)
+
+
+def test_a_zero_point_that_stood_for_a_relu_still_clamps():
     body = """a = DequantizeLinear(x, s, z)  pool = GlobalAveragePool(a)
         q = QuantizeLinear(pool, t)  y = DequantizeLinear(q, t)"""
     model = parsed(body, SCALES)
-    with pytest.warns(RuntimeWarning, match="dropped a Relu"):
-        rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.029, 128)})
-    assert run(rescaled, CODES)[0][0].min() < run(model, CODES)[0][0].min() == 0
+    rescaled = qpool.models.rescale(model, {"pool": QuantParams(0.029, 128)})
+    np.testing.assert_array_equal(run(rescaled, CODES)[0][0], run(model, CODES)[0][0])
+    assert run(model, CODES)[0][0].min() == 0
 
 
 def test_a_tflite_file_is_refused_with_the_reason():
@@ -330,8 +349,15 @@ def test_a_later_pool_that_shared_the_parameters_still_does():
     assert fixed.report.passes()
 
 
+def test_a_later_pool_is_repaired_for_its_new_input():
+    fixed = qpool.fix_model(two_pools("GlobalAveragePool", "half, z"), "acl")
+    assert [change.name for change in fixed.changes] == ["pool", "next"]
+    assert fixed.report.passes()
+
+
 def test_a_scale_that_would_make_a_later_pool_worse_is_not_written():
     model = two_pools("GlobalAveragePool", "half, z")
+    model.graph.output.append(helper.make_tensor_value_info("n", onnx.TensorProto.UINT8, None))
     fixed = qpool.fix_model(model, "acl")
     assert fixed.model == model
-    assert dict(fixed.unfixed) == {"pool": "its new scale would make 'next' worse"}
+    assert dict(fixed.unfixed) == {"pool": "its edit would make 'next' worse"}

@@ -4,6 +4,7 @@ import math
 import os
 
 import numpy as np
+import onnx.parser
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from capped import on_linux
@@ -80,3 +81,11 @@ def test_threads_do_not_grow_with_the_pools(tmp_path, monkeypatch):
     before = len(os.listdir("/proc/self/task"))
     for _ in qpool.models.capture(model, np.ones((1, 1, 2, 2), np.float32)):
         assert len(os.listdir("/proc/self/task")) <= before + 4
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_runs():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 19]>
+        net (float[1, 1, 1, 1] x) => (y) <int64[4] size = {1, 1, 2000000, 2000000}> {
+            wide = Expand(x, size)  y = GlobalMaxPool(wide) }""")
+    with pytest.raises(qpool.InputError, match="MB of memory"):
+        qpool.audit(model, inputs=np.zeros((1, 1, 1, 1), np.float32))

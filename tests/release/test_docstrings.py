@@ -7,6 +7,7 @@ import dataclasses
 import doctest
 import inspect
 import re
+from enum import Enum
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +57,9 @@ def names_in(section):
 
 def faults(value, owner=None):
     parts = sections(own_docstring(value))
+    if inspect.isclass(value) and issubclass(value, Enum):  # it is not called
+        yield from () if parts["Summary"] else ["it has no summary"]
+        return
     if is_property(value):
         name = (value.fget if isinstance(value, property) else value.func).__name__
         attributes = names_in(sections(own_docstring(owner)).get("Attributes", ""))

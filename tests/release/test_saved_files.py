@@ -108,7 +108,12 @@ def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
         "m.tflite", op="MEAN", shape=(1, 7, 7, 8), quant=(0.1, -128), out_quant=(0.09, -128)
     )
     line = "audit m.tflite --target acl tflite"
-    assert key_paths(json.loads(path.read_text())) - {"/omitted"} <= key_paths(
+    gone = {"/omitted", "/layers/targets/acl/fix/out_scale"}  # a .tflite file has no fix
+    assert key_paths(json.loads(path.read_text())) - gone <= key_paths(
         qpool_json(f"{line} --fail-on any", 1)
     )
-    qpool_run(f"{line} --fail-on any --baseline '{path}'")
+    qpool_run(f"audit m.tflite --target tflite --fail-on any --baseline '{path}'")
+    # The saved audit took this MEAN for a pool on acl, whose own kernel is worse.
+    assert "baseline has bias" in " ".join(
+        qpool_run(f"{line} --baseline '{path}'", 1).stdout.split()
+    )

@@ -46,7 +46,7 @@ WARNINGS = [
         PoolConfig("max", 2, padding=1, dilation=2),
         None,
     ),
-    ("padding-raw-zero", "acl", tensor("int8"), COUNTED, None),
+    ("padding-raw-zero", "acl-25.02", tensor("int8"), COUNTED, None),
     ("padding-raw-zero", "onednn", tensor("int8"), COUNTED, None),
     ("padding-raw-zero", "mxnet", tensor("int8", "NCHW"), COUNTED, None),
     ("overhang-counted", "onnxruntime", tensor("int8"), OVERHANG, None),
@@ -117,7 +117,7 @@ def test_an_ordinary_layer_draws_nothing(runtime, config):
     src = tensor(dtype, "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
     if runtime == "tosa" and config.kernel == 3:  # its windows must end flush
         src = TensorInfo((1, 9, 9, 16), dtype, quant=Q)
-    expected = ["mean-biased"] if (runtime, config) == ("acl-sve2", AVG) else []
+    expected = ["mean-biased"] if runtime.endswith("sve2") and config == AVG else []
     assert [problem.code for problem in status_of(runtime, src, config).problems] == expected
 
 

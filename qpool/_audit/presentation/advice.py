@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from qpool._audit.presentation.wording import (
+    MEANINGS,
     WORST_FIRST,
+    cost_text,
+    edit_text,
     layer_names,
+    listed,
     sample_text,
-    scale_text,
     steps_text,
 )
-from qpool._audit.results import AuditResults, Finding, LayerAudit
+from qpool._audit.results import AuditResults, Finding, LayerAudit, Repair
 from qpool._core.status import Problem
+from qpool._core.tensor import of_channel
 
 HOME = "home"  # the label of a fault on the reference runtime, which comes before every grade
 UNREAD = "unread"  # the label of a node that was not checked
 _URGENT_FIRST = (HOME, UNREAD, *WORST_FIRST)
 MINOR = ("rounding", "runs")  # the labels of advice that can wait
-_FIX = "a proved fix"
-_SHOWN_SCALES = 2
+_FIX = "qpool fix"
+_NAMED = 3  # layers, of those that get the same edit
 
 
 class Advice(NamedTuple):
@@ -32,6 +37,7 @@ class Advice(NamedTuple):
     targets: tuple[str, ...]
     fault: str
     change: str
+    edits: tuple[str, ...]  # what `qpool fix` does to each layer
     sample: str  # how much differs in the worst case, if the user's inputs show that
     command: str
     is_fix: bool
@@ -54,6 +60,7 @@ class _Case(NamedTuple):
     target: str
     problem: Problem | _Remark
     finding: Finding | None = None
+    repair: Repair | None = None
 
 
 def advice(audit: AuditResults) -> list[Advice]:
@@ -66,11 +73,11 @@ def advice(audit: AuditResults) -> list[Advice]:
     alike: dict[object, list[_Case]] = {}
     for case in sorted(cases, key=_urgency):
         alike.setdefault(_remedy(case), []).append(case)
-    return [_advice_for(audit, group, is_fix=_has_fix(group[0])) for group in alike.values()]
+    return [_advice_for(audit, group) for group in alike.values()]
 
 
 def most_urgent(pieces: list[Advice], count: int | None) -> list[Advice]:
-    """`count` pieces, and the first proved fix. Many of one grade do not crowd out the next."""
+    """`count` pieces, and the first for `qpool fix`. Many of one grade crowd out no other."""
     if count == 0:
         return []
 
@@ -88,14 +95,10 @@ def _urgency(case: _Case) -> tuple[int, bool, float]:
     return _URGENT_FIRST.index(case.label), case.problem.severity != "error", -drift
 
 
-def _has_fix(case: _Case) -> bool:
-    return bool(case.finding and case.finding.fix)
-
-
 def _remedy(case: _Case) -> object:
     """Equal for cases that call for the same change."""
-    if _has_fix(case):
-        return _FIX, case.label
+    if case.repair:
+        return _FIX, case.label in MINOR
     words = case.problem.message if case.label == UNREAD else case.problem.hint
     return case.label == HOME, case.problem.code, words
 
@@ -106,8 +109,17 @@ def _cases(name: str, layer: LayerAudit) -> Iterator[_Case]:
     for problem in layer.problems:
         yield _Case(HOME, name, layer.baseline or "", problem)
     for finding in layer.findings.values():
+        repair = finding.repair
+        if finding.fix and layer.spec and not repair:
+            old_scale, _ = of_channel(layer.spec.out_quant, 0)
+            repair = Repair(None, old_scale, finding.fix.out_scale, "same")
         for each in _problems_of(finding, layer):
-            yield _Case(finding.grade, name, finding.target, each, finding)
+            if each.code == "offset-rounded":  # its own hint names a scale that knows no model
+                hint = "Measure whether it matters, with --inputs."
+                if finding.obstacle:
+                    hint = f"Another scale would help, but {finding.obstacle}. {hint}"
+                each = _Remark(each.code, each.message, hint)
+            yield _Case(finding.grade, name, finding.target, each, finding, repair)
 
 
 def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]:
@@ -116,7 +128,7 @@ def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]
         return []  # these are told elsewhere
     if finding.problems or finding.grade == "same":
         return list(finding.problems)
-    if layer.problems and not finding.fix:
+    if layer.problems and not (finding.fix or finding.repair):
         return []  # the fault on the reference runtime accounts for it
     if finding.grade == "rounding":
         code = message = "only the rounding differs"
@@ -126,7 +138,7 @@ def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]
     elif "requantize" in finding.ops:
         code = "rounded twice"
         message = "it rounds at the input's scale, and again in a requantize step"
-        hint = "Give the pool's output the input's scale."
+        hint = _hint_for_rounding_twice(layer)
     else:
         code, message = "other bytes", finding.reason
         if finding.bias is not None and finding.max_steps:
@@ -136,23 +148,44 @@ def _problems_of(finding: Finding, layer: LayerAudit) -> list[Problem | _Remark]
     return [_Remark(code, message, hint)]
 
 
-def _advice_for(audit: AuditResults, cases: list[_Case], *, is_fix: bool) -> Advice:
+def _hint_for_rounding_twice(layer: LayerAudit) -> str:
+    assert layer.spec
+    scale, old = (of_channel(each, 0)[0] for each in (layer.spec.src.quant, layer.spec.out_quant))
+    if scale < old:
+        return "Give the pool's output the input's scale, which is finer and has room for all."
+    return (
+        "Use a kernel that rescales inside the pool, or measure with --inputs. The input's scale "
+        f"on the output would make the two agree, but its steps are {cost_text(old, scale)}."
+    )
+
+
+def _advice_for(audit: AuditResults, cases: list[_Case]) -> Advice:
     worst = cases[0]
     fault = worst.problem.message.rstrip(".")
     if any(case.problem.message != worst.problem.message for case in cases):
         fault += " (in the worst case)"
     change, command = worst.problem.hint, ""
-    if is_fix:
-        change, command = _proved_scales(cases, worst.target), _fix_command(audit, worst.target)
+    own = [case for case in cases if case.target == worst.target]
+    if worst.repair:
+        grades = [case.repair.grade for case in own if case.repair]
+        outcome = MEANINGS[min(grades, key=WORST_FIRST.index)]
+        if set(grades) == {"same"}:
+            outcome = "the same bytes, proved"
+        change = f"Make these edits for {worst.target}. Afterwards: {outcome}."
+        change += " Each target has its own edits." if own != cases else ""
+        if any(case.finding and case.finding.obstacle for case in own):
+            change += " An output of the model then has the new scale too."
+        command = _fix_command(audit, own)
     return Advice(
         label=worst.label,
         layers=tuple(dict.fromkeys(case.layer for case in cases)),
         targets=tuple(dict.fromkeys(case.target for case in cases if case.target)),
         fault=fault,
         change=change,
+        edits=_edits(own),
         sample=_worst_sample(cases),
         command=command,
-        is_fix=is_fix,
+        is_fix=bool(worst.repair),
     )
 
 
@@ -165,31 +198,26 @@ def _worst_sample(cases: list[_Case]) -> str:
     return sample_text(worst) if len(cases) == 1 else f"At worst, {sample_text(worst)}"
 
 
-def _proved_scales(cases: list[_Case], target: str) -> str:
-    """A scale is proved for one target."""
-    scales = {
-        case.layer: scale_text(case.finding.fix.out_scale)
-        for case in cases
-        if case.target == target and case.finding and case.finding.fix
-    }
-    if len(scales) > _SHOWN_SCALES:
-        change = f"Adjust {len(scales)} output scales"
-    elif len({case.layer for case in cases}) == 1:
-        change = f"Set the output scale to {scales[cases[0].layer]}"
-    else:
-        told = [f"{layer} to {scale}" for layer, scale in scales.items()]
-        change = f"Set the output scale of {', '.join(told)}"
-    change += f": proved to give the same bytes on {target}."
-    if any(case.target != target for case in cases):
-        change += " Each target has its own."
-    return change
+def _edits(cases: list[_Case]) -> tuple[str, ...]:
+    layers: dict[str, dict[str, None]] = {}
+    for case in cases:
+        if repair := case.repair:
+            edits = edit_text(repair.rewrite, repair.old_scale, repair.out_scale)
+            layers.setdefault(edits, {})[case.layer] = None
+    return tuple(f"{listed(list(names), _NAMED)}: {edits}." for edits, names in layers.items())
 
 
-def _fix_command(audit: AuditResults, target: str) -> str:
-    """Empty for a model that `qpool fix` cannot edit: a TFLite file, or one in memory."""
+def _fix_command(audit: AuditResults, cases: list[_Case]) -> str:
+    """Empty for a model in memory."""
     if not audit.model.lower().endswith(".onnx"):
         return ""
-    words = ["qpool", "fix", audit.model, "--target", target, "-o", "fixed.onnx"]
+    output = "fixed2.onnx" if PurePath(audit.model).name == "fixed.onnx" else "fixed.onnx"
+    words = ["qpool", "fix", audit.model, "--target", cases[0].target, "-o", output]
+    findings = [case.finding for case in cases if case.finding]
+    if not all(finding.repair for finding in findings):
+        words += ["--fail-on", "any"]
+    if any(finding.obstacle for finding in findings):
+        words.append("--rescale-outputs")
     if audit.home != "onnxruntime":
         words += ["--home", audit.home]
     return shlex.join(words)

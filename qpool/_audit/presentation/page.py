@@ -12,7 +12,7 @@ from qpool._audit.presentation.advice import advice, most_urgent
 from qpool._audit.presentation.answers import outcome
 from qpool._audit.results import AuditResults, FailOn, Finding, LayerAudit
 from qpool._core import VERSION
-from qpool._io.text import percent, printable
+from qpool._core.text import percent, printable
 
 # A grade's mark in the grid, where its name does not fit.
 _MARKS = dict(zip(wording.WORST_FIRST, "XWB?r~=", strict=True))

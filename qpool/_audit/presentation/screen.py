@@ -11,7 +11,7 @@ from qpool._audit.presentation import wording
 from qpool._audit.presentation.advice import Advice, advice, most_urgent
 from qpool._audit.presentation.answers import Gate, answers, by_processor
 from qpool._audit.results import AuditResults
-from qpool._io.text import printable
+from qpool._core.text import printable
 
 MARGIN = 9  # the longest label, and a space
 
@@ -63,11 +63,12 @@ class _Caps(NamedTuple):
 
     names: int | None = None  # how many layers and targets a piece of advice names
     pieces: int | None = None  # of advice
+    edits: int | None = None  # in one piece
     effects: int | None = None
     failures: int | None = None  # of those that a baseline does not accept
 
 
-_FIRST_SCREEN = _Caps(names=3, pieces=3, effects=4, failures=5)
+_FIRST_SCREEN = _Caps(names=3, pieces=3, edits=5, effects=4, failures=5)
 
 
 def first_screen(audit: AuditResults, gate: Gate, width: int = WIDTH) -> list[Line]:
@@ -133,6 +134,10 @@ def _piece(audit: AuditResults, piece: Advice, caps: _Caps, width: int) -> list[
     sample = f" {piece.sample}." if piece.sample else ""
     lines = folded(f"{where}: {piece.fault}.{sample}", width, label=piece.label)
     lines += folded(piece.change, width, "action", "")
+    for edit in piece.edits[: caps.edits]:
+        lines += folded(edit, width, label="")
+    if hidden := len(piece.edits[caps.edits :]) if caps.edits else 0:
+        lines += folded(f"--details lists {hidden} more.", width, "aside", "")
     if piece.command:
         lines.append(Line(printable(piece.command), "action", ""))  # unfolded, to be copied
     return lines

@@ -9,9 +9,9 @@ from pathlib import PurePath
 
 import numpy as np
 
-from qpool._audit.results import AuditResults, Finding, LayerAudit
+from qpool._audit.results import AuditResults, Finding, LayerAudit, noise_db
 from qpool._core.tensor import TensorInfo
-from qpool._io.text import percent, printable, shape_text
+from qpool._core.text import percent, printable, shape_text
 from qpool.models import PoolingNode
 
 _LONGEST = 24
@@ -107,6 +107,28 @@ def steps_text(steps: float) -> str:
 def scale_text(scale: float) -> str:
     """Just the digits that tell one float32 from the next."""
     return str(np.float32(scale))
+
+
+REWRITES = {
+    "global-average": "write the mean as a GlobalAveragePool",
+    "pad": "make the padding a Pad of its own",
+}
+
+
+def cost_text(old_scale: float, scale: float) -> str:
+    """What another output scale costs."""
+    ratio = scale / old_scale
+    if ratio < 1:
+        return f"{percent(1 - ratio)} finer"
+    coarser = f"{ratio:.3g} times as coarse" if ratio >= 2 else f"{percent(ratio - 1)} coarser"
+    return f"{coarser}, {noise_db(ratio):.2f} dB more rounding noise"
+
+
+def edit_text(rewrite: str | None, old_scale: float, scale: float) -> str:
+    edits = [REWRITES[rewrite]] if rewrite else []
+    if scale != old_scale:
+        edits.append(f"set the output scale to {scale_text(scale)} ({cost_text(old_scale, scale)})")
+    return ", and ".join(edits)
 
 
 def layer_names(audit: AuditResults) -> list[str]:
@@ -232,6 +254,11 @@ def detail(finding: Finding) -> list[str]:
     lines = [verdict, *map(str, finding.problems), *finding.notes]
     if finding.fix:
         lines.append(f"proved fix: the output scale {scale_text(finding.fix.out_scale)}")
+    if repair := finding.repair:
+        edits = edit_text(repair.rewrite, repair.old_scale, repair.out_scale)
+        lines.append(f"repair, for the grade {repair.grade}: {edits}")
+    if finding.obstacle:
+        lines.append(f"not for qpool fix: {finding.obstacle}")
     if finding.translations:
         lines.append(f"translated: {', '.join(finding.translations)}")
     if finding.assumes:
@@ -250,7 +277,14 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 def _facts(finding: Finding) -> object:
     """All of a finding but its target's name, and the sentences that have that name in them."""
     problems = tuple((problem.code, problem.hint) for problem in finding.problems)
-    outcome = finding.grade, finding.verdict, finding.condition, finding.fix, finding.bias
+    outcome = (
+        finding.grade,
+        finding.verdict,
+        finding.condition,
+        finding.fix,
+        finding.repair,
+        finding.bias,
+    )
     own_words = finding.reason if finding.verdict == "unknown" else "", finding.notes
     return (
         *outcome,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -43,22 +45,34 @@ class Editor:
         self._values = ir.convenience.create_value_mapping(self._graph)
         self._names = {*self._values, *(node.name for node in self._graph.all_nodes())}
         self._constants: dict[tuple[str, bytes], ir.Value] = {}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(partial(itertools.count, 1))
         self._suspects: list[ir.Value] = []  # which may no longer be read
         self._undo: list[Callable[[], object]] = []
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Take back the edits of a block that turns out to be unsafe."""
+    def transaction(self, *, is_trial: bool = False) -> Iterator[None]:
+        """Take back the edits of a trial, or of a block that turns out to be unsafe."""
         self._undo.clear()
         try:
             yield
-        except UnsafeEditError:
+            if not is_trial:
+                self._undo.clear()
+        finally:
             while self._undo:
                 self._undo.pop()()
-            raise
+
+    @property
+    def opset(self) -> int:
+        imports = self._model.opset_imports
+        return imports.get("", imports.get("ai.onnx", 0))
 
     def value(self, name: str) -> ir.Value:
         return self._values[name]
+
+    def writer(self, name: str) -> ir.Node:
+        writer = self._values[name].producer()
+        assert writer
+        return writer
 
     def readers(self, value: ir.Value) -> list[tuple[ir.Node, int]]:
         """The nodes that read a tensor, each with the position of that input."""
@@ -112,10 +126,45 @@ class Editor:
         self._suspects.append(value)
         return value
 
+    def set_attributes(self, node: ir.Node, **values: int | None) -> None:
+        """None removes an attribute."""
+        self._undo.append(partial(_restore, node, dict(node.attributes)))
+        for name, value in values.items():
+            node.attributes.pop(name, None)
+            if value:
+                node.attributes[name] = ir.AttrInt64(name, value)
+
+    def add(
+        self, reader: ir.Node, operator: str, inputs: Sequence[ir.Value | None], **attributes: Any
+    ) -> ir.Value:
+        """Put a new operator in front of a node, and return its output."""
+        return self.add_before(reader, ir.node(operator, inputs, attributes), operator)
+
+    def substitute(self, old: ir.Value, new: ir.Value) -> None:
+        """Give a new tensor the name, the type and the readers of an old one."""
+        for node, position in list(old.uses()):
+            self.set_input(node, position, new)
+        new.type, new.shape = old.type, old.shape
+        self._suspects.append(old)
+        self._take_over(old, new)
+        self._undo.append(partial(self._take_over, new, old))
+
+    def _take_over(self, old: ir.Value, new: ir.Value) -> None:
+        old.name, new.name = new.name, old.name
+        self._values[name_of(new)] = new
+        for position, output in enumerate(self._graph.outputs if old.is_graph_output() else ()):
+            if output is old:
+                self._graph.outputs[position] = new
+
+    def swap_names(self, node: ir.Node, other: ir.Node) -> None:
+        self._undo.append(partial(_swap_names, node, other))
+        _swap_names(node, other)
+
     def add_before(self, reader: ir.Node, node: ir.Node, like: str) -> ir.Value:
         """Put a new node in front of another, and return its output."""
         node.name = node.outputs[0].name = self._free_name(like)
         self._graph.insert_before(reader, node)
+        self._undo.append(partial(self._graph.remove, node, safe=True))
         self._suspects.append(node.outputs[0])
         return node.outputs[0]
 
@@ -127,9 +176,13 @@ class Editor:
         assert producer
         if len(self.readers(value)) == 1 and not value.is_graph_output():
             return producer
-        copy = ir.Node(producer.domain, producer.op_type, producer.inputs, producer.attributes)
+        copy = self.copy_of(producer)
         self.set_input(node, position, self.add_before(node, copy, name_of(value)))
         return copy
+
+    @staticmethod
+    def copy_of(node: ir.Node) -> ir.Node:
+        return ir.Node(node.domain, node.op_type, node.inputs, node.attributes)
 
     def finish(self) -> ModelProto:
         """The edited model, without what its edits have left unread."""
@@ -149,7 +202,16 @@ class Editor:
         return ir.serde.serialize_model(self._model)
 
     def _free_name(self, old: str) -> str:
-        names = (f"{old}_edited{number}" for number in itertools.count(1))
+        names = (f"{old}_edited{number}" for number in self._numbers[old])
         name = next(each for each in names if each not in self._names)
         self._names.add(name)
         return name
+
+
+def _swap_names(node: ir.Node, other: ir.Node) -> None:
+    node.name, other.name = other.name, node.name
+
+
+def _restore(node: ir.Node, attributes: dict[str, ir.Attr]) -> None:
+    node.attributes.clear()
+    node.attributes.update(attributes)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from qpool._core.arguments import Array
 from qpool._core.tensor import QuantParams, of_channel
 from qpool.models._onnx.editing import Editor, UnsafeEditError, operator_of, title_of
-from qpool.models._onnx.values import attributes_of, input_of
+from qpool.models._onnx.values import attributes_of, input_of, name_of
 
 # These move or pick the values of their first input, so they work on integers as on floats.
 _MOVING = (
@@ -39,29 +39,25 @@ _WITH_BIAS = (
 _BIAS, _SCALE, _ZERO_POINT, _POOL_OUTPUT_SCALE = 2, 1, 2, 3
 
 
-def rescale_output(
-    editor: Editor, output: str, old: QuantParams, new: QuantParams, dtype: np.dtype[Any]
-) -> tuple[str, ...]:
-    """Give a pool's output tensor new parameters, and say what else had to change."""
-    rescaling = _Rescaling(editor, old, new, dtype)
-    with editor.transaction():
-        rescaling.start_at(editor.value(output))
-    return tuple(rescaling.notes)
+_OPSET_OF_CLIP_INPUTS = 11
 
 
-class _Rescaling:
+class Rescaling:
     """A walk from a pool's output through all the tensors that have its parameters."""
 
     def __init__(
         self, editor: Editor, old: QuantParams, new: QuantParams, dtype: np.dtype[Any]
     ) -> None:
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # what else had to change
+        self.tensors: list[str] = []  # all that now have the new parameters
+        self.model_outputs: list[str] = []  # those of them that leave the model
         self._editor, self._dtype = editor, dtype
         self._old_scale, self._old_zero_point = of_channel(old, 0)
         self._scale, self._zero_point = of_channel(new, 0)
         self._integers: list[ir.Value] = []  # tensors whose readers are still to be visited
 
-    def start_at(self, output: ir.Value) -> None:
+    def start_at(self, output: ir.Value, clamp: tuple[float, float] | None) -> None:
+        """With `clamp`, the pool's results stay between those two real values."""
         writer = output.producer()
         if writer and operator_of(writer) in _QLINEAR_POOLS:
             self._requantize(writer, _POOL_OUTPUT_SCALE)
@@ -71,12 +67,38 @@ class _Rescaling:
             self._follow_floats(output, is_dequantized=False)
         if not self._integers:
             raise UnsafeEditError("no operator of the main graph states its output scale")
+        own = list(self._integers)
         while self._integers:
             self._follow_integers(self._integers.pop())
+        if clamp:
+            for integers in own:
+                self._clamp(integers, *clamp)
+            self.notes.append(f"A Clip keeps its results from {clamp[0]:.6g} to {clamp[1]:.6g}.")
+
+    def _clamp(self, integers: ir.Value, low: float, high: float) -> None:
+        """In a pair of its own, so that the pool and its readers are still fused."""
+        editor, writer = self._editor, integers.producer()
+        assert writer
+        parameters = [
+            editor.add_constant("scale", np.array(self._scale, np.float32)),
+            editor.add_constant("zero_point", np.array(self._zero_point, self._dtype)),
+        ]
+        value = editor.add_before(writer, editor.copy_of(writer), name_of(integers))
+        if pool := value.producer() if operator_of(writer) in _QLINEAR_POOLS else None:
+            editor.swap_names(writer, pool)
+        value = editor.add(writer, "DequantizeLinear", [value, *parameters])
+        if editor.opset < _OPSET_OF_CLIP_INPUTS:
+            value = editor.add(writer, "Clip", [value], min=low, max=high)
+        else:
+            ends = [editor.add_constant("end", np.array(end, np.float32)) for end in (low, high)]
+            value = editor.add(writer, "Clip", [value, *ends])
+        editor.substitute(integers, editor.add(writer, "QuantizeLinear", [value, *parameters]))
 
     def _follow_integers(self, value: ir.Value) -> None:
         """Every reader of the integers must be understood: they now mean something else."""
+        self.tensors.append(name_of(value))
         if value.is_graph_output():
+            self.model_outputs.append(name_of(value))
             self.notes.append(
                 f"The model's output {value.name!r} is integers: dequantize it with scale "
                 f"{np.float32(self._scale)!s} and zero point {self._zero_point} from now on."
@@ -169,6 +191,8 @@ class _Rescaling:
         if not self._has_old_parameters(node, scale_position):
             raise UnsafeEditError(f"{title_of(node)} reads its integers with other parameters")
         scale = self._editor.constant(node, scale_position)
+        if scale.dtype.type(self._scale) != np.float64(self._scale):
+            raise UnsafeEditError(f"the new scale would be rounded to {scale.dtype}")
         self._editor.set_constant(node, scale_position, np.full_like(scale, self._scale))
         if self._zero_point != self._old_zero_point:
             dtype = self._zero_point_of(node, scale_position + 1).dtype

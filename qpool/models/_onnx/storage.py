@@ -13,6 +13,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorProto
 
 from qpool._core.errors import InputValueError
 from qpool._io.arrays import reading
+from qpool._io.memory import require_memory
 from qpool.models._errors import KINDS, Unreadable, text
 from qpool.models._onnx.values import UNLOADED_KEY
 
@@ -26,6 +27,8 @@ def own_copy(source: Path | bytes | ModelProto, label: str) -> ModelProto:
         copy = ModelProto()
         copy.CopyFrom(source)
         return copy
+    if isinstance(source, Path):
+        require_memory(2 * source.stat().st_size, source)  # its bytes, and what they are parsed to
     content = source.read_bytes() if isinstance(source, Path) else source
     with reading(label, KINDS["onnx"]):
         return onnx.load_model_from_string(content)

@@ -114,6 +114,13 @@ class _Placement(KernelPath):
         npu = self.runtime
         for step, layer in self._steps:
             sizes = list(step.sizes(self.layer).values())
+            if layer.is_float and not self.layer.is_float:  # the model is quantized already
+                names = ", ".join(each.operator for each in self._operators)
+                is_average = self.layer.op == "avg" and step.operator.kind != "pool"
+                pool = "MEAN" if is_average else step.operator.operator
+                hint = f"Replace {names} with an int8 {pool}."
+                yield _fallback(npu, "it takes no float32, and the file pools floats here", hint)
+                return
             if layer.is_float or _has_known_limits(step, layer):
                 yield from npu.refusals(layer)
             elif step.operator.kind == "divide" and not npu.has_div:

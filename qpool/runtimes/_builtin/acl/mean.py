@@ -51,14 +51,14 @@ class Mean(KernelPath):
                 "Use a global average pool in place of the mean.",
             )
 
-    def steps(self) -> list[Reduce]:
+    def reductions(self) -> list[Reduce]:
         """One for each axis, unless the loop that runs depends on the place along the width."""
         layer = self.layer
         if layer.is_float or len(self._reduced) == 1 or self._depends_on_column():
             return []
         steps = []
         for number in self._reduced:
-            kernel = [size if at == number else 1 for at, size in enumerate(layer.kernel)]
+            kernel = tuple(size if at == number else 1 for at, size in enumerate(layer.kernel))
             config = replace(layer.config, op="avg", kernel=kernel, stride=None, keep_dims=True)
             if number == self._reduced[-1] and layer.is_global:
                 config = replace(layer.config, op="avg")

@@ -10,6 +10,7 @@ from qpool.runtimes.rounding import f32, fixed_point, shift_ties_up
 from .v2502 import Acl526, Assembly
 
 _OVERFLOWING_RATIO = 2**23
+_ALL_BITS = 32
 
 
 class Acl(Acl526):
@@ -41,6 +42,6 @@ class _RequantizingMax(Assembly):
         def requantized(windows: Windows) -> Any:
             centred = (windows.total - layer.zero_point) << max(exponent, 0)
             high = shift_ties_up(centred * multiplier, 31)
-            return shift_ties_up(high, max(-exponent, 0)) + layer.out_zero_point
+            return shift_ties_up(high, min(max(-exponent, 0), _ALL_BITS)) + layer.out_zero_point
 
         return Formula(requantized)
