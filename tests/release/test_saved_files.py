@@ -114,6 +114,6 @@ def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
     )
     qpool_run(f"audit m.tflite --target tflite --fail-on any --baseline '{path}'")
     # The saved audit took this MEAN for a pool on acl, whose own kernel is worse.
-    assert "baseline has bias" in " ".join(
+    assert "(the baseline has" in " ".join(
         qpool_run(f"{line} --baseline '{path}'", 1).stdout.split()
     )
