@@ -1,0 +1,264 @@
+"""Finds every rule that gives a device's outputs, and where the device changes its rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpool._core.arguments import Array
+from qpool._devices.rules import grammar
+from qpool._devices.rules.formulas import Term
+from qpool._devices.rules.grammar import Candidate
+from qpool._devices.rules.outlines import Evaluator, Outline, outlines_by_cost
+from qpool._devices.rules.windows import Windows
+
+_SAMPLES = (160, 1600)  # a rule is tried on about so many windows before it is tried on all
+_LEAST_WINDOWS = 48  # on each side of a condition
+_MOST_OUTLINES = 12
+_MOST_MULTIPLIER_BITS = 16
+_SURE_BITS = 4  # a multiplier is known if one with so many more bits does not fit
+_DEEPEST = 2  # conditions in a row
+
+
+def _in_tail(block: int, place: str, size: str) -> Callable[[Any], Any]:
+    return lambda w: w[place] >= w[size] - w[size] % block
+
+
+def _divides(block: int) -> Callable[[Any], Any]:
+    return lambda w: w["channels"] % block == 0
+
+
+def _has_kernel(*sides: int) -> Callable[[Any], Any]:
+    return lambda w: (w["taps_rows"] == w["taps_columns"]) & np.isin(w["taps_rows"], sides)
+
+
+_BLOCKS = (4, 8, 16, 32)
+# Where libraries are known to change their kernel. Each takes the columns of some windows.
+CONDITIONS: dict[str, Callable[[Any], Any]] = {
+    **{
+        f"the channel is past the last block of {n}": _in_tail(n, "channel", "channels")
+        for n in _BLOCKS
+    },
+    **{f"{n} divides the channels": _divides(n) for n in _BLOCKS},
+    **{
+        f"the column is past the last block of {n}": _in_tail(n, "column", "width") for n in (8, 16)
+    },
+    "the layer is padded": lambda w: w["is_padded"] != 0,
+    "the layer counts padding": lambda w: w["is_counted"] != 0,
+    "the window leaves the input": lambda w: w["cells"] != w["taps"],
+    "the kernel is 2x2": _has_kernel(2),
+    "the kernel is 3x3": _has_kernel(3),
+    "the kernel is 2x2 or 3x3": _has_kernel(2, 3),
+    "the kernel's area is a power of two": lambda w: np.frexp(w["taps"])[0] == 0.5,
+    "the scales are equal": lambda w: w["scale"] == w["out_scale"],
+}
+
+
+class Rule(NamedTuple):
+    """A formula in an outline, at each number of `bits` that fits."""
+
+    outline: Outline
+    formula: Term
+    bits: tuple[float, ...]
+
+
+class Path(NamedTuple):
+    """The rules that fit, for the windows that meet some conditions."""
+
+    conditions: tuple[tuple[str, bool], ...]
+    rules: tuple[Rule, ...]
+    most_cells: int  # in a window that was seen
+    kernels: tuple[tuple[int, int], ...] = ()  # if it holds for these alone
+    is_oblong: bool = False  # whether it holds for all kernels that are not square, too
+
+    def holds_for(self, columns: Any) -> Any:
+        rows, width = columns["taps_rows"], columns["taps_columns"]
+        holds = not self.kernels or (self.is_oblong & (rows != width))
+        for kernel in self.kernels:
+            holds = holds | ((rows == kernel[0]) & (width == kernel[1]))
+        for condition, is_met in self.conditions:
+            holds = holds & (CONDITIONS[condition](columns) == is_met)
+        return holds
+
+
+class Search:
+    """Tries rules on parts of some windows. It keeps what it has worked out for the next part."""
+
+    def __init__(self, windows: Windows, *, is_exact_only: bool = False) -> None:
+        self.windows, self._is_exact_only = windows, is_exact_only
+        self.everywhere = np.ones(len(windows), bool)
+        self._samples = [_sample(windows, size) for size in _SAMPLES if size < len(windows) / 2]
+        self._samples.append(np.arange(len(windows)))
+        self._tiers = [*map(windows.take, self._samples[:-1]), windows]
+        self._outlines: list[list[Outline]] = list(outlines_by_cost(self._tiers[-2:][0]))
+        self._near: dict[int, Array] = {}
+        self._evaluators: dict[object, Evaluator] = {}
+        self._screens: dict[Outline, tuple[list[tuple[Candidate, float]], Array]] = {}
+        self._misses: dict[object, Array] = {}
+        self._fitting: dict[bytes, tuple[Rule, ...]] = {}
+
+    def fitting(self, part: Array) -> tuple[Rule, ...]:
+        """Every rule that gives these windows' outputs, in the plainest outlines that have any."""
+        key = np.packbits(part).tobytes()
+        if key not in self._fitting:
+            found = (
+                tuple(rule for outline in outlines for rule in self._rules_in(outline, part))
+                for outlines in self.near_outlines(part)
+            )
+            self._fitting[key] = next(filter(None, found), ())
+        return self._fitting[key]
+
+    def near_outlines(self, part: Array) -> Iterator[list[Outline]]:
+        """For each cost, the outlines in which some formula might fit."""
+        sample, windows = self._samples[-2:][0], self._tiers[-2:][0]
+        for cost, outlines in enumerate(self._outlines):
+            if cost not in self._near:
+                near = [outline.is_near(windows) for outline in outlines]
+                self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
+            is_near = self._near[cost][:, part[sample]].all(axis=1)
+            yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
+
+    def candidates(self, outline: Outline) -> Sequence[Candidate]:
+        requantizes = self._evaluator(outline, 0).requantizes
+        found = grammar.candidates(divides=self.windows.op == "avg", requantizes=requantizes)
+        return [each for each in found if each.is_exact] if self._is_exact_only else found
+
+    def _evaluator(self, outline: Outline, tier: int) -> Evaluator:
+        if (outline, tier) not in self._evaluators:
+            self._evaluators[outline, tier] = outline.evaluator(self._tiers[tier])
+        return self._evaluators[outline, tier]
+
+    def _rules_in(self, outline: Outline, part: Array) -> Iterator[Rule]:
+        if outline not in self._screens:
+            evaluator, candidates = outline.evaluator(self._tiers[0]), self.candidates(outline)
+            outputs = [
+                evaluator.outputs(each.formula, each.bits, shares=True) for each in candidates
+            ]
+            rows = [(each, bits) for each in candidates for bits in each.bits]
+            self._screens[outline] = rows, np.concatenate(outputs) != self._tiers[0]["output"]
+        rows, misses = self._screens[outline]
+        bits_of: dict[Term, list[float]] = {}
+        for row in np.flatnonzero(~misses[:, part[self._samples[0]]].any(axis=1)):
+            bits_of.setdefault(rows[row][0].formula, []).append(rows[row][1])
+        for formula, bits in bits_of.items():
+            for tier in range(1, len(self._tiers)):
+                bits = [b for b in bits if not part[self._missed(outline, formula, b, tier)].any()]
+            if bits:
+                yield Rule(outline, formula, tuple(bits))
+
+    def _missed(self, outline: Outline, formula: Term, bits: float, tier: int) -> Array:
+        """The windows of a sample on which one rule fails."""
+        key = outline, formula, bits, tier
+        if key not in self._misses:
+            (outputs,) = self._evaluator(outline, tier).outputs(formula, (bits,))
+            self._misses[key] = self._samples[tier][outputs != self._tiers[tier]["output"]]
+        return self._misses[key]
+
+    def paths(self) -> list[Path]:
+        """Rules for all the windows, or none. Where several explanations fit, all are kept."""
+        for depth in range(_DEEPEST + 1):
+            if found := self._paths((), self.everywhere, depth) or (
+                depth == 1 and self._by_kernel()
+            ):
+                return list(dict.fromkeys(found))
+        return []
+
+    def _paths(
+        self, conditions: tuple[tuple[str, bool], ...], part: Array, depth: int
+    ) -> list[Path]:
+        if rules := self.fitting(part):
+            return [Path(conditions, rules, int(self.windows["cells"][part].max()))]
+        found = []
+        for condition, is_met, side in self.sides(part) if depth else ():
+            if self.fitting(side):
+                rest = self._paths((*conditions, (condition, not is_met)), part & ~side, depth - 1)
+                found += rest and [*self._paths((*conditions, (condition, is_met)), side, 0), *rest]
+        return found
+
+    def sides(self, part: Array) -> Iterator[tuple[str, bool, Array]]:
+        """Each side of each condition that divides a part."""
+        for condition, test in CONDITIONS.items():
+            holds = np.broadcast_to(test(self.windows.columns), part.shape)
+            if min((part & holds).sum(), (part & ~holds).sum()) >= _LEAST_WINDOWS:
+                yield from ((condition, True, part & holds), (condition, False, part & ~holds))
+
+    def _by_kernel(self) -> list[Path]:
+        """For a device with a table of multipliers, and perhaps one rule for the other kernels."""
+        rows, columns = self.windows["taps_rows"], self.windows["taps_columns"]
+        kernels = sorted(
+            set(zip(rows.astype(int).tolist(), columns.astype(int).tolist(), strict=True))
+        )
+        common, plain, paths = rows != columns, [], []
+        has_common = common.any() and bool(self.fitting(common))
+        for kernel in kernels:
+            part = (rows == kernel[0]) & (columns == kernel[1])
+            if has_common and self.fitting(common | part):
+                common, plain = common | part, [*plain, kernel]
+            elif rules := self.by_multiplier(part, is_sure=True):
+                paths.append(Path((), rules, math.prod(kernel), (kernel,)))
+            else:
+                return []
+        if plain:
+            most = int(self.windows["cells"][common].max())
+            paths.append(Path((), self.fitting(common), most, tuple(plain), is_oblong=True))
+        return paths
+
+    def by_multiplier(self, part: Array, *, is_sure: bool) -> tuple[Rule, ...]:
+        """The rules with the shortest multiplier that gives these outputs, in place of `1 / n`."""
+        windows, found = self.windows.take(part), []
+        sample = windows.take(_sample(windows, _SAMPLES[0]))
+        for outline in self._outlines[0] if windows.op == "avg" else ():
+            if np.ptp(outline.variables(windows)["n"]) == 0:
+                found += _with_shortest_multiplier(outline, sample, windows, is_sure=is_sure)
+        return tuple(found)
+
+
+def _with_shortest_multiplier(
+    outline: Outline, sample: Windows, windows: Windows, *, is_sure: bool
+) -> list[Rule]:
+    evaluators = [(outline.evaluator(each), each["output"]) for each in (sample, windows)]
+    requantizes = evaluators[1][0].requantizes
+
+    def fitting(multipliers: Iterable[int], shift: int) -> list[Rule]:
+        return [
+            Rule(outline, each.formula, each.bits)
+            for multiplier in multipliers
+            for each in grammar.by_multiplier(multiplier, shift, requantizes=requantizes)
+            if all((way.outputs(each.formula, each.bits) == y).all() for way, y in evaluators)
+        ]
+
+    slope = _slope(outline, windows)
+    if not 2**-20 < slope <= 1:
+        return []
+    first = max(-math.frexp(slope)[1], 0)
+    for shift in range(first, first + _MOST_MULTIPLIER_BITS + 1):
+        middle, reach = slope * 2**shift, 1 + 2 ** (shift - first) // 2**12
+        for multiplier in range(max(round(middle) - reach, 1) | 1, round(middle) + reach + 1, 2):
+            if abs(multiplier - middle) <= middle / 50 and (rules := fitting([multiplier], shift)):
+                finer = [multiplier * 2**_SURE_BITS + step for step in (-1, 1)]
+                is_loose = multiplier > 1 and len(fitting(finer, shift + _SURE_BITS)) > 0
+                return [] if is_sure and is_loose else rules
+    return []
+
+
+def _slope(outline: Outline, windows: Windows) -> float:
+    """By least squares, what the totals are multiplied by in place of `1 / n`."""
+    values, y = outline.variables(windows), windows["output"]
+    inner = (windows["lowest"] + 1 < y) & (y < windows["highest"])
+    if len(np.unique(y[inner])) < 2:
+        return math.nan
+    ratio = values["scale"] / values["out_scale"]
+    totals = ((values["total"] - values["n"] * values["zero_point"]) * ratio)[inner]
+    totals -= totals.mean()
+    with np.errstate(all="ignore"):
+        return float(totals @ (y - values["out_zero_point"])[inner] / (totals @ totals))
+
+
+def _sample(windows: Windows, size: int) -> Array:
+    """Seeded windows, with as many from a small layer as from a large one."""
+    layers = windows["layer"].astype(np.intp)
+    weights = np.random.default_rng(0).random(len(windows)) * np.bincount(layers)[layers]
+    return np.sort(np.argpartition(weights, min(size, len(windows) - 1))[:size])
