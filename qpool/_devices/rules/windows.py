@@ -118,7 +118,7 @@ class Windows:
         self._sums: dict[object, Array] = {}
 
     @classmethod
-    def of_rows(cls, kind: Kind, rows: Array, **columns: Any) -> Windows:
+    def of_rows(cls, kind: Kind, rows: Array, /, **columns: Any) -> Windows:
         """Windows of one kind. A column may be a single number."""
         totals = rows.max(axis=1) if kind.layer.op == "max" else rows.sum(axis=1, dtype=np.int64)
         own = {"stored": totals.astype(np.float64), "start": np.arange(len(rows)) * kind.cells}
