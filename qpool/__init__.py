@@ -1,5 +1,7 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
+import typing as _typing
+
 from qpool import _kernels as _kernels  # first, so that an uncompiled clone says so
 from qpool._core import VERSION as _VERSION
 from qpool._native.floats import Floats as _Floats
@@ -37,6 +39,18 @@ with _Floats(standard=True):  # modules compute constants as they load
 
     # Here, since the built-in runtimes import `qpool.runtimes` as a plug-in does.
     _registry.add_built_in(_builtin.RUNTIMES)
+
+if _typing.TYPE_CHECKING:
+    from qpool import testing
+else:
+
+    def __getattr__(name):
+        if name != "testing":  # which only tests need, so it loads on first use
+            raise AttributeError(f"module 'qpool' has no attribute {name!r}")
+        import qpool.testing
+
+        return qpool.testing
+
 
 __version__ = _VERSION
 __all__ = [
@@ -98,6 +112,7 @@ __all__ = [
     "reference",
     "runtimes",
     "save_layer",
+    "testing",
     "validate",
     "validate_all",
 ]

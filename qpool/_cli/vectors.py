@@ -28,6 +28,9 @@ from qpool._cli.terminal import (
     translated,
     verdict_entries,
 )
+from qpool._devices.header import suite_header
+from qpool._devices.suite import suite
+from qpool._io.writing import replacing
 from qpool.runtimes import Runtime
 
 
@@ -46,6 +49,13 @@ from qpool.runtimes import Runtime
     suffixes=(".tflite", ".onnx"),
     suffix_chooses=True,
     help="Also write the layer as a one-operator model: a .tflite or a .onnx file.",
+)
+@click.option(
+    "--suite",
+    "is_suite",
+    is_flag=True,
+    help="Write many hard layers as one .h header, to test a kernel on a board. --dtype and --op "
+    "then take lists, such as int8,int16.  [default: the runtime's 8-bit dtypes; max,avg]",
 )
 @runtime_option
 @click.option(
@@ -70,6 +80,7 @@ def vectors(
     given: GivenLayer,
     output: Path | None,
     write_model: Path | None,
+    is_suite: bool,
     runtime: Runtime,
     count: int | None,
     seed: int,
@@ -88,7 +99,17 @@ def vectors(
     Example:
       qpool vectors -o pool.h -r tflite --model model.tflite --node 9
       qpool vectors -o vectors.npz --write-model pool.tflite --layer layer.json
+      qpool vectors --suite -o suite.h -r cmsis-nn --dtype int8 --op avg
     """
+    if is_suite:
+        has_layer = given.fields.keys() - {"dtype", "op"}
+        if has_layer or write_model or count or convert is not None:
+            raise click.UsageError(
+                "--suite has its own layers: choose among them with --runtime, --dtype and --op, "
+                "and leave out the layer's other flags, --count, --convert and --write-model"
+            )
+        _write_suite(given, output, runtime, seed, prefix, as_json)
+        return
     if output is None and write_model is None:
         raise click.UsageError("name a file to write, with --output, --write-model or both")
     spec = given.spec()
@@ -116,6 +137,28 @@ def vectors(
         if made and write_model:
             say(f"Wrote the layer to {write_model}, which takes one case at a time.")
     finish(made is not None)
+
+
+def _write_suite(
+    given: GivenLayer, output: Path | None, runtime: Runtime, seed: int, prefix: str, as_json: bool
+) -> None:
+    if output is None or output.suffix.lower() != ".h":
+        raise click.UsageError("--suite writes a C header: name it with --output, such as suite.h")
+    dtypes, ops = (
+        [name.strip() for name in given.fields[key].split(",")] if key in given.fields else None
+        for key in ("dtype", "op")
+    )
+    trials, left_out = suite(runtime, dtypes, ops, seed)
+    with replacing(output) as file:
+        file.write(suite_header(trials, prefix).encode())
+    layers = Counter(f"{trial.recipe.dtype} {trial.recipe.op}" for trial in trials)
+    sizes = [x.nbytes + y.nbytes for trial in trials for _, x, y in trial.cases]
+    if as_json:
+        counts = {"cases": len(sizes), "data_bytes": sum(sizes), "left_out": left_out}
+        show_json({"output": str(output), "layers": layers, **counts})
+        return
+    say(f"Wrote {len(sizes)} cases of {len(trials)} layers for {runtime.name} to {output}.")
+    say(f"They hold {sum(sizes) / 1024:.0f} KiB of data, for {', '.join(layers)}.")
 
 
 def _json_entries(
