@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool import runtimes
+from qpool import identify, runtimes
 from qpool._analysis.differences import mismatches
 from qpool._core.arguments import Array
 from qpool._core.errors import InputTypeError
@@ -19,7 +19,6 @@ from qpool._core.floats import Floats, in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.results import Result
 from qpool._core.text import abridged
-from qpool._devices.identification import identify
 from qpool._devices.suite import Recipe, Trial, fitted, suite, trial_of
 
 __all__ = ["KernelCheck", "check_kernel"]

@@ -192,11 +192,10 @@ def suite(runtime: Runtime, dtypes: Any, ops: Any, seed: int = 0) -> tuple[list[
         left_out += found.count(None)
     taken = {name for trial in trials for name in (trial.recipe.dtype, trial.recipe.op)}
     if not trials or not taken.issuperset(named_dtypes + named_ops):
-        dtype = next((each for each in named_dtypes if each not in taken), None)
-        op = next((each for each in named_ops if each not in taken), None)
-        raise _nothing_left(
-            runtime, dtype or (named_dtypes or ["int8"])[0], op or (named_ops or ["max"])[0]
-        )
+        # Explain the first dtype and op that have no layer, or else the first that were named.
+        dtype = min(named_dtypes, key=taken.__contains__, default="int8")
+        op = min(named_ops, key=taken.__contains__, default="max")
+        raise _nothing_left(runtime, dtype, op)
     return trials, left_out
 
 

@@ -136,6 +136,12 @@ def test_a_bug_is_caught_and_named(dtype, bug, block, cause):
     assert cause in message.partition("Likely cause:")[2].partition("On the first")[0], message
 
 
+@pytest.mark.parametrize("bug", ["ties up", "truncation"])
+def test_a_wrongly_rounded_average_is_not_blamed_on_the_clamp(bug):
+    message = failure_of(partial(numpy_kernel, bug=bug), dtypes="int8", ops="avg")
+    assert "Likely cause:\n  the sum's rounding" in message
+
+
 def test_a_narrow_accumulator_in_the_blocks_alone_is_caught():
     def kernel(x, spec):
         y, blocks = numpy_kernel(x, spec), x.shape[-1] // 64 * 64
