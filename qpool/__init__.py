@@ -21,9 +21,13 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._core.layer import LayerSpec
     from qpool._core.status import Problem, Status, ValidationError
     from qpool._core.tensor import QuantParams, TensorInfo
+    from qpool._devices.device import Device
+    from qpool._devices.device import load_device as _load_device
     from qpool._devices.fingerprint import Fingerprint
     from qpool._devices.golden import GoldenVectors, golden_vectors
     from qpool._devices.identification import Identification, identify
+    from qpool._devices.learning import learn
+    from qpool._devices.probe import probe
     from qpool._dispatch.table import implementations
     from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
     from qpool._execution.build import BuildInfo, ImplementationInfo, build_info
@@ -38,7 +42,7 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool.runtimes import _builtin, _registry
 
     # Here, since the built-in runtimes import `qpool.runtimes` as a plug-in does.
-    _registry.add_built_in(_builtin.RUNTIMES)
+    _registry.start(_builtin.RUNTIMES, _load_device)
 
 if _typing.TYPE_CHECKING:
     from qpool import testing
@@ -59,6 +63,7 @@ __all__ = [
     "BuildInfo",
     "Comparison",
     "Deployment",
+    "Device",
     "Effect",
     "Equivalence",
     "Explanation",
@@ -101,6 +106,7 @@ __all__ = [
     "golden_vectors",
     "identify",
     "implementations",
+    "learn",
     "load_layer",
     "load_vectors",
     "max_pool",

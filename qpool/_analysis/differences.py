@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +15,11 @@ from qpool._execution.chain import Chain
 
 # What two sound float kernels may differ by, relative to the same pooling of |x|.
 _FLOAT_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-13}
+
+_QUARTERS = 4
+_LARGEST_UNBIASED_MEAN = 0.25
+# Ties in windows of two elements are off by just that mean, so one tie more must not tip a quarter.
+_ONE_TIE = 0.5
 
 
 def unequal(a: Array, b: Array) -> Array:
@@ -98,3 +104,39 @@ def log_power(values: Array) -> float:
     unit = np.abs(values).max(initial=0)
     relative = np.square(values / unit).sum() if 0 < unit < math.inf else 1
     return float(2 * np.log(unit) + np.log(relative))
+
+
+class QuarterErrors:
+    """One side's errors against the ideal values, summed in each quarter of the output's range."""
+
+    def __init__(self, output_range: tuple[int, int]) -> None:
+        lowest, highest = output_range
+        self._starts = np.linspace(lowest, highest + 1, _QUARTERS + 1)[1:-1]  # but for the first
+        self._counts, self._least, self._most = np.zeros((3, _QUARTERS))
+
+    def add(self, ideal: Array, low: Array, high: Array) -> None:
+        """Count outputs that lie from `low` to `high`. The ideal values must be in rising order."""
+        cuts = [0, *ideal.searchsorted(self._starts), len(ideal)]
+        for quarter, (start, end) in enumerate(itertools.pairwise(cuts)):
+            if start < end:
+                wanted = ideal[start:end].sum()
+                self._counts[quarter] += end - start
+                self._least[quarter] += low[start:end].sum() - wanted
+                self._most[quarter] += high[start:end].sum() - wanted
+
+    @property
+    def mean(self) -> float:
+        """The mean error in all the quarters, taking the middle of each output's bounds."""
+        return float((self._least + self._most).sum() / 2 / max(self._counts.sum(), 1))
+
+    @property
+    def is_biased(self) -> bool:
+        return bool(np.any((self._least > self._allowed) | (self._most < -self._allowed)))
+
+    @property
+    def may_be_biased(self) -> bool:
+        return bool(np.any((self._most > self._allowed) | (self._least < -self._allowed)))
+
+    @property
+    def _allowed(self) -> Array:
+        return np.asarray(self._counts * _LARGEST_UNBIASED_MEAN + _ONE_TIE)

@@ -61,6 +61,8 @@ class Equivalence(Result):
     condition: str | None = field(default=None, repr=False)
     # Float averages with the same windows and divisors: "unknown", but only by rounding error.
     _is_close: bool = field(default=False, repr=False)
+    # With a device: "unknown", but only because a probe proves nothing.
+    _is_unproved_agreement: bool = field(default=False, repr=False)
 
     def __bool__(self) -> bool:
         return self.verdict == "equal"
@@ -83,10 +85,17 @@ def decide(
         return Equivalence("unknown", str(verdicts_only.unknown))
     same = Equivalence("equal", "they are the same runtime")
     is_twin = _form(a) == _form(b) and have_same_rules(a.runtime, b.runtime)
-    if is_twin and a.runtime is b.runtime:
+    evidence = a.evidence or b.evidence
+    if is_twin and a.runtime is b.runtime and not evidence:
         return same
     is_twin &= all(op.is_known for op in a.ops if isinstance(op, MapOp))
     found = _decide_between_rules(a, b, Prover(kept, seeks_difference=seeks_difference))
+    if evidence and found:
+        reason = f"they agree on every input, {evidence}"
+        return Equivalence("unknown", reason, _is_unproved_agreement=True)
+    if evidence:
+        is_different = found.verdict == "different"
+        return replace(found, reason=f"{found.reason}, {evidence}") if is_different else found
     return same if is_twin and found.verdict != "different" else found  # a rule may read the name
 
 

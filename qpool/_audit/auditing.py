@@ -24,7 +24,7 @@ from qpool.models._capture import open_network
 from qpool.models._editing import EditedModel, MovedOutputError, Rewrite
 from qpool.models._samples import Inputs, Progress, Samples
 from qpool.runtimes import Runtime
-from qpool.runtimes._registry import RuntimeChoice, is_built_in
+from qpool.runtimes._registry import RuntimeChoice, is_built_in, is_group
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -126,10 +126,8 @@ def _chosen_targets(targets: RuntimeChoice, reference: str) -> tuple[Runtime, ..
     chosen: list[Runtime] = []
     for entry in [targets] if is_single else targets:  # type: ignore[union-attr]
         members = runtimes.select(entry)
-        if isinstance(entry, str) and [each.name.lower() for each in members] != [entry.lower()]:
-            members = tuple(
-                each for each in members if each.name not in ("exact", reference)
-            )  # a group
+        if is_group(entry):
+            members = tuple(each for each in members if each.name not in ("exact", reference))
         chosen += members
     return runtimes.select(chosen)
 

@@ -226,7 +226,7 @@ class _Trial:
         for name, finding in layer.findings.items():
             if splice and name in splice.counts and name not in splice.lost:
                 findings[name] = _measured(finding, splice.counts[name])
-            elif finding.verdict == "equal" and layer.spec and layer.spec.is_integer:
+            elif finding.verdict in ("equal", "agrees") and layer.spec and layer.spec.is_integer:
                 findings[name] = _measured(finding, Counter([0]))  # the proof covers any input
         return replace(layer, findings=findings)
 
@@ -280,7 +280,7 @@ def _verdict(layer: LayerAudit, target: str) -> str:
 
 
 def _may_differ(layer: LayerAudit, target: str, reference: str) -> bool:
-    return target != reference and _verdict(layer, target) not in ("equal", "close")
+    return target != reference and _verdict(layer, target) not in ("equal", "agrees", "close")
 
 
 def _is_refused(layer: LayerAudit, target: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpool._analysis.deployment import Deployment
-from qpool._analysis.differences import count_differences, shares_of, steps_between
+from qpool._analysis.differences import QuarterErrors, count_differences, shares_of, steps_between
 from qpool._analysis.equivalence import Equivalence, decide, why_sums_differ
 from qpool._analysis.probes import probes, striped_windows, typical_inputs, windows_with_sums
 from qpool._analysis.sweep import (
@@ -25,6 +25,7 @@ from qpool._analysis.sweep import (
 )
 from qpool._audit.results import (
     BIAS_STEPS,
+    GRADES,
     Finding,
     Grade,
     Verdict,
@@ -34,19 +35,18 @@ from qpool._core.arguments import Array
 from qpool._core.caching import cached_property
 from qpool._core.status import NOT_MODELLED
 from qpool._core.tensor import value_range
+from qpool._devices.device import seen_on
+from qpool._devices.knowledge import Seen
 from qpool._execution.chain import Chain, have_same_windows, paired_edges
 from qpool._execution.converting import as_defined, assumed_operators
 
-_QUARTERS = 4
-_LARGEST_UNBIASED_MEAN = 0.25
-# Ties in windows of two elements are off by just that mean, so one tie more must not tip a quarter.
-_ONE_TIE = 0.5
 _MOST_ACCUMULATORS = 2**26  # for one layer on one target. Past it, they are sampled.
 _MOST_SAMPLED_KINDS = 2**7
 # For one kind of window whose elements matter:
 _MOST_DRAWN_WINDOWS, _MOST_DRAWN_ELEMENTS = 2**15, 2**20
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
+_SEEN = "for the outputs that a probe has seen, which are no function of the window's sum"
 _BOUNDED = "in the best case, since the rounding is not fully known"
 
 
@@ -57,42 +57,6 @@ class _Grading(NamedTuple):
     condition: str | None = None
     shift: float | None = None
     worst_steps: int | None = None  # over all inputs, if that is known
-
-
-class _QuarterErrors:
-    """One side's errors against the ideal values, summed in each quarter of the output's range."""
-
-    def __init__(self, output_range: tuple[int, int]) -> None:
-        lowest, highest = output_range
-        self._starts = np.linspace(lowest, highest + 1, _QUARTERS + 1)[1:-1]  # but for the first
-        self._counts, self._least, self._most = np.zeros((3, _QUARTERS))
-
-    def add(self, ideal: Array, low: Array, high: Array) -> None:
-        """Count outputs that lie from `low` to `high`. The ideal values must be in rising order."""
-        cuts = [0, *ideal.searchsorted(self._starts), len(ideal)]
-        for quarter, (start, end) in enumerate(itertools.pairwise(cuts)):
-            if start < end:
-                wanted = ideal[start:end].sum()
-                self._counts[quarter] += end - start
-                self._least[quarter] += low[start:end].sum() - wanted
-                self._most[quarter] += high[start:end].sum() - wanted
-
-    @property
-    def mean(self) -> float:
-        """The mean error in all the quarters, taking the middle of each output's bounds."""
-        return float((self._least + self._most).sum() / 2 / max(self._counts.sum(), 1))
-
-    @property
-    def is_biased(self) -> bool:
-        return bool(np.any((self._least > self._allowed) | (self._most < -self._allowed)))
-
-    @property
-    def may_be_biased(self) -> bool:
-        return bool(np.any((self._most > self._allowed) | (self._least < -self._allowed)))
-
-    @property
-    def _allowed(self) -> Array:
-        return np.asarray(self._counts * _LARGEST_UNBIASED_MEAN + _ONE_TIE)
 
 
 @dataclass
@@ -128,7 +92,7 @@ class _Distance:
     def add(self, chunks: Iterable[Chunk], ideal: WindowFunction) -> None:
         """Take in one size of window and band of channels."""
         output_range = value_range(ideal.chain.out.dtype)
-        ours, theirs = _QuarterErrors(output_range), _QuarterErrors(output_range)
+        ours, theirs = QuarterErrors(output_range), QuarterErrors(output_range)
         for chunk in chunks:
             sums, (a_low, a_high), (b_low, b_high) = chunk
             self.add_steps(chunk)
@@ -164,12 +128,17 @@ class Grader:
                 differences = shares_of(
                     count_differences(self._sample_of(target), self._own_sample)
                 )
-            if verdict == "unknown":
+            if result._is_unproved_agreement:
+                verdict, grading = "agrees", _Grading("same")
+            elif verdict == "unknown":
                 verdict, grading = self._grade_unproved(target)
             elif verdict != "different":
                 grading = _Grading("same", result.condition)
             elif (grading := self._grade(target, result, differences)).grade == "unknown":
                 reason += ", and too little is known of the rounding to rule out a bias"
+        if grading.grade != "unknown" and (evidence := target.evidence or self._reference.evidence):
+            conditions = filter(None, [evidence, grading.condition])
+            grading = grading._replace(condition=", and ".join(conditions))
         notes = () if target is self._reference else target.notes
         return Finding(
             target.name,
@@ -192,6 +161,8 @@ class Grader:
     def _grade_unproved(self, target: Deployment) -> tuple[Verdict, _Grading]:
         """Without a proof or a counterexample, bounds or a known defect may still give a grade."""
         reference = self._reference
+        if seen := seen_on(target):
+            return self._grade_by_sight(seen)
         doubts = [each for each in target.warnings if not (each.imitated or each.condition)]
         if any(each.imitated is False and each.code != NOT_MODELLED for each in doubts):
             return "unknown", _Grading("wrong")
@@ -208,6 +179,12 @@ class Grader:
             return "unknown", found.grading if is_near else _Grading("unknown")
         grading = self._grade_by_sums(target, found)
         return "different" if grading.grade == "wrong" else "unknown", grading
+
+    def _grade_by_sight(self, seen: Seen) -> tuple[Verdict, _Grading]:
+        """A device's distance from the exact bytes, unless the reference runtime's is greater."""
+        own = self.finding_for(Deployment(self._reference.spec, "exact")).grade
+        grade = grade_of_distance(seen.steps, is_biased=seen.is_biased)
+        return "unknown", _Grading(max(own, grade, key=GRADES.index), _SEEN)
 
     def _sample_of(self, side: Chain) -> Array:
         if side.depends_on_batch:
@@ -299,7 +276,7 @@ class Grader:
         ideal = self._sample_of(self._ideal).ravel().astype(np.float64)
         order = ideal.argsort()
         for side in (reference, target):
-            errors = _QuarterErrors(value_range(side.out.dtype))
+            errors = QuarterErrors(value_range(side.out.dtype))
             y = self._sample_of(side).ravel()[order].astype(np.float64)
             errors.add(ideal[order], y, y)
             found.is_biased |= errors.is_biased

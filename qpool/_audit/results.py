@@ -16,7 +16,7 @@ from qpool._io.layers import layer_document
 from qpool.models import PoolingNode
 from qpool.models._editing import Rewrite
 
-Verdict = Literal["equal", "close", "different", "unknown", "refused", "fails"]
+Verdict = Literal["equal", "agrees", "close", "different", "unknown", "refused", "fails"]
 Grade = Literal["same", "runs", "rounding", "unknown", "bias", "wrong", "refused"]
 FailOn = Literal["any", "bias", "wrong", "refused"]
 
@@ -145,9 +145,10 @@ class Finding(Result):
     ----------
     target : str
         The runtime's name.
-    verdict : {"equal", "close", "different", "unknown", "refused", "fails"}
-        "equal" is proved. "close" is for floats that agree to rounding error. "fails" is for a
-        layer that the target accepts, and then crashes on or fills with garbage.
+    verdict : {"equal", "agrees", "close", "different", "unknown", "refused", "fails"}
+        "equal" is proved. "agrees" stands in its place for a `Device`, whose bytes are measured or
+        predicted. "close" is for floats that agree to rounding error. "fails" is for a layer that
+        the target accepts, and then crashes on or fills with garbage.
     reason : str
         Why, in a sentence.
     problems : tuple of Problem

@@ -67,7 +67,7 @@ class ModelOrTarget(click.ParamType):  # type: ignore[type-arg]
         try:
             return RUNTIMES.convert(value, param, ctx)
         except click.BadParameter as error:
-            is_runtime_file = value.endswith(".py") or ".py:" in value
+            is_runtime_file = value.endswith((".py", ".json")) or ".py:" in value
             if Path(value).exists() and not is_runtime_file:
                 return _model_path(value, ctx)
             raise click.BadParameter(error.message, ctx, param_hint="MODEL or --target") from error

@@ -13,6 +13,7 @@ import numpy as np
 import qpool
 from qpool._core.text import printable
 from qpool.runtimes import Runtime
+from qpool.runtimes._registry import is_device_file, is_group
 
 _LOADED_RUNTIMES = "qpool.loaded_runtimes"  # a key of click's `Context.meta`
 
@@ -31,7 +32,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic in newer cli
 
 
 class RuntimeName(click.ParamType):  # type: ignore[type-arg]
-    """A runtime's name or FILE.py:CLASS, as a `Runtime`. A group, where allowed, stays a string."""
+    """A runtime's name or its file, as a `Runtime`. A group, where allowed, stays a string."""
 
     name = "runtime"
 
@@ -44,23 +45,25 @@ class RuntimeName(click.ParamType):  # type: ignore[type-arg]
         if isinstance(value, Runtime):
             return value
         try:
+            if is_device_file(value):
+                device = qpool.runtimes.get(value)
+                (ctx.meta if ctx else {}).setdefault(_LOADED_RUNTIMES, {})[f"{value}:"] = device
+                return device
             if ":" in value or value.endswith(".py"):
                 # Once only, so that two mentions of a class are one runtime.
                 loaded = {} if ctx is None else ctx.meta.setdefault(_LOADED_RUNTIMES, {})
                 if value not in loaded:
                     loaded[value] = qpool.runtimes.load(value)
                 return qpool.runtimes.get(loaded[value])
-            if self._takes_groups:
-                members = qpool.runtimes.select(value)
-                if [each.name.lower() for each in members] != [value.lower()]:
-                    return str(value)
+            if self._takes_groups and is_group(value):
+                return str(value)
             return qpool.runtimes.get(value)
         except qpool.InputError as error:
             self.fail(printable(error), param, ctx)
 
 
 def runtime_files(ctx: click.Context) -> list[Path]:
-    """The files that were named as FILE.py:CLASS."""
+    """The files that were named as FILE.py:CLASS, or as a device."""
     references = ctx.meta.get(_LOADED_RUNTIMES, ())
     return [Path(reference.rpartition(":")[0]).expanduser() for reference in references]
 

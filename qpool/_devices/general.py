@@ -11,9 +11,14 @@ import numpy as np
 
 from qpool._core.config import PoolConfig
 from qpool._core.layer import Layer, LayerSpec
-from qpool._core.tensor import QuantParams, TensorInfo, real_range, value_range
+from qpool._core.tensor import QuantParams, TensorInfo, is_per_channel, real_range, value_range
+from qpool.models import PoolingNode
 
 RUNS = 16
+_OPERATORS = (
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"),
+    *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "ReduceMean"),
+)
 _BYTES_A_RUN = 900  # that a layer's input aims at
 # On both sides of the blocks in which vector loops take channels.
 _CHANNELS = (19, 8, 35, 4, 27, 16, 3, 32, 13, 1, 48, 7, 67, 12, 24, 64, 45, 5, 20, 9)
@@ -50,6 +55,13 @@ def traits_of(layer: Layer) -> set[str]:
     has_zero_point = bool(layer.zero_point or layer.out_zero_point)
     has_windows = any(axis.count > 1 for axis in axes)
     traits = {
+        f"the layout {layer.src.layout}": True,
+        "an activation": layer.config.activation is not None,
+        "dilation": any(axis.dilation > 1 for axis in axes),
+        "a scale for each channel": is_per_channel(layer.src.quant, layer.dst.quant),
+        "another dtype for the output": layer.dst.dtype != layer.dtype,
+        "a window of padding alone": any(0 in axis.cells for axis in axes),
+        "a mean that drops its axes": layer.config.op == "mean" and not layer.config.keep_dims,
         "padding": layer.is_padded,
         "counted padding": layer.is_padded and layer.config.count_include_pad and layer.op == "avg",
         "padding and a zero point": layer.is_padded and has_zero_point,
@@ -68,6 +80,15 @@ def traits_of(layer: Layer) -> set[str]:
         "gaps between windows": has_windows and any(axis.stride > axis.kernel for axis in axes),
     }
     return {trait for trait, holds in traits.items() if holds}
+
+
+def is_written_like_the_probe(node: PoolingNode) -> bool:
+    """Whether a node is one of the probe's operators, with nothing that a toolchain may merge."""
+    assert node.graph
+    if len(node.steps) > 1 or node.pad or node.gain or node.has_merged_pairs:
+        return False
+    is_qdq = node.graph.format == "onnx"
+    return node.operator in _OPERATORS and (node.is_qdq == is_qdq or node.operator == "MaxPool")
 
 
 def general_layers(format: str) -> Iterator[LayerSpec]:
@@ -103,7 +124,9 @@ class _Drawer:
     def whole_plane(self, plane: tuple[int, int], channels: int) -> LayerSpec:
         self._turn += 1
         channels = channels or self._channels(most=3 * _BYTES_A_RUN // math.prod(plane))
-        return self._layer(plane, channels, PoolConfig(self._op, "global", padding=((0, 0),) * 2))
+        keeps_dims = self._op != "mean" or self._turn % 4 != 1
+        config = PoolConfig(self._op, "global", padding=((0, 0),) * 2, keep_dims=keeps_dims)
+        return self._layer(plane, channels, config)
 
     def windowed(self, kernel: tuple[int, int], channels: int) -> LayerSpec:
         self._turn += 1
@@ -113,6 +136,7 @@ class _Drawer:
         stride = (2, 2) if is_wide else strides[turn % len(strides)]
         counts = [1, 37] if is_wide else [2, 2] if math.prod(kernel) < 50 else [1, 2]
         sizes = [(n - 1) * s + k for n, s, k in zip(counts, stride, kernel, strict=True)]
+        channels = channels or {0: 67, 4: 48}.get(turn, 0)  # every class gets many channels
         channels = channels or self._channels(most=2 * _BYTES_A_RUN // math.prod(sizes))
         while math.prod(sizes) * channels < _BYTES_A_RUN // 2:
             sizes = [size + step for size, step in zip(sizes, stride, strict=True)]

@@ -182,6 +182,11 @@ class Chain:
         return None
 
     @property
+    def evidence(self) -> str:
+        """For a device's bytes, what they rest on."""
+        return self.runtime.evidence(self.pools[0].layer) if self.has_bytes else ""
+
+    @property
     def has_bounds_only(self) -> bool:
         """Whether a window's elements leave its output open, so that a proof must use bounds."""
         return bool(self.caveat) or not all(op.is_exact for op in self.ops)

@@ -63,23 +63,35 @@ def assumed_operators(chain: Chain) -> tuple[str, ...]:
 
 def _as_int8(spec: LayerSpec, runtime: Runtime, _nearest: Chain) -> Chain | None:
     """Converters move quantized uint8 to int8 for a runtime that has only that."""
-    out = TensorInfo(
-        spec.src.shape, spec.result_dtype, spec.src.layout, spec.out_quant or spec.src.quant
-    )
-    if (
-        "uint8" in runtime.dtypes
-        or not spec.src.quant
-        or "uint8" not in (spec.src.dtype, out.dtype)
-    ):
+    has_uint8 = "uint8" in (spec.src.dtype, spec.result_dtype)
+    if "uint8" in runtime.dtypes or not (spec.src.quant and has_uint8):
         return None
-    src, dst = (with_other_sign(end) if end.dtype == "uint8" else end for end in (spec.src, out))
-    signed = converted(replace(spec, src=src, out_dtype=dst.dtype, out_quant=dst.quant), runtime)
-    ops = list(signed.lowering.ops if signed.lowering else [Reduce.of(signed.spec)])
-    if src != spec.src:
-        ops.insert(0, Map("shift", lambda _, x: [x - _UINT8_TO_INT8], src.dtype, src.quant))
-    if dst != out:
-        ops.append(Map("shift", lambda _, y: [y + _UINT8_TO_INT8], out.dtype, out.quant))
-    return Chain(spec, runtime, Lowering(ops), ("uint8 as int8", *signed.translations))
+    signed = converted(with_signs_changed(spec, "uint8"), runtime)
+    ops = signed.lowering.ops if signed.lowering else [Reduce.of(signed.spec)]
+    lowering = Lowering(between_shifts(spec, signed.spec, ops))
+    return Chain(spec, runtime, lowering, ("uint8 as int8", *signed.translations))
+
+
+def _ends(spec: LayerSpec) -> tuple[TensorInfo, TensorInfo]:
+    quant = spec.out_quant or spec.src.quant
+    return spec.src, TensorInfo(spec.src.shape, spec.result_dtype, spec.src.layout, quant)
+
+
+def with_signs_changed(spec: LayerSpec, dtype: str) -> LayerSpec:
+    """The same real values, with each end of this 8-bit dtype in the other one."""
+    src, dst = (with_other_sign(end) if end.dtype == dtype else end for end in _ends(spec))
+    return replace(spec, src=src, out_dtype=dst.dtype, out_quant=dst.quant)
+
+
+def between_shifts(spec: LayerSpec, changed: LayerSpec, ops: Iterable[Op]) -> list[Op]:
+    """A layer's ops, from those of the layer `with_signs_changed`."""
+
+    def shift(old: TensorInfo, new: TensorInfo) -> list[Op]:
+        step = _UINT8_TO_INT8 if new.dtype == "uint8" else -_UINT8_TO_INT8
+        return [] if old == new else [Map("shift", lambda _, x: [x + step], new.dtype, new.quant)]
+
+    (src, dst), (new_src, new_dst) = _ends(spec), _ends(changed)
+    return [*shift(src, new_src), *ops, *shift(new_dst, dst)]
 
 
 def _trimmed(spec: LayerSpec, runtime: Runtime, nearest: Chain) -> Chain | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import hashlib
 import os
 import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
@@ -32,16 +34,28 @@ _plug_ins_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # the thread that held it is not in the child
     os.register_at_fork(after_in_child=lambda: globals().update(_plug_ins_lock=threading.RLock()))
 _plug_ins_are_loaded = False
+_device_in: Callable[[Path, bytes], Runtime]
 
 
-def add_built_in(runtimes: Iterable[Runtime]) -> None:
-    """Fill the list of built-in runtimes, whose own files import this package."""
+def start(runtimes: Iterable[Runtime], load_device: Callable[[Path], Runtime]) -> None:
+    """Take the built-in runtimes and the reader of devices, whose own files import this package."""
+    global _device_in
+    # By the file's content, so that two mentions of it are one runtime, until it changes.
+    _device_in = lru_cache(maxsize=16)(lambda path, _content: load_device(path))
     _built_in.update({runtime.name: runtime for runtime in runtimes})
 
 
 def is_built_in(name: object) -> bool:
     """Whether `name` is the name of a built-in runtime, whose answers never change."""
     return isinstance(name, str) and name.lower() in _built_in
+
+
+def is_group(name: object) -> bool:
+    return isinstance(name, str) and name.lower() in _GROUPS
+
+
+def is_device_file(name: str | os.PathLike[str]) -> bool:
+    return os.fspath(name).lower().endswith(".json")
 
 
 def names(group: str = "all") -> tuple[str, ...]:
@@ -63,13 +77,14 @@ def names(group: str = "all") -> tuple[str, ...]:
     return tuple(each.name for each in every if group == "all" or group in each.device_groups)
 
 
-def get(name: str | Runtime) -> Runtime:
+def get(name: str | os.PathLike[str] | Runtime) -> Runtime:
     """Find the runtime of a name.
 
     Parameters
     ----------
-    name : str or Runtime
-        One of `names()`, in any letter case. A `Runtime` is returned as it is.
+    name : str, path or Runtime
+        One of `names()` in any letter case, or the .json file of a `Device`. A `Runtime` is
+        returned as it is.
 
     Examples
     --------
@@ -81,7 +96,13 @@ def get(name: str | Runtime) -> Runtime:
     if isinstance(name, type) and issubclass(name, Runtime):
         raise InputTypeError(f"pass an instance, {name.__name__}(), and not the class")
     if is_built_in(name):  # so no plug-in has to load
-        return _built_in[name.lower()]
+        return _built_in[str(name).lower()]
+    if isinstance(name, str | os.PathLike) and is_device_file(name):
+        path = Path(name).expanduser()
+        if not path.is_file():
+            raise InputValueError(f"there is no device file {name}")
+        with path.open("rb") as file:
+            return _device_in(path, hashlib.file_digest(file, "sha256").digest())
     known = _every_runtime()
     if not isinstance(name, str):
         raise InputTypeError(f"runtime must be a name or a Runtime, not {name!r}")
@@ -122,7 +143,7 @@ def select(chosen: RuntimeChoice) -> tuple[Runtime, ...]:
     entries = chosen if isinstance(chosen, Iterable) and not isinstance(chosen, str) else [chosen]
     selected: dict[str, Runtime] = {}
     for entry in entries:
-        members = names(entry) if isinstance(entry, str) and entry.lower() in _GROUPS else [entry]
+        members = names(str(entry)) if is_group(entry) else [entry]
         for runtime in map(get, members):
             if selected.setdefault(runtime.name, runtime) is not runtime:
                 raise InputValueError(f"two runtimes are named {runtime.name!r}")
@@ -161,17 +182,18 @@ def register(runtime: Runtime | type[Runtime]) -> Runtime:
         runtime = runtime()
     if not isinstance(runtime, Runtime):
         raise InputTypeError(f"a runtime must subclass qpool.runtimes.Runtime: {runtime!r}")
-    name = runtime.name
+    _added[checked_name(runtime.name).lower()] = runtime
+    return runtime
+
+
+def checked_name(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise InputValueError(
             f"a runtime's name must be letters, digits and any of . _ + -, not {name!r}"
         )
     if name.lower() in _built_in or name.lower() in _GROUPS:
-        raise InputValueError(
-            f"the name {name!r} is qpool's own: give {type(runtime).__name__} another `name`"
-        )
-    _added[name.lower()] = runtime
-    return runtime
+        raise InputValueError(f"the name {name!r} is qpool's own: give yours another `name`")
+    return name
 
 
 def unregister(name: str) -> None:

@@ -406,6 +406,18 @@ class Runtime:
         is_clamped = bool(self.own_nan_ops) and layer.config.activation is not None
         return -math.inf if layer.op in self.own_nan_ops or is_clamped else None
 
+    def evidence(self, layer: Layer) -> str:
+        """Say what a layer's bytes rest on, such as "as measured by a probe", if that is no proof.
+
+        qpool then never calls them equal to another runtime's. The default is empty.
+
+        Parameters
+        ----------
+        layer : Layer
+            A valid one.
+        """
+        return ""
+
     def numbering(self, layer: Layer) -> Numbering:
         """Say how it numbers the positions of maxima. The default counts within a plane.
 

@@ -86,6 +86,7 @@ _VERDICTS = {
     "different": "other bytes",
     "unknown": "not proved",
     "close": "same to float rounding",
+    "agrees": "same bytes",
     "equal": "same bytes",
 }
 

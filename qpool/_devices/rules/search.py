@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,10 @@ from qpool._devices.rules.outlines import Evaluator, Outline, outlines_by_cost
 from qpool._devices.rules.windows import Windows
 
 _SAMPLES = (160, 1600)  # a rule is tried on about so many windows before it is tried on all
+_SEARCHED = 6000
+_MOST_ROUNDS = 4
+_BLOCK = 2**12  # windows, whose terms stay in the cache
+_BRIEF_RULES = 8
 _LEAST_WINDOWS = 48  # on each side of a condition
 _MOST_OUTLINES = 12
 _MOST_MULTIPLIER_BITS = 16
@@ -57,6 +63,11 @@ CONDITIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def channel_bands(channels: int) -> tuple[int, ...]:
+    """The channels at which a condition may change."""
+    return tuple(sorted({0, *(channels - channels % block for block in _BLOCKS)} - {channels}))
+
+
 class Rule(NamedTuple):
     """A formula in an outline, at each number of `bits` that fits."""
 
@@ -82,6 +93,45 @@ class Path(NamedTuple):
         for condition, is_met in self.conditions:
             holds = holds & (CONDITIONS[condition](columns) == is_met)
         return holds
+
+
+def explanations(windows: Windows, *, is_brief: bool = False) -> list[Path]:
+    """Every rule that gives all these outputs. With `is_brief`, only the first of each path.
+
+    The search runs on a sample, which takes in the windows that refute what it found.
+    """
+    chosen = _sample(windows, _SEARCHED) if len(windows) > _SEARCHED else np.arange(len(windows))
+    for _ in range(_MOST_ROUNDS):
+        paths = Search(windows.take(chosen)).paths()
+        checked = [_checked(path, windows, is_brief=is_brief) for path in paths]
+        if all(path.rules for path, _ in checked):
+            return [path for path, _ in checked]
+        chosen = np.unique(np.concatenate([chosen, *(misses for _, misses in checked)]))
+    return []
+
+
+def _checked(path: Path, windows: Windows, *, is_brief: bool) -> tuple[Path, Array]:
+    """A path with its rules that fit all its windows, and some windows that refute the others."""
+    places = np.flatnonzero(np.broadcast_to(path.holds_for(windows.columns), len(windows)))
+    rules, misses = path.rules[: _BRIEF_RULES if is_brief else None], [places[:0]]
+    for start in range(0, len(places), _BLOCK):
+        block = windows.take(places[start : start + _BLOCK])
+        kept = []
+        for rule, outputs in zip(rules, outputs_of(rules, block), strict=True):
+            is_missed = outputs != block["output"]
+            misses.append(places[start + np.flatnonzero(is_missed.any(axis=0))[:2]])
+            if bits := tuple(itertools.compress(rule.bits, ~is_missed.any(axis=1))):
+                kept.append(rule._replace(bits=bits))
+        rules = tuple(kept)
+    most_cells = int(windows["cells"][places].max())
+    checked = path._replace(rules=rules[: 1 if is_brief else None], most_cells=most_cells)
+    return checked, np.concatenate(misses)
+
+
+def outputs_of(rules: Iterable[Rule], windows: Windows) -> Iterator[Array]:
+    """Each rule's outputs, as [bits, window]."""
+    evaluator_for = cache(lambda outline: Evaluator(outline, windows))
+    return (evaluator_for(each.outline).outputs(*each[1:], shares=True) for each in rules)
 
 
 class Search:

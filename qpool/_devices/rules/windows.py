@@ -71,6 +71,12 @@ class Kind(NamedTuple):
         planes = planes.reshape(len(y), layer.channels, *(axis.count for axis in layer.axes))
         return planes[:, :, *self.outputs].ravel()
 
+    def totals(self, rows: Array) -> Array:
+        is_max = self.layer.op == "max"
+        return np.asarray(
+            rows.max(axis=1) if is_max else rows.sum(axis=1, dtype=np.int64), np.int64
+        )
+
     def facts(self) -> dict[str, Any]:
         """What all its windows have in common. The quantization is the first channel's."""
         layer, (*outer, last) = self.layer, self.edges
@@ -120,9 +126,14 @@ class Windows:
     @classmethod
     def of_rows(cls, kind: Kind, rows: Array, /, **columns: Any) -> Windows:
         """Windows of one kind. A column may be a single number."""
-        totals = rows.max(axis=1) if kind.layer.op == "max" else rows.sum(axis=1, dtype=np.int64)
-        own = {"stored": totals.astype(np.float64), "start": np.arange(len(rows)) * kind.cells}
+        stored = kind.totals(rows).astype(np.float64)
+        own = {"stored": stored, "start": np.arange(len(rows)) * kind.cells}
         return cls(kind.layer.op, kind.facts() | own | columns, rows.ravel())
+
+    @classmethod
+    def of_totals(cls, kind: Kind, totals: Array) -> Windows:
+        """For rules that do not read the elements."""
+        return cls(kind.layer.op, kind.facts() | {"stored": totals.astype(np.float64)}, totals[:0])
 
     @classmethod
     def observed(cls, runs: Sequence[tuple[Layer, Array, Array]]) -> Windows:

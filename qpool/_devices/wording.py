@@ -1,0 +1,83 @@
+"""A device's rules, as an engineer would check them against a data sheet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from qpool._devices.knowledge import LearnedClass, MeasuredPool
+from qpool._devices.predicting import Behaviour
+from qpool._devices.rules.formulas import FUNCTIONS, SUMS
+from qpool._devices.rules.outlines import BORDERS, OVERFLOWS, REQUANTIZATIONS, Outline
+from qpool._devices.rules.search import Path
+
+_MEANINGS = {
+    "total": "is the window's sum or maximum, of the integers as stored",
+    "n": "is the divisor, which is rows * columns",
+    "sign_shift": "is 128 for int8, and -128 for uint8",
+    **{
+        name: text if text[:2] != "to" else f"rounds {text}"
+        for name, (_, text) in FUNCTIONS.items()
+    },
+    **SUMS,
+}
+
+
+def describe(name: str, classes: Mapping[str, LearnedClass], pools: Sequence[MeasuredPool]) -> str:
+    headings: dict[tuple[str, ...], list[str]] = {}
+    for heading, learned in classes.items():
+        headings.setdefault(tuple(behaviour_lines(learned.behaviour)), []).append(heading)
+    for pool in pools:
+        shape = "x".join(map(str, pool.spec.src.shape))
+        headings.setdefault(tuple(_pool_lines(pool)), []).append(
+            f"{pool.spec.config.op} of {shape}"
+        )
+    lines = [f"{name}, {'as measured by' if pools else 'as predicted from'} a probe"]
+    for body, names in headings.items():
+        lines += ["", f"{', '.join(dict.fromkeys(names))}:", *(f"  {line}" for line in body)]
+    formulas = " ".join(line for line in lines if line.lstrip().startswith("y ="))
+    used = set(re.findall(r"\w+", formulas))
+    legend = [f"{word} {meaning}." for word, meaning in _MEANINGS.items() if word in used]
+    return "\n".join([*lines, *[""] * bool(legend), *legend])
+
+
+def behaviour_lines(behaviour: Behaviour) -> Iterator[str]:
+    if not any(behaviour):
+        yield "no rule that qpool knows, so the bytes are unknown"
+    if behaviour.like:
+        yield f"the bytes of {'; '.join(behaviour.like)}"
+    for path in behaviour.paths:
+        yield from _path_lines(path)
+
+
+def _path_lines(path: Path) -> Iterator[str]:
+    where = [text if is_met else f"not ({text})" for text, is_met in path.conditions]
+    kernels = [
+        f"{rows}x{columns}"
+        for rows, columns in path.kernels
+        if rows == columns or not path.is_oblong
+    ]
+    if kernels:
+        where.append(f"the kernel is {', '.join(kernels)}{' or not square' * path.is_oblong}")
+    if where:
+        yield f"if {', and '.join(where)}:"
+    (outline, formula, bits), indent = path.rules[0], "  " * bool(where)
+    yield indent + "y = " + re.sub(r"\bb\b", f"{bits[0]:g}", str(formula))
+    sentences = BORDERS, REQUANTIZATIONS, {k: f"the output {v}" for k, v in OVERFLOWS.items()}
+    for own, usual, texts in zip(outline, Outline(), sentences, strict=False):
+        yield from [indent + texts[own]] * (own != usual)
+    if outline.accumulator:
+        yield f"{indent}the accumulator is {outline.accumulator.replace('-', ', ')}"
+
+
+def _pool_lines(pool: MeasuredPool) -> Iterator[str]:
+    tables = [table for own in pool.tables.values() for table in own]
+    if tables:
+        is_complete = all(table.is_complete for table in tables)
+        yield f"a function of the total, measured {'at each step' if is_complete else 'in part'}"
+    else:
+        yield "no function of the total alone"
+    if any(pool.behaviour):
+        yield from behaviour_lines(pool.behaviour)
+    steps, is_biased = pool.seen
+    yield f"up to {steps} LSB from exact{', with a bias' * is_biased}" if steps else "exact"
