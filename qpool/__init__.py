@@ -22,6 +22,7 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._devices.fingerprint import Fingerprint
     from qpool._devices.golden import GoldenVectors, golden_vectors
     from qpool._devices.identification import Identification, identify
+    from qpool._devices.probe import Probe, probe
     from qpool._dispatch.table import implementations
     from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
     from qpool._execution.build import BuildInfo, ImplementationInfo, build_info
@@ -62,6 +63,7 @@ __all__ = [
     "Outcome",
     "PoolConfig",
     "PoolingLayer",
+    "Probe",
     "Problem",
     "QuantParams",
     "Repair",
@@ -94,6 +96,7 @@ __all__ = [
     "models",
     "output_info",
     "pool",
+    "probe",
     "quantize",
     "reference",
     "runtimes",

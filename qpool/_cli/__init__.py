@@ -5,14 +5,14 @@ from __future__ import annotations
 import click
 
 import qpool
-from qpool._cli import audit, calibrate, capture, demo, dumps, fix, info, validate, vectors
+from qpool._cli import audit, calibrate, capture, demo, dumps, fix, info, probe, validate, vectors
 
 
 @click.group(
     commands=[
         *(audit.audit, calibrate.calibrate, demo.demo, info.info, vectors.vectors),
         *(dumps.run, dumps.compare, dumps.explain, dumps.identify),
-        *(validate.validate, validate.equivalent, fix.fix, capture.capture),
+        *(validate.validate, validate.equivalent, fix.fix, capture.capture, probe.probe),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -15,7 +15,7 @@ from qpool._audit.presentation.answers import outcome
 from qpool._audit.presentation.screen import PROCESSOR
 from qpool._audit.results import FailOn
 from qpool._cli.failures import Command, Mistake
-from qpool._cli.flags import RUNTIME, RUNTIMES, SHAPE, Chosen
+from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen, input_shapes_option
 from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
 from qpool._cli.samples import inputs_option, showing_progress
@@ -86,11 +86,6 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
     return models, [word for word in words if not isinstance(word, Path)]
 
 
-def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> Any:
-    pairs = (each.rpartition("=") for each in given)
-    return {name: SHAPE.convert(shape, param, ctx) for name, _, shape in pairs}
-
-
 @click.command(cls=Command)
 @click.argument("model", type=FILE, metavar="MODEL...")
 # An option takes one word, so those after `--target`'s first arrive here, with the other models.
@@ -112,14 +107,7 @@ def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[
     help="The runtime to compare the targets with.  [default: tflite-xnnpack or onnxruntime]",
 )
 @inputs_option("to measure the findings on, and each target's effect on one model's output")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    metavar="NAME=SHAPE",
-    multiple=True,
-    callback=_shapes_by_name,
-    help="The shape of an input whose sizes are open, as in images=1x3x224x224.",
-)
+@input_shapes_option
 @click.option(
     "--fail-on",
     type=click.Choice(["any", "bias", "wrong", "refused"], case_sensitive=False),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -146,3 +146,18 @@ def runtimes_option(default: str) -> Callable[[Any], Any]:
         help="A runtime that qpool info lists, a group (arm, x86, micro, all), or your own as "
         f"FILE.py:CLASS. May be repeated.  [default: {default}]",
     )
+
+
+def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> Any:
+    pairs = (each.rpartition("=") for each in given)
+    return {name: SHAPE.convert(shape, param, ctx) for name, _, shape in pairs}
+
+
+input_shapes_option = click.option(
+    "--input-shape",
+    "input_shapes",
+    metavar="NAME=SHAPE",
+    multiple=True,
+    callback=_shapes_by_name,
+    help="The shape of an input whose sizes are open, as in images=1x3x224x224.",
+)

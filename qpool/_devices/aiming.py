@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -10,9 +11,10 @@ from numpy.random import Generator
 
 from qpool._analysis.probes import windows_with_sums
 from qpool._core.arguments import Array
+from qpool._core.geometry import Axis, ceil_div
 from qpool._core.layer import Layer
 from qpool._core.tensor import accumulators, value_range
-from qpool._devices.rules.windows import Kind, kinds_of
+from qpool._devices.rules.windows import Edge, Kind, kinds_of
 
 _TIE_REPEATS = 3  # in a sweep: sums in float can round a tie both ways
 
@@ -22,12 +24,76 @@ Aim = Callable[[Kind, int, Generator], Array]
 
 def aimed_inputs(layer: Layer, runs: int, aim: Aim, rng: Generator) -> Array:
     """Images in which windows that do not overlap have the totals that `aim` gives."""
+    return _images(layer, runs, turns(layer, runs), aim, rng)
+
+
+def swept_inputs(layer: Layer, runs: int, rng: Generator) -> Array:
+    """Images with every total of every kind of window, or as many as `runs` can hold."""
+    groups = _groups(layer)
+    more = np.cumsum([0, *(_runs_for(group) - 1 for group in groups)])
+    starts = np.arange(len(more)) + more * (runs - len(groups)) // max(more[-1], 1)
+    shares = map(np.arange, starts[:-1], starts[1:])
+    schedule = [(kind, own) for group, own in zip(groups, shares, strict=True) for kind in group]
+    return _images(layer, runs, schedule, at_every_total, rng)
+
+
+def sweep_runs(layer: Layer) -> tuple[int, int]:
+    """Count the runs that reach every kind of window, and those that reach every total too."""
+    groups = _groups(layer)
+    return len(groups), sum(map(_runs_for, groups))
+
+
+def _runs_for(kinds: list[Kind]) -> int:
+    return max(
+        ceil_div(
+            sweep_length(kind),
+            kind.layer.channels * math.prod(len(edge.outputs) for edge in kind.edges),
+        )
+        for kind in kinds
+    )
+
+
+def _groups(layer: Layer) -> list[list[Kind]]:
+    """Group the kinds of window, each cut down so that no two windows of a group overlap."""
+    sides = zip(*(kind.edges for kind in kinds_of(layer)), strict=True)
+    distinct = [list({edge[:3]: edge for edge in edges}.values()) for edges in sides]
+    return [
+        [Kind(layer, edges) for edges in itertools.product(*packings)]
+        for packings in itertools.product(*map(_packings, distinct, layer.axes))
+    ]
+
+
+def _packings(edges: list[Edge], axis: Axis) -> list[list[Edge]]:
+    """Lay windows side by side along an axis, again and again until each size has had a place."""
+    packings, waiting = [], sorted(edges, key=lambda edge: len(edge.outputs))
+    while waiting:
+        is_taken, placed = np.zeros(axis.size, bool), [list[int]() for _ in waiting]
+        for most in (1, axis.count):  # one window of each size comes first
+            for edge, numbers in zip(waiting, placed, strict=True):
+                for number, first in enumerate(edge.firsts.tolist()):
+                    taps = is_taken[first :: axis.dilation][: edge.cells]
+                    if len(numbers) < most and not taps.any():
+                        taps[:] = True
+                        numbers.append(number)
+        pairs = list(zip(waiting, placed, strict=True))
+        packings.append([_only(edge, numbers) for edge, numbers in pairs if numbers])
+        waiting = [edge for edge, numbers in pairs if not numbers]
+    return packings
+
+
+def _only(edge: Edge, numbers: list[int]) -> Edge:
+    return edge._replace(outputs=edge.outputs[numbers], firsts=edge.firsts[numbers])
+
+
+def _images(
+    layer: Layer, runs: int, schedule: list[tuple[Kind, Array]], aim: Aim, rng: Generator
+) -> Array:
     low, high = value_range(layer.dtype)
     levels = rng.integers(low, high, (runs, layer.channels, *[1] * len(layer.axes)), endpoint=True)
     plane = tuple(axis.size for axis in layer.axes)
     noise = rng.integers(-32, 33, (runs, layer.channels, *plane), np.int8)
     x = np.clip(levels.astype(np.int32) + noise, low, high).astype(layer.dtype)
-    for kind, chosen in turns(layer, runs):
+    for kind, chosen in schedule:
         images = x[chosen]
         shape = images[:, :, *kind.taps].shape
         totals = rng.permutation(aim(kind, math.prod(shape) // kind.cells, rng))
@@ -56,7 +122,7 @@ def _apart(kind: Kind) -> Kind:
             if first >= free:
                 kept.append(number)
                 free = first + (edge.cells - 1) * axis.dilation + 1
-        edges.append(edge._replace(outputs=edge.outputs[kept], firsts=edge.firsts[kept]))
+        edges.append(_only(edge, kept))
     return kind._replace(edges=tuple(edges))
 
 
@@ -107,8 +173,8 @@ def sweep_length(kind: Kind) -> int:
 def at_every_total(kind: Kind, count: int, rng: Generator) -> Array:
     """For measuring a pool: all totals or, if they are too many, those nearest to a threshold."""
     every = every_total(kind)
-    edges = np.append(thresholds(kind, 0.5)[0], thresholds(kind, 0)[0])
-    if count >= sweep_length(kind):
+    edges = np.concatenate([rng.permutation(thresholds(kind, part)[0]) for part in (0.5, 0)])
+    if count >= len(every):
         wanted = np.concatenate([np.arange(every.start, every.stop), np.tile(edges, _TIE_REPEATS)])
         return np.append(wanted[:count], rng.choice(wanted, max(count - len(wanted), 0)))
     reach = np.arange(1, count // len(edges) // 2 + 2)

@@ -1,19 +1,20 @@
-"""A layer as an ONNX file of one pooling operator, in the standard domain."""
+"""Layers as ONNX files of pooling operators, in the standard domain."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from qpool._core.arguments import Array
 from qpool._core.geometry import ceil_div
+from qpool._core.graph import Tensor
 from qpool._core.layer import Layer
 from qpool._core.padding import Padding
-from qpool._core.tensor import TensorInfo, scales_of, zero_points_of
+from qpool._core.tensor import QuantParams, TensorInfo, scales_of, zero_points_of
 from qpool.models._errors import Inexpressible
 
 _POOLS = {"max": "MaxPool", "avg": "AveragePool", "l2": "LpPool"}
@@ -33,9 +34,33 @@ def onnx_model(
         if layer.op != "max":
             raise Inexpressible("a toolchain may merge its requantize step into the average")
         layer = replace(layer, dst=requantized)  # a max commutes with the step
+    chain = Chains()
+    chain.start("input", pad.src if pad else layer.src)
+    _add_layer(chain, pad, layer, has_own_mean)
+    chain.end("output", _output_of(layer))
+    if layer.indices is not None:
+        chain.outputs.append(_value("indices", np.dtype(np.int64), layer.output_shape()))
+    return chain.finish(_opset(layer))
+
+
+def onnx_pools(layers: Mapping[str, Layer], ends: str) -> bytes:
+    """Write several pools side by side. Each reads NAME_input, and writes NAME."""
+    chain = Chains()
+    for name, layer in layers.items():
+        chain.prefix = f"{name}_"
+        chain.start(f"{name}_input", layer.src, ends)
+        _add_layer(chain, None, layer, has_own_mean=True)
+        chain.end(name, _output_of(layer), ends)
+    return chain.finish(max(map(_opset, layers.values())))
+
+
+def _output_of(layer: Layer) -> TensorInfo:
+    return replace(layer.dst, shape=layer.output_shape())
+
+
+def _add_layer(chain: Chains, pad: Padding | None, layer: Layer, has_own_mean: bool) -> None:
     _check(layer)
     rank = len(layer.src.layout)
-    chain = _Chain()
     if pad:
         widths = np.array(pad.widths_of_all_axes, np.int64).T.ravel()
         chain.add("Pad", {"pads": widths, "pad_value": np.array(pad.stored_values[0])})
@@ -45,42 +70,100 @@ def onnx_model(
     if layer.src.quant:
         chain.add("DequantizeLinear", _quantization("input", layer.src))
     keeps_dims = _add_pool(chain, layer, has_own_mean)
-    outputs = [_value("output", layer.dst.dtype, layer.output_shape())]
     if layer.indices is not None:
         chain.nodes[-1].output.append("indices")
-        outputs.append(_value("indices", np.dtype(np.int64), layer.output_shape()))
     if layer.dst.quant:
         chain.add("QuantizeLinear", _quantization("output", layer.dst))
     if keeps_dims and not layer.config.keep_dims:
         chain.add("Flatten")
     elif keeps_dims and layer.channels_last:
         chain.add("Transpose", perm=[0, *range(2, rank), 1])
-    chain.nodes[-1].output[0] = "output"
-
-    inputs = [_value("input", layer.dtype, (pad.src if pad else layer.src).shape)]
-    graph = helper.make_graph(chain.nodes, "pool", inputs, outputs, chain.constants)
-    model = helper.make_model_gen_version(
-        graph, opset_imports=[helper.make_opsetid("", _opset(layer))], producer_name="qpool"
-    )
-    return bytes(model.SerializeToString())
 
 
-class _Chain:
-    """Nodes that each read the output of the one before."""
+class Chains:
+    """Rows of nodes from an input to an output, in which each reads the one before.
+
+    An end is "integer", "float" or "convolution". The last two leave every integer as it is.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.inputs: list[ValueInfoProto] = []
+        self.outputs: list[ValueInfoProto] = []
+        self.prefix = self.latest = ""  # of the names that are added, and the tensor to read next
+
+    def start(self, name: str, tensor: Tensor | TensorInfo, end: str = "integer") -> None:
+        self.inputs.append(_end_value(name, tensor, end))
+        self.latest = name
+        if end == "float":
+            self._convert("QuantizeLinear", tensor)
+        elif end == "convolution":
+            self._convolve(tensor)
+
+    def end(self, name: str, tensor: Tensor | TensorInfo, end: str = "integer") -> None:
+        if end == "float":
+            self._convert("DequantizeLinear", tensor)
+        elif end == "convolution":
+            self._convolve(tensor)
+        self.nodes[-1].output[0] = name
+        self.outputs.append(_end_value(name, tensor, end))
 
     def add(
         self, operator: str, constants: dict[str, Array] | None = None, **attributes: Any
     ) -> None:
-        constants = constants or {}
-        source = self.nodes[-1].output[0] if self.nodes else "input"
-        name = f"{operator}_{len(self.nodes)}"
-        inputs, outputs = [source, *constants], [f"{name}_output"]
-        self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
-        self.constants += [numpy_helper.from_array(value, key) for key, value in constants.items()]
+        name = f"{self.prefix}{operator}_{len(self.nodes)}"
+        named = {f"{name}_{key}": value for key, value in (constants or {}).items()}
+        inputs, self.latest = [self.latest, *named], f"{name}_output"
+        self.nodes.append(helper.make_node(operator, inputs, [self.latest], name, **attributes))
+        self.constants += [numpy_helper.from_array(value, key) for key, value in named.items()]
+
+    def finish(self, opset: int) -> bytes:
+        opsets = [helper.make_opsetid("", opset)]
+        version = helper.find_min_ir_version_for(opsets)
+        return self.finish_as(
+            ModelProto(ir_version=version, opset_import=opsets, producer_name="qpool")
+        )
+
+    def finish_as(self, model: ModelProto) -> bytes:
+        """Give the bytes of `model`, with these nodes as its graph."""
+        model.graph.CopyFrom(
+            helper.make_graph(self.nodes, "pool", self.inputs, self.outputs, self.constants)
+        )
+        return bytes(model.SerializeToString())
+
+    def _convert(self, operator: str, tensor: Tensor | TensorInfo) -> None:
+        axis = tensor.quant.axis if tensor.quant else None
+        self.add(operator, _quantization("end", tensor), axis=axis)
+
+    def _convolve(self, tensor: Tensor | TensorInfo) -> None:
+        """Add a depthwise 1x1 convolution by 1. A matrix is reshaped to an image, and back."""
+        assert tensor.shape
+        shape = image = (1, *tensor.shape[1:])
+        if len(shape) < 3:
+            image = (*shape, 1, 1, 1)[:4]
+            self._reshape(tensor, image)
+        self._convert("DequantizeLinear", tensor)
+        x, self.latest = self.latest, f"{self.prefix}weights_{len(self.nodes)}"
+        weights = Tensor(self.latest, dtype=np.dtype("int8"), quant=QuantParams(1.0))
+        ones = np.ones((image[1] or 1, *[1] * (len(image) - 1)), weights.dtype)
+        self.constants.append(numpy_helper.from_array(ones, weights.name))
+        self._convert("DequantizeLinear", weights)
+        self.add("Conv", group=len(ones), kernel_shape=ones.shape[2:])
+        self.nodes[-1].input.insert(0, x)
+        self._convert("QuantizeLinear", tensor)
+        if image != shape:
+            self._reshape(tensor, shape)
+
+    def _reshape(self, tensor: Tensor | TensorInfo, shape: Sequence[int | None]) -> None:
+        self._convert("DequantizeLinear", tensor)
+        self.add("Reshape", {"shape": np.array(shape, np.int64)})
+        self._convert("QuantizeLinear", tensor)
+
+
+def _end_value(name: str, tensor: Tensor | TensorInfo, end: str) -> ValueInfoProto:
+    assert tensor.shape
+    return _value(name, np.dtype("float32" if end == "float" else tensor.dtype), tensor.shape)
 
 
 def _check(layer: Layer) -> None:
@@ -105,7 +188,7 @@ def _check(layer: Layer) -> None:
         raise Inexpressible(f"ONNX has no {layer.op} pool of bare {src.dtype}. Give a scale.")
 
 
-def _add_pool(chain: _Chain, layer: Layer, has_own_mean: bool) -> bool:
+def _add_pool(chain: Chains, layer: Layer, has_own_mean: bool) -> bool:
     """Adds the operator itself, and says whether its output still has the spatial axes."""
     config = layer.config
     if not layer.is_global:
@@ -161,7 +244,7 @@ def _opset(layer: Layer) -> int:
     return _USUAL_OPSET
 
 
-def _quantization(role: str, tensor: TensorInfo) -> dict[str, Array]:
+def _quantization(role: str, tensor: Tensor | TensorInfo) -> dict[str, Array]:
     """A scale and a zero point: scalars, or one of each for every channel along axis 1."""
     scales, zero_points = np.broadcast_arrays(scales_of(tensor.quant), zero_points_of(tensor.quant))
     return {

@@ -1,4 +1,4 @@
-"""A layer as a TFLite file of one pool, with any steps round it."""
+"""Layers as TFLite files of pools, with any steps round them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import tflite  # type: ignore[import-untyped]
 from qpool._core.arguments import Array
 from qpool._core.config import ACTIVATIONS
 from qpool._core.geometry import per_output, taps_below
+from qpool._core.graph import Tensor
 from qpool._core.layer import Layer
 from qpool._core.padding import Padding
 from qpool._core.tensor import (
@@ -38,32 +39,49 @@ _ACTIVATIONS = {(-math.inf, math.inf): "none"} | {b: name for name, b in ACTIVAT
 # The version of each of these operators that first took a dtype. It is 1 for the others.
 _OPERATOR_VERSIONS = {"int8": 2, "int16": 3}
 _SCHEMA_VERSION = 3
+_LAST_OLD_CODE = 127
 _MAX_OPTION = 2**31 - 1  # a kernel's size and a stride are int32
 _BUFFER_ALIGNMENT = 16  # the schema asks it of a buffer's data
 
 
 def tflite_model(pad: Padding | None, layer: Layer, requantized: TensorInfo | None) -> bytes:
     """The file's bytes, for a batch of one."""
-    operator = _operator_for(layer)
-    _check_tensors(layer, operator)
-    graph = _Graph(pad.src if pad else layer.src)
-    if pad:
-        widths = _Constant("paddings", np.array(pad.widths_of_all_axes, "<i4"))
-        value = _Constant("pad_value", pad.stored_values[:1], layer.src.quant)
-        graph.add("PADV2", [widths, value], layer.src, "padded")
-    pooled = TensorInfo(layer.output_shape(), layer.dtype, layer.dst.layout, layer.dst.quant)
-    name = "pooled" if requantized else "output"
-    if operator in _POOLS.values():
-        graph.add(operator, [], pooled, name, "Pool2DOptions", _pool_options(layer))
-    else:
-        axes = _Constant("axes", np.array(_reduced_axes(layer), "<i4"))
-        options = {"KeepDims": layer.config.keep_dims}
-        graph.add(operator, [axes], pooled, name, "ReducerOptions", options)
+    chain = Chains()
+    chain.start("input", pad.src if pad else layer.src)
+    _add_layer(chain, pad, layer, "pooled" if requantized else "output")
     if requantized:
         if requantized.dtype.name not in _POOL_DTYPES:
             raise Inexpressible(f"QUANTIZE gives no {requantized.dtype}")
-        graph.add("QUANTIZE", [], requantized, "output")
-    return graph.finish()
+        chain.add("QUANTIZE", [], requantized, "output")
+    chain.end()
+    return chain.finish()
+
+
+def tflite_pools(layers: Mapping[str, Layer], ends: str) -> bytes:
+    """Write several pools side by side. Each reads NAME_input, and writes NAME."""
+    chain = Chains()
+    for name, layer in layers.items():
+        chain.start(f"{name}_input", layer.src, ends)
+        pooled = _add_layer(chain, None, layer, f"{name}_pooled" if ends == "float" else name)
+        chain.end(as_floats=(name, pooled) if ends == "float" else None)
+    return chain.finish()
+
+
+def _add_layer(chain: Chains, pad: Padding | None, layer: Layer, name: str) -> TensorInfo:
+    operator = _operator_for(layer)
+    _check_tensors(layer, operator)
+    if pad:
+        widths = Constant("paddings", np.array(pad.widths_of_all_axes, "<i4"))
+        value = Constant("pad_value", pad.stored_values[:1], layer.src.quant)
+        chain.add("PADV2", [widths, value], layer.src, "padded")
+    pooled = TensorInfo(layer.output_shape(), layer.dtype, layer.dst.layout, layer.dst.quant)
+    if operator in _POOLS.values():
+        chain.add(operator, [], pooled, name, "Pool2DOptions", _pool_options(layer))
+    else:
+        axes = Constant(f"{name}_axes", np.array(_reduced_axes(layer), "<i4"))
+        options = {"KeepDims": layer.config.keep_dims}
+        chain.add(operator, [axes], pooled, name, "ReducerOptions", options)
+    return pooled
 
 
 def _reduced_axes(layer: Layer) -> list[int]:
@@ -71,53 +89,85 @@ def _reduced_axes(layer: Layer) -> list[int]:
     return [at for at, axis in zip(positions, layer.axes, strict=True) if axis.count == 1]
 
 
-class _Constant(NamedTuple):
+class Constant(NamedTuple):
     name: str
     values: Array
     quant: QuantParams | None = None
 
 
-class _Graph:
-    """Operators that each read the output of the one before."""
+class Chains:
+    """Rows of operators from an input to an output. Tensors go by their numbers."""
 
-    def __init__(self, src: TensorInfo) -> None:
+    def __init__(self) -> None:
         self._file = _Flatbuffer()
-        self._version = _OPERATOR_VERSIONS.get(src.dtype.name, 1)
         self._tensors: list[int] = []
         self._buffers = [self._file.table("Buffer")]  # buffer 0 is empty by convention
         self._operators: list[int] = []
-        self._codes: list[int] = []
-        self._input = self._latest = self._activation("input", src)
+        self._codes: dict[tuple[str, int], int] = {}  # by the operator's name and version
+        self._inputs: list[int] = []
+        self._outputs: list[int] = []
+        self._version, self.latest = 1, 0
+
+    def start(self, name: str, src: Tensor | TensorInfo, end: str = "integer") -> None:
+        """Add an input. With the end "float" it holds real values, which are then quantized."""
+        self._version = _OPERATOR_VERSIONS.get(str(src.dtype), 1)
+        self.latest = self.activation(name, _floats_like(src) if end == "float" else src)
+        self._inputs.append(self.latest)
+        if end == "float":
+            self.add("QUANTIZE", [], src, f"{name}_quantized")
+
+    def end(self, as_floats: tuple[str, Tensor | TensorInfo] | None = None) -> None:
+        """Make the latest tensor an output, or dequantize it to one, given a name and itself."""
+        if as_floats:
+            self.add("DEQUANTIZE", [], _floats_like(as_floats[1]), as_floats[0])
+        self._outputs.append(self.latest)
 
     def add(
         self,
         operator: str,
-        constants: list[_Constant],
-        dst: TensorInfo,
+        constants: list[Constant],
+        dst: Tensor | TensorInfo,
         name: str,
         options_name: str = "NONE",
-        options: Mapping[str, int] | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
-        file = self._file
-        output = self._activation(name, dst)
+        """Add an operator that reads the latest tensor."""
+        output = self.activation(name, dst)
+        inputs = [self.latest, *map(self.constant, constants)]
+        self.connect(operator, self._version, inputs, output, options_name, options)
+
+    def connect(
+        self,
+        operator: str,
+        version: int,
+        inputs: list[int],
+        output: int,
+        options_name: str,
+        options: Mapping[str, Any] | None,
+    ) -> None:
+        """Add an operator between tensors. An option is a number, or a list of int32."""
+        file, number = self._file, getattr(tflite.BuiltinOperator, operator)
+        if (operator, version) not in self._codes:
+            self._codes[operator, version] = file.table(
+                "OperatorCode",
+                BuiltinCode=number,
+                DeprecatedBuiltinCode=min(number, _LAST_OLD_CODE),  # all that older readers know
+                Version=version,
+            )
         fields = {
-            "OpcodeIndex": len(self._codes),
-            "Inputs": file.numbers([self._latest, *map(self._constant, constants)], "int32"),
+            "OpcodeIndex": list(self._codes).index((operator, version)),
+            "Inputs": file.numbers(inputs, "int32"),
             "Outputs": file.numbers([output], "int32"),
             "BuiltinOptionsType": getattr(tflite.BuiltinOptions, options_name),
         }
-        if options:
-            fields["BuiltinOptions"] = file.table(options_name, **options)
+        if options is not None:
+            parts = {
+                name: file.numbers(value, "int32") if isinstance(value, list) else value
+                for name, value in options.items()
+            }
+            fields["BuiltinOptions"] = file.table(options_name, **parts)
         self._operators.append(file.table("Operator", **fields))
-        number = getattr(tflite.BuiltinOperator, operator)
-        code = file.table(
-            "OperatorCode",
-            BuiltinCode=number,
-            DeprecatedBuiltinCode=number,  # the only one that older readers know
-            Version=self._version,
-        )
-        self._codes.append(code)
-        self._latest = output
+        self.latest = output
 
     def finish(self) -> bytes:
         file = self._file
@@ -125,28 +175,29 @@ class _Graph:
             "SubGraph",
             Name=file.string("main"),
             Tensors=file.tables(self._tensors),
-            Inputs=file.numbers([self._input], "int32"),
-            Outputs=file.numbers([self._latest], "int32"),
+            Inputs=file.numbers(self._inputs, "int32"),
+            Outputs=file.numbers(self._outputs, "int32"),
             Operators=file.tables(self._operators),
         )
         model = file.table(
             "Model",
             Version=_SCHEMA_VERSION,
             Description=file.string("qpool"),
-            OperatorCodes=file.tables(self._codes),
+            OperatorCodes=file.tables(list(self._codes.values())),
             Subgraphs=file.tables([graph]),
             Buffers=file.tables(self._buffers),
         )
         return file.finish(model)
 
-    def _constant(self, constant: _Constant) -> int:
+    def constant(self, constant: Constant) -> int:
         name, values, quant = constant
         self._buffers.append(self._file.buffer(values.tobytes()))
         return self._tensor(name, values.shape, values.dtype.name, quant)
 
-    def _activation(self, name: str, tensor: TensorInfo) -> int:
+    def activation(self, name: str, tensor: Tensor | TensorInfo) -> int:
+        assert tensor.shape
         self._buffers.append(self._file.table("Buffer"))
-        return self._tensor(name, (1, *tensor.shape[1:]), tensor.dtype.name, tensor.quant)
+        return self._tensor(name, (1, *tensor.shape[1:]), str(tensor.dtype), tensor.quant)
 
     def _tensor(
         self, name: str, shape: Sequence[Any], dtype: str, quant: QuantParams | None
@@ -154,6 +205,12 @@ class _Graph:
         position = len(self._tensors)
         self._tensors.append(self._file.tensor(position, name, shape, dtype, quant))
         return position
+
+
+def _floats_like(tensor: Tensor | TensorInfo) -> Tensor:
+    if not tensor.quant:
+        raise Inexpressible("its integers have no scale, which float ends need")
+    return Tensor("", tensor.shape, np.dtype("float32"))
 
 
 def _operator_for(layer: Layer) -> str:
@@ -278,6 +335,7 @@ class _Flatbuffer:
                 "QuantizationParameters",
                 Scale=self.numbers(scales_of(quant), "float32"),
                 ZeroPoint=self.numbers(zero_points_of(quant), "int64"),
+                QuantizedDimension=(quant.axis or 0) % max(len(shape), 1),
             )
         return self.table("Tensor", **fields)
 
