@@ -44,13 +44,8 @@ def sweep_runs(layer: Layer) -> tuple[int, int]:
 
 
 def _runs_for(kinds: list[Kind]) -> int:
-    return max(
-        ceil_div(
-            sweep_length(kind),
-            kind.layer.channels * math.prod(len(edge.outputs) for edge in kind.edges),
-        )
-        for kind in kinds
-    )
+    windows = (k.layer.channels * math.prod(len(edge.outputs) for edge in k.edges) for k in kinds)
+    return int(max(map(ceil_div, map(sweep_length, kinds), windows)))
 
 
 def _groups(layer: Layer) -> list[list[Kind]]:
@@ -167,6 +162,8 @@ def at_hard_totals(kind: Kind, count: int, rng: Generator) -> Array:
 
 
 def sweep_length(kind: Kind) -> int:
+    if kind.layer.op == "max":  # which has no sum to round in several ways
+        return 2 * len(every_total(kind))
     return len(every_total(kind)) + _TIE_REPEATS * 2 * len(thresholds(kind, 0.5)[0])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from qpool._core.text import shape_text
 from qpool._devices import aiming
 from qpool._devices.probe_cases import Port, ProbeCase, case_spec, layer_of
 from qpool._execution.chain import Chain
+from qpool._io.documents import to_json
+from qpool._io.layers import fields_of
 from qpool._io.memory import require_memory
 from qpool.models import ModelSurvey, PoolingNode
 from qpool.models._errors import Inexpressible
@@ -52,9 +55,10 @@ def own_pools(
             continue
         operators, ports = tuple(each.operator for each in node.operators), (src_port, dst_port)
         cases.append(ProbeCase(name, spec, np.empty(0), operators, (*nodes,), file, sides, ports))
-    rng = np.random.default_rng(0)
     for number, runs in _runs_of(cases).items():
         case = cases[number]
+        # Each layer gets inputs of its own, so that outputs for other scales do not pass as its.
+        rng = np.random.default_rng(zlib.crc32(to_json(fields_of(case.spec)).encode()))
         require_memory(_WORKING_BYTES * runs * math.prod(case.port(0).shape), case.nodes[0])
         cases[number] = replace(case, inputs=aiming.swept_inputs(case.layer, runs, rng))
     return cases, files, skipped

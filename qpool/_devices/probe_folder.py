@@ -152,7 +152,11 @@ def _case(folder: Path, entry: dict[str, Any]) -> ProbeCase:
         raise InputValueError(f"{path} is missing or has changed: write the probe again")
     inputs = integers_of(from_bytes(data, ports[0].dtype).reshape(shape), spec.src, ports[0], name)
     operators, nodes = (tuple(_list(entry[key], str, key)) for key in ("operators", "nodes"))
-    return ProbeCase(name, spec, inputs, operators, nodes, file, ends, ports)
+    case = ProbeCase(name, spec, inputs, operators, nodes, file, ends, ports)
+    sizes = [inputs[0].size, math.prod(case.layer.output_shape())]
+    if [math.prod(port.shape) for port in ports] != sizes:
+        raise InputValueError(f"the shapes of {name} do not fit its layer")
+    return case
 
 
 def _port(entry: dict[str, Any]) -> Port:

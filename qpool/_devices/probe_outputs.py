@@ -159,9 +159,8 @@ def _explains(y: Array, ideal: Array) -> bool:
     """Say whether `y` fits, and varies enough that it cannot do so by chance."""
     if _share(y, ideal) < _FITS:
         return False
-    return np.count_nonzero(~_is_near(y, np.roll(ideal.ravel(), 1).reshape(y.shape))) >= min(
-        _LEAST_EVIDENCE, y.size / 2
-    )
+    misses = np.count_nonzero(~_is_near(y, np.roll(ideal, 1)))
+    return bool(misses >= min(_LEAST_EVIDENCE, y.size / 2))
 
 
 def _refuse_swap(case: ProbeCase, values: Array, ideals: _Ideals) -> None:

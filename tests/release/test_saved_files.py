@@ -8,8 +8,9 @@ import pytest
 from commands import qpool_json, qpool_run
 from model_files import write_tflite
 
-from qpool import LayerSpec, PoolConfig, QuantParams, TensorInfo, load_layer
+from qpool import LayerSpec, PoolConfig, Probe, QuantParams, TensorInfo, load_layer
 from qpool._audit import baselines
+from qpool._devices import probe_folder
 from qpool._io import layers, vectors
 from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
@@ -19,6 +20,7 @@ OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.fl
 
 NEWEST = {writer._FORMAT: writer._VERSION for writer in (_observer_file, _scores, layers)}
 NEWEST[vectors.FORMAT] = vectors.VERSION
+NEWEST[probe_folder.FORMAT] = probe_folder.VERSION
 NEWEST[baselines.FORMAT] = baselines.VERSION
 
 
@@ -117,3 +119,14 @@ def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
     assert "(the baseline has" in " ".join(
         qpool_run(f"{line} --baseline '{path}'", 1).stdout.split()
     )
+
+
+def test_a_probe():
+    saved = Probe.load(SAVED / "qpool-probe-1.folder")
+    (case,) = saved.cases
+    assert (saved.format, saved.model, saved.ends) == ("tflite", "tiny.tflite", "integer")
+    assert (case.name, case.operators, case.nodes) == ("max_0", ("MAX_POOL_2D",), ("pool",))
+    assert case.spec.src == TensorInfo((1, 1, 2, 64), "int8", "NHWC", QuantParams(0.5, -3))
+    maxima = case.inputs.max(axis=2, keepdims=True)
+    assert np.unique(maxima).size == 256
+    assert np.array_equal(saved.outputs_in({"max_0": maxima.ravel()})["max_0"], maxima)

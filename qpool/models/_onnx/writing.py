@@ -107,6 +107,8 @@ class Chains:
         elif end == "convolution":
             self._convolve(tensor)
         self.nodes[-1].output[0] = name
+        if self.prefix:  # some toolchains, such as tract, call an output by its node's name
+            self.nodes[-1].name = name
         self.outputs.append(_end_value(name, tensor, end))
 
     def add(
