@@ -26,7 +26,10 @@ def drawn_layer(rng, format):
         plane = [k + int(rng.integers(1, most)) for k, most in zip(kernel, (8, 40), strict=True)]
         padding, options = [(0, 0)] * 2, {}
         if rng.random() < 0.4:
-            wanted = [max((-(-n // s) - 1) * s + k - n, 0) for n, s, k in zip(plane, stride, kernel, strict=True)]
+            wanted = [
+                max((-(-n // s) - 1) * s + k - n, 0)
+                for n, s, k in zip(plane, stride, kernel, strict=True)
+            ]
             padding = [(each // 2, each - each // 2) for each in wanted]
             if format == "onnx":
                 padding = [(k // 2, k // 2) for k in kernel]
@@ -34,13 +37,21 @@ def drawn_layer(rng, format):
         config = qpool.PoolConfig(op, kernel, stride=stride, padding=padding, **options)
     limits = np.iinfo(dtype)
     if rng.random() < 1 / 3:
-        scale, ratio, zero_points = 2.0 ** -int(rng.integers(1, 9)), 2.0 ** int(rng.integers(-1, 3)), [0, 0]
+        scale, ratio, zero_points = (
+            2.0 ** -int(rng.integers(1, 9)),
+            2.0 ** int(rng.integers(-1, 3)),
+            [0, 0],
+        )
     else:
         scale, ratio = np.exp(rng.uniform(-6, 0)), rng.choice([rng.uniform(0.5, 6), 1.5, 2, 3])
-        zero_points = rng.choice([limits.min, 0, *rng.integers(limits.min, limits.max, 3)], 2).tolist()
+        zero_points = rng.choice(
+            [limits.min, 0, *rng.integers(limits.min, limits.max, 3)], 2
+        ).tolist()
     quant = qpool.QuantParams(float(np.float32(scale)), zero_points[0])
     other = qpool.QuantParams(float(np.float32(scale / ratio)), zero_points[1])
-    shape, layout = ((1, *plane, channels), "NHWC") if format == "tflite" else ((1, channels, *plane), "NCHW")
+    shape, layout = (
+        ((1, *plane, channels), "NHWC") if format == "tflite" else ((1, channels, *plane), "NCHW")
+    )
     src = qpool.TensorInfo(shape, str(dtype), layout, quant)
     return qpool.LayerSpec(src, config, out_quant=other if rng.random() < 0.4 else quant)
 
@@ -78,7 +89,9 @@ def score(device, box, format, layers, seed=1):
         x = drawn_input(rng, spec)
         if (y := box(x, spec)) is not None:
             deployed = qpool.Deployment(spec, device)
-            counts[deployed.unknown or ("right" if np.array_equal(deployed.run(x), y) else "wrong")] += 1
+            counts[
+                deployed.unknown or ("right" if np.array_equal(deployed.run(x), y) else "wrong")
+            ] += 1
         if counts.total() == layers:
             break
     return counts
@@ -98,8 +111,13 @@ def main(names):
                 seconds = time.perf_counter() - start
                 counts = score(device, boxes[name], format, 100)
                 sums, slowest = sums + counts, max(slowest, seconds)
-                print(f"  {name}: {seconds:.1f} s", {k.split(": ")[-1]: n for k, n in counts.items()})
-            print(f"{format}, {group}: {sums['right']} right and {sums['wrong']} wrong of {sums.total()}, {slowest:.1f} s at most")
+                print(
+                    f"  {name}: {seconds:.1f} s", {k.split(": ")[-1]: n for k, n in counts.items()}
+                )
+            print(
+                f"{format}, {group}: {sums['right']} right and {sums['wrong']} wrong of "
+                f"{sums.total()}, {slowest:.1f} s at most"
+            )
 
 
 if __name__ == "__main__":
