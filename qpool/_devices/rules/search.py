@@ -102,7 +102,7 @@ def explanations(windows: Windows, *, is_brief: bool = False) -> list[Path]:
     """
     chosen = _sample(windows, _SEARCHED) if len(windows) > _SEARCHED else np.arange(len(windows))
     for _ in range(_MOST_ROUNDS):
-        paths = Search(windows.take(chosen)).paths()
+        paths = Search(windows.take(chosen)).paths(deepest=0 if is_brief else _DEEPEST)
         checked = [_checked(path, windows, is_brief=is_brief) for path in paths]
         if all(path.rules for path, _ in checked):
             return [path for path, _ in checked]
@@ -164,12 +164,16 @@ class Search:
     def near_outlines(self, part: Array) -> Iterator[list[Outline]]:
         """For each cost, the outlines in which some formula might fit."""
         sample, windows = self._samples[-2:][0], self._tiers[-2:][0]
+        has_near = False
         for cost, outlines in enumerate(self._outlines):
             if cost not in self._near:
                 near = [outline.is_near(windows) for outline in outlines]
                 self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
             is_near = self._near[cost][:, part[sample]].all(axis=1)
             yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
+            has_near |= is_near.any()
+            if has_near and cost:  # the first two differ by one LSB, and the others grossly
+                return
 
     def candidates(self, outline: Outline) -> Sequence[Candidate]:
         requantizes = self._evaluator(outline, 0).requantizes
@@ -203,18 +207,30 @@ class Search:
         """The windows of a sample on which one rule fails."""
         key = outline, formula, bits, tier
         if key not in self._misses:
-            (outputs,) = self._evaluator(outline, tier).outputs(formula, (bits,))
+            (outputs,) = self._evaluator(outline, tier).outputs(formula, (bits,), shares=not bits)
             self._misses[key] = self._samples[tier][outputs != self._tiers[tier]["output"]]
         return self._misses[key]
 
-    def paths(self) -> list[Path]:
+    def paths(self, deepest: int = _DEEPEST) -> list[Path]:
         """Rules for all the windows, or none. Where several explanations fit, all are kept."""
-        for depth in range(_DEEPEST + 1):
-            if found := self._paths((), self.everywhere, depth) or (
-                depth == 1 and self._by_kernel()
-            ):
-                return list(dict.fromkeys(found))
-        return []
+        found = self._paths((), self.everywhere, 0)
+        if found or not deepest:
+            return found
+        if not all(map(self._has_rule, self._undivided_parts())):
+            return self._by_kernel()
+        found = self._paths((), self.everywhere, 1) or self._by_kernel()
+        return list(dict.fromkeys(found or self._paths((), self.everywhere, deepest)))
+
+    def _undivided_parts(self) -> Iterator[Array]:
+        """Windows that no condition tells apart, the most numerous first."""
+        tests = enumerate(CONDITIONS.values())
+        codes = sum((test(self.windows.columns) * 2**at for at, test in tests), self.everywhere * 0)
+        values, counts = np.unique(codes, return_counts=True)
+        return (codes == value for value in values[np.argsort(-counts)])
+
+    def _has_rule(self, part: Array) -> bool:
+        outlines = itertools.chain.from_iterable(self.near_outlines(part))
+        return any(any(self._rules_in(outline, part)) for outline in outlines)
 
     def _paths(
         self, conditions: tuple[tuple[str, bool], ...], part: Array, depth: int
