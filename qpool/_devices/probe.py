@@ -126,6 +126,11 @@ class Probe:
             If there are no outputs, or they are swapped, cut short, transposed, the inputs
             themselves, or from another probe. Outputs that are merely wrong are returned.
 
+        Warns
+        -----
+        RuntimeWarning
+            If the device gives a pool in ceil mode a window more or less. That case is left out.
+
         Examples
         --------
         >>> probe = qpool.probe()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -47,6 +49,12 @@ def outputs_in(cases: Sequence[ProbeCase], outputs: Any) -> dict[str, Array]:
     }
     if not given:
         raise InputValueError("there are no outputs: run at least one of the probe's cases")
+    if odd := [name for name in given if _has_other_windows(by_name[name], given[name])]:
+        fault = f"the device counts the windows of ceil mode differently in {abridged(odd, 3)}"
+        if len(odd) == len(given):
+            raise InputValueError(f"{fault}, so no output has its layer's shape")
+        warnings.warn(f"{fault}, whose outputs are left out", RuntimeWarning, stacklevel=2)
+        given = {name: values for name, values in given.items() if name not in odd}
     results, unrelated, ideals = {}, [], _Ideals(by_name)
     for name, values in given.items():
         y = results[name] = _in_shape(by_name[name], values, ideals)
@@ -60,6 +68,15 @@ def outputs_in(cases: Sequence[ProbeCase], outputs: Any) -> dict[str, Array]:
             "not given these inputs"
         )
     return results
+
+
+def _has_other_windows(case: ProbeCase, values: Array) -> bool:
+    """Say whether the size is that of a window more or less, as libraries differ in ceil mode."""
+    if not case.spec.config.ceil_mode:
+        return False
+    counts = [(axis.count, axis.count - 1, axis.count + 1) for axis in case.layer.axes]
+    own, *others = map(math.prod, itertools.product(*counts))
+    return values.size / (len(case.inputs) * case.layer.channels) in set(others) - {own, 0}
 
 
 def _as_array(values: Any, name: str) -> Array:

@@ -297,3 +297,11 @@ def test_outputs_for_the_model_before_it_was_calibrated_again_are_refused():
     outputs = {c.name: qpool.Deployment(c.spec, "exact").run(c.inputs) for c in old.cases}
     with pytest.raises(qpool.InputError, match="from another probe"):
         new.outputs_in(outputs)
+
+
+def test_a_device_with_its_own_ceil_mode_loses_only_those_cases():
+    probe, outputs = general("onnx"), exact_outputs("onnx")
+    name = next(case.name for case in probe.cases if case.spec.config.ceil_mode)
+    wider = np.pad(outputs[name], [(0, 0), (0, 0), (0, 0), (0, 1)])
+    with pytest.warns(RuntimeWarning, match=f"ceil mode differently in {name}"):
+        assert probe.outputs_in(outputs | {name: wider}).keys() == outputs.keys() - {name}

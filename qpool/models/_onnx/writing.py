@@ -115,7 +115,8 @@ class Chains:
         self, operator: str, constants: dict[str, Array] | None = None, **attributes: Any
     ) -> None:
         name = f"{self.prefix}{operator}_{len(self.nodes)}"
-        named = {f"{name}_{key}": value for key, value in (constants or {}).items()}
+        stem = f"{name}_" if self.prefix else ""
+        named = {stem + key: value for key, value in (constants or {}).items()}
         inputs, self.latest = [self.latest, *named], f"{name}_output"
         self.nodes.append(helper.make_node(operator, inputs, [self.latest], name, **attributes))
         self.constants += [numpy_helper.from_array(value, key) for key, value in named.items()]

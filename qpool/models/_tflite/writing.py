@@ -61,6 +61,7 @@ def tflite_pools(layers: Mapping[str, Layer], ends: str) -> bytes:
     """Write several pools side by side. Each reads NAME_input, and writes NAME."""
     chain = Chains()
     for name, layer in layers.items():
+        chain.prefix = f"{name}_"
         chain.start(f"{name}_input", layer.src, ends)
         pooled = _add_layer(chain, None, layer, f"{name}_pooled" if ends == "float" else name)
         chain.end(as_floats=(name, pooled) if ends == "float" else None)
@@ -78,7 +79,7 @@ def _add_layer(chain: Chains, pad: Padding | None, layer: Layer, name: str) -> T
     if operator in _POOLS.values():
         chain.add(operator, [], pooled, name, "Pool2DOptions", _pool_options(layer))
     else:
-        axes = Constant(f"{name}_axes", np.array(_reduced_axes(layer), "<i4"))
+        axes = Constant(f"{chain.prefix}axes", np.array(_reduced_axes(layer), "<i4"))
         options = {"KeepDims": layer.config.keep_dims}
         chain.add(operator, [axes], pooled, name, "ReducerOptions", options)
     return pooled
@@ -107,6 +108,7 @@ class Chains:
         self._inputs: list[int] = []
         self._outputs: list[int] = []
         self._version, self.latest = 1, 0
+        self.prefix = ""  # of the constants' names
 
     def start(self, name: str, src: Tensor | TensorInfo, end: str = "integer") -> None:
         """Add an input. With the end "float" it holds real values, which are then quantized."""
