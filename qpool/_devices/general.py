@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from qpool._core.config import PoolConfig
+from qpool._core.geometry import ceil_div
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.tensor import QuantParams, TensorInfo, is_per_channel, real_range, value_range
 from qpool.models import PoolingNode
@@ -19,22 +20,32 @@ _OPERATORS = (
     *("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"),
     *("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool", "ReduceMean"),
 )
-_BYTES_A_RUN = 900  # that a layer's input aims at
+_BYTES_A_RUN = 600  # that a layer's input aims at
 # On both sides of the blocks in which vector loops take channels.
-_CHANNELS = (19, 8, 35, 4, 27, 16, 3, 32, 13, 1, 48, 7, 67, 12, 24, 64, 45, 5, 20, 9)
-_SMALL = ((2, 2), (3, 3), (2, 2), (3, 3), (2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (7, 7), (1, 1))
-_OBLONG = tuple((h, w) for h in range(1, 8) for w in range(1, 8) if h != w)
-_FEW_OBLONG = ((1, 2), (3, 2), (2, 5), (4, 3), (7, 2), (5, 6), (1, 7), (2, 1), (6, 4), (3, 1))
+_CHANNELS = (1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 19, 24, 27, 32, 35, 48, 64, 67)
+_KERNELS = (
+    *((n, n) for n in (2, 3, 2, 3, 2, 5, 7, 3, 4, 6, 1, 9)),
+    *((1, 2), (3, 2), (2, 5), (4, 3), (7, 2), (5, 6), (17, 18), (20, 19)),
+)
 _PLANES = (
-    *((n, n) for n in (7, 2, 3, 4, 6, 8, 14, 5, 10, 1, 12)),
+    *((n, n) for n in (2, 7, 3, 6, 4, 14, 10, 1)),
     (25, 5),
     (3, 8),
-    (6, 7),
-    (1, 10),
+    (17, 18),
+    (20, 19),
+    (56, 56),
 )
-# Windows whose sums pass 16 bits, each with its channels.
-_LARGE = (((17, 18), 4), ((20, 19), 5), ((18, 18), 17))
-_LARGEST = ((56, 56), 3)
+# Many devices take only zero points of 0 and scales that are powers of two. So that family is
+# complete in itself.
+_SYMMETRIC_KERNELS = (
+    *((n, n) for n in (2, 3, 2, 3, 4, 5, 7, 6, 8)),
+    (3, 2),
+    (1, 7),
+    (5, 4),
+    (16, 16),
+)
+_SYMMETRIC_PLANES = (*((n, n) for n in (2, 7, 3, 6, 4, 5, 8, 10, 14)), (7, 13), (16, 16), (28, 28))
+_OBLONG = tuple((h, w) for h in range(1, 8) for w in range(1, 8) if h != w)
 # Many totals lie within a float's error of a tie at these ratios, which tells spellings apart.
 _RATIOS = (1.5, 2.5, 3, 0.75, 5, 1.25, 0.3, 7, 1.2, 0.6)
 _POWERS = (2, 0.5, 4, 0.25, 8, 0.125, 16)
@@ -66,6 +77,9 @@ def traits_of(layer: Layer) -> set[str]:
         "counted padding": layer.is_padded and layer.config.count_include_pad and layer.op == "avg",
         "padding and a zero point": layer.is_padded and has_zero_point,
         "a window that ceil mode adds": any(axis.overhangs for axis in axes),
+        "a window past the input that ceil mode drops": layer.config.ceil_mode
+        and any(axis.count <= ceil_div(axis.room, axis.stride) for axis in axes),
+        "an odd zero point": bool((layer.zero_point | layer.out_zero_point) & 1),
         "a zero point": has_zero_point,
         "another zero point for the output": layer.zero_point != layer.out_zero_point,
         "a scale that is no power of two": math.frexp(layer.scale)[0] != 0.5
@@ -94,57 +108,56 @@ def is_written_like_the_probe(node: PoolingNode) -> bool:
 def general_layers(format: str) -> Iterator[LayerSpec]:
     """Only what the format can express, in its own layout."""
     ops = (("avg", False), ("avg", True), ("mean", True), ("max", False), ("max", True))
-    for number, (dtype, (op, is_global), rescales) in enumerate(
-        itertools.product(("int8", "uint8"), ops, (False, True))
-    ):
-        drawer = _Drawer(format, dtype, op, rescales, np.random.default_rng(number))
+    families = itertools.product(("int8", "uint8"), ops, (False, True), (False, True))
+    for number, (dtype, (op, is_global), rescales, is_symmetric) in enumerate(families):
+        drawer = _Drawer(format, dtype, op, rescales, is_symmetric, np.random.default_rng(number))
         if is_global:
-            planes = _PLANES[:5] + _PLANES[-2:] if op == "max" else _PLANES
-            sized = [*((plane, 0) for plane in planes), *_LARGE[: 1 if op == "max" else None]]
-            yield from itertools.starmap(drawer.whole_plane, [*sized, _LARGEST])
+            planes = _SYMMETRIC_PLANES if is_symmetric else _PLANES
+            planes = (*planes[:4], *planes[-2:]) if op == "max" else planes
+            yield from map(drawer.whole_plane, planes)
             continue
-        kernels = [*_SMALL, *_FEW_OBLONG, (8, 8), (9, 9)]
+        kernels = _SYMMETRIC_KERNELS if is_symmetric else _KERNELS
         if op == "max":
-            kernels = [*_SMALL[:4], *_SMALL[7:], *_FEW_OBLONG[:3], (13, 13)]
+            kernels = (*kernels[:7], (2, 3), (13, 13))
         elif dtype == "int8" and not rescales:
-            kernels += [kernel for kernel in _OBLONG if kernel not in kernels]
-        sized = [*((kernel, 0) for kernel in kernels), *_LARGE[: 0 if op == "max" else 2]]
-        yield from itertools.starmap(drawer.windowed, sized)
+            kernels += _OBLONG[is_symmetric::2]
+        yield from map(drawer.windowed, kernels)
 
 
 class _Drawer:
     """Draws the layers of one class. Each option goes round its values, so that all are met."""
 
     def __init__(
-        self, format: str, dtype: str, op: str, rescales: bool, rng: np.random.Generator
+        self,
+        format: str,
+        dtype: str,
+        op: str,
+        rescales: bool,
+        is_symmetric: bool,
+        rng: np.random.Generator,
     ) -> None:
         self._format, self._dtype, self._op, self._rescales = format, dtype, op, rescales
-        self._rng, self._turn = rng, -1
+        self._is_symmetric, self._rng, self._turn = is_symmetric, rng, -1
+        self._bytes = _BYTES_A_RUN // (3 if op == "max" else 1)
 
-    def whole_plane(self, plane: tuple[int, int], channels: int) -> LayerSpec:
+    def whole_plane(self, plane: tuple[int, int]) -> LayerSpec:
         self._turn += 1
-        channels = channels or self._channels(most=3 * _BYTES_A_RUN // math.prod(plane))
         keeps_dims = self._op != "mean" or self._turn % 4 != 1
         config = PoolConfig(self._op, "global", padding=((0, 0),) * 2, keep_dims=keeps_dims)
-        return self._layer(plane, channels, config)
+        return self._layer(plane, self._channels(2 * self._bytes, plane), config)
 
-    def windowed(self, kernel: tuple[int, int], channels: int) -> LayerSpec:
+    def windowed(self, kernel: tuple[int, int]) -> LayerSpec:
         self._turn += 1
-        turn, rng = self._turn, self._rng
-        is_wide, is_padded = turn in (2, 3), turn % 2 == 1 - turn // 4 % 2 or turn == 7
-        strides = [kernel, (1, 1), (2, 2), kernel, (kernel[0] + 1, 3)]
+        turn, rng, is_small = self._turn, self._rng, math.prod(kernel) < 50
+        is_wide, is_padded = turn in (2, 3), turn in (1, 3, 5) or (turn > 5 and turn % 3 == 1)
+        strides = [kernel, (1, 1), (2, 2), kernel, (kernel[0] + 1, 3), (2, 2), (1, 1)]
         stride = (2, 2) if is_wide else strides[turn % len(strides)]
-        counts = [1, 37] if is_wide else [2, 2] if math.prod(kernel) < 50 else [1, 2]
+        counts = [1, 37] if is_wide else [2, 2] if is_small else [1, 1]
         sizes = [(n - 1) * s + k for n, s, k in zip(counts, stride, kernel, strict=True)]
-        channels = channels or {0: 67, 4: 48}.get(turn, 0)  # every class gets many channels
-        channels = channels or self._channels(most=2 * _BYTES_A_RUN // math.prod(sizes))
-        while math.prod(sizes) * channels < _BYTES_A_RUN // 2:
-            sizes = [size + step for size, step in zip(sizes, stride, strict=True)]
+        channels = self._channels(self._bytes, sizes)
         config = PoolConfig(self._op, kernel, stride=stride, padding=((0, 0), (0, 0)))
-        if is_padded and math.prod(kernel) < 50:
-            sizes = [
-                size + int(rng.integers(step)) for size, step in zip(sizes, stride, strict=True)
-            ]
+        if is_padded and is_small:
+            sizes = [n + int(rng.integers(step)) for n, step in zip(sizes, stride, strict=True)]
             config = self._padded(config, sizes)
         return self._layer(sizes, channels, config)
 
@@ -154,15 +167,21 @@ class _Drawer:
         padding = tuple((axis.before, axis.after) for axis in axes)
         if self._format == "tflite":
             return replace(config, padding=padding)
-        way = self._turn // 2
+        way = self._turn // 2  # the first is SAME
         if way % 3:
             padding = tuple((axis.kernel // 2,) * 2 for axis in axes)
         is_counted = self._op == "avg" and way % 2 == 1
         return replace(config, padding=padding, ceil_mode=way % 3 > 0, count_include_pad=is_counted)
 
-    def _channels(self, most: int) -> int:
-        start = self._turn % len(_CHANNELS)
-        return next(n for n in _CHANNELS[start:] + _CHANNELS if n <= max(most, 4))
+    def _channels(self, room: int, plane: Sequence[int]) -> int:
+        """The first two layers have many channels, and the others about as many as fill `room`."""
+        if self._turn in (0, 2) and plane[1] < 5:
+            return 67 if self._turn else 48
+        most = max(
+            room // math.prod(plane), min(2400 // math.prod(plane), 5), 1 + (self._op != "max")
+        )
+        fitting = sorted(n for n in _CHANNELS if n <= most)
+        return 35 if self._turn == 1 and plane[1] < 6 else fitting[-1 - self._turn % 2 * (most > 3)]
 
     def _layer(
         self, plane: tuple[int, int] | list[int], channels: int, config: PoolConfig
@@ -176,16 +195,16 @@ class _Drawer:
 
     def _quants(self) -> tuple[QuantParams, QuantParams]:
         turn, rng, (low, high) = self._turn, self._rng, value_range(np.dtype(self._dtype))
-        if turn % 3 == 2:  # many devices take only zero points of 0, and powers of two
-            quant = QuantParams(2.0 ** -int(rng.integers(2, 8)))
-            ratio = _POWERS[turn // 3 % len(_POWERS)] if self._rescales else 1
-            return quant, QuantParams(quant.scale / ratio)  # type: ignore[operator]
-        anywhere = rng.integers(low + 16, high - 16, 2).tolist()
-        zero_point, out_zero_point = {3: (low, low), 6: (0, 0), 9: (0, 0)}.get(turn % 12, anywhere)
-        scale = np.float32(np.exp(rng.uniform(-6, 0)))
-        quant = QuantParams(float(scale), zero_point)
+        if self._is_symmetric:
+            scale = 2.0 ** -int(rng.integers(2, 8))
+            ratio = _POWERS[turn % len(_POWERS)] if self._rescales else 1
+            return QuantParams(scale), QuantParams(scale / ratio)
+        anywhere = rng.integers(low + 16, high - 16, 2) // 2 * 2 + turn // 2 % 2
+        usual = {3: (low, low), 1: (0, 0), 4: (0, 0), 6: (0, 0), 9: (0, 0)}
+        zero_point, out_zero_point = usual.get(turn % 12, anywhere.tolist())
+        scale = float(np.float32(np.exp(rng.uniform(-6, 0))))
         if not self._rescales:
-            return quant, quant
-        ratios = {4: _FINEST, 7: _COARSEST, 10: 1, 13: rng.uniform(1, 4)}
-        out_scale = scale / np.float32(ratios.get(turn, _RATIOS[turn * 2 // 3 % len(_RATIOS)]))
-        return quant, QuantParams(float(out_scale), out_zero_point)
+            return (QuantParams(scale, zero_point),) * 2
+        ratios = {4: _FINEST, 5: _COARSEST, 10: 1, 13: rng.uniform(1, 4)}
+        out_scale = np.float32(scale) / np.float32(ratios.get(turn, _RATIOS[turn % len(_RATIOS)]))
+        return QuantParams(scale, zero_point), QuantParams(float(out_scale), out_zero_point)

@@ -9,6 +9,7 @@ import numpy as np
 import qpool
 from tests.devices.black_boxes import BOXES, STRANGE
 
+FORMATS = ("tflite", "onnx")
 PLANES = [(n, n) for n in (2, 3, 4, 5, 6, 7, 8, 9, 10, 13, 14, 16, 28)] + [(25, 5), (4, 9), (11, 3)]
 
 
@@ -97,11 +98,15 @@ def score(device, box, format, layers, seed=1):
     return counts
 
 
+def reasons(counts):
+    return [f"{n} {why.split(': ')[-1].split(' class ')[-1]}" for why, n in counts.most_common(5)]
+
+
 def main(names):
     built_in = [each.name for each in qpool.runtimes.select("all") if not each.verdicts_only]
     groups = {"boxes": BOXES, "strange": STRANGE}
     groups["built-in"] = {name: runtime_as_box(name) for name in built_in}
-    for format in ("tflite", "onnx"):
+    for format in [each for each in FORMATS if each in names] or FORMATS:
         probe = qpool.probe(format=format)
         for group, boxes in groups.items():
             sums, slowest = Counter(), 0

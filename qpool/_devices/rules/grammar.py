@@ -128,6 +128,10 @@ def _means() -> Iterator[Candidate]:
         yield from _rounded((total * each for each in _fixed_points(ONE / N)), centre)
         yield from _rounded(_two_shifts(total, ONE / N), centre, ["up", "away"])
         yield from _rounded(_two_shifts(total, f32(ONE / N)), centre, ["up", "away"], _SOME_BITS)
+        both = _fractional(f32(ONE / ROWS) * f32(ONE / COLUMNS), "floor")
+        yield from _rounded([total * both], centre, _USUAL, _SOME_BITS)
+        width = 2 ** term("exponent", term("max", total, ZERO - total - 1))  # as wide as the sum
+        yield from _rounded([total * term("floor", width / N) / width], centre, ["up"])
         for first, second in ((COLUMNS, ROWS), (ROWS, COLUMNS)):
             inner, outer = total * _fractional(ONE / first), _fractional(ONE / second)
             yield from _rounded([inner * outer], centre, _USUAL, _SOME_BITS)
@@ -186,11 +190,12 @@ def _rounded_twice() -> Iterator[Candidate]:
         means.append(term(rounding, f32(TOTAL * f32(ONE / N))) - ZERO_POINT)
         for mean in means:
             values = _requantized(mean)
-            yield from _rounded(values, OUT_ZERO_POINT, dict.fromkeys([rounding, "even", "away"]))
+            yield from _rounded(values, OUT_ZERO_POINT, _USUAL)
             yield from _rounded((f32(v + OUT_ZERO_POINT) for v in values[1:-1]), ZERO, [rounding])
             coarse = mean * _significant(SCALE / OUT_SCALE)
             yield from _rounded([coarse], OUT_ZERO_POINT, [rounding], _SOME_BITS)
     sums = [term(r, value) for value in _requantized(total) for r in ("even", "away")]
+    sums.append(term("up", total * _significant(f32(SCALE / OUT_SCALE))))
     for each, rounding in product(_requantized(X - ZERO_POINT), ("even", "up", "away")):
         element = term(rounding, each)
         stored = term("min", term("max", element + OUT_ZERO_POINT, term("lowest")), term("highest"))

@@ -35,6 +35,7 @@ OVERFLOWS = {
     "saturate": "saturates",
     "symmetric": "saturates, one above the lowest value",
     "wrap": "wraps around instead of saturating",
+    "wrap-below": "saturates at the top, and wraps around at the bottom",
 }
 # As in "int16-saturating-centred". A centred sum is of the elements less their zero point.
 ACCUMULATOR = re.compile(r"(u?)int(\d\d?)(-saturating)?(-centred)?")
@@ -92,11 +93,12 @@ class Outline(NamedTuple):
     def stored(self, values: Any, windows: Windows) -> Any:
         """Whole numbers, after the activation and in the output's dtype."""
         own = windows.columns
-        if np.isfinite(own["least"]).any() or np.isfinite(own["most"]).any():
+        if windows.is_clamped:
             ends = (np.rint(own[end] / own["out_scale"]) for end in ("least", "most"))
             values = np.clip(values, *(end + own["out_zero_point"] for end in ends))
         low, high = own["lowest"], own["highest"]
-        if self.overflow == "wrap":
+        if self.overflow.startswith("wrap"):
+            values = values if self.overflow == "wrap" else np.minimum(values, high)
             return (values - low) % (high - low + 1) + low
         return np.minimum(np.maximum(values, low + (self.overflow == "symmetric")), high)
 
@@ -109,7 +111,7 @@ class Outline(NamedTuple):
     def distances(self, windows: Windows) -> Array:
         """How far each output is from the ideal one, in LSBs."""
         distances = np.abs(self.stored(self.ideal(windows), windows) - windows["output"])
-        if self.overflow == "wrap":
+        if self.overflow.startswith("wrap"):
             return np.asarray(
                 np.minimum(distances, windows["highest"] - windows["lowest"] + 1 - distances)
             )
@@ -178,8 +180,8 @@ def requantization_choices(windows: Windows) -> list[str]:
 def outlines_by_cost(windows: Windows) -> Iterator[list[Outline]]:
     """Lists of outlines, each of which assumes more than the one before."""
     plain = list(itertools.product(border_choices(windows), requantization_choices(windows)))
-    for overflow in OVERFLOWS:
-        yield [Outline(*each, overflow) for each in plain]
+    for overflows in (["saturate"], ["symmetric"], ["wrap", "wrap-below"]):
+        yield [Outline(*each, overflow) for each in plain for overflow in overflows]
     if windows.op == "max":
         return
     narrow = []

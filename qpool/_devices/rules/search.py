@@ -19,6 +19,7 @@ from qpool._devices.rules.windows import Windows
 
 _SAMPLES = (160, 1600)  # a rule is tried on about so many windows before it is tried on all
 _SEARCHED = 6000
+_MOST_TRIED = 3000  # rules that passed the first sample, past which no deeper search starts
 _MOST_ROUNDS = 4
 _BLOCK = 2**12  # windows, whose terms stay in the cache
 _BRIEF_RULES = 8
@@ -148,6 +149,7 @@ class Search:
         self._evaluators: dict[object, Evaluator] = {}
         self._screens: dict[Outline, tuple[list[tuple[Candidate, float]], Array]] = {}
         self._misses: dict[object, Array] = {}
+        self._has_rules: dict[bytes, bool] = {}
         self._fitting: dict[bytes, tuple[Rule, ...]] = {}
 
     def fitting(self, part: Array) -> tuple[Rule, ...]:
@@ -219,7 +221,9 @@ class Search:
         if not all(map(self._has_rule, self._undivided_parts())):
             return self._by_kernel()
         found = self._paths((), self.everywhere, 1) or self._by_kernel()
-        return list(dict.fromkeys(found or self._paths((), self.everywhere, deepest)))
+        if not found and len(self._misses) < _MOST_TRIED:
+            found = self._paths((), self.everywhere, deepest)
+        return list(dict.fromkeys(found))
 
     def _undivided_parts(self) -> Iterator[Array]:
         """Windows that no condition tells apart, the most numerous first."""
@@ -229,17 +233,20 @@ class Search:
         return (codes == value for value in values[np.argsort(-counts)])
 
     def _has_rule(self, part: Array) -> bool:
-        outlines = itertools.chain.from_iterable(self.near_outlines(part))
-        return any(any(self._rules_in(outline, part)) for outline in outlines)
+        key = np.packbits(part).tobytes()
+        if key not in self._has_rules:
+            outlines = itertools.chain.from_iterable(self.near_outlines(part))
+            self._has_rules[key] = any(any(self._rules_in(each, part)) for each in outlines)
+        return self._has_rules[key]
 
     def _paths(
         self, conditions: tuple[tuple[str, bool], ...], part: Array, depth: int
     ) -> list[Path]:
-        if rules := self.fitting(part):
-            return [Path(conditions, rules, int(self.windows["cells"][part].max()))]
+        if self._has_rule(part):
+            return [Path(conditions, self.fitting(part), int(self.windows["cells"][part].max()))]
         found = []
         for condition, is_met, side in self.sides(part) if depth else ():
-            if self.fitting(side):
+            if self._has_rule(side):
                 rest = self._paths((*conditions, (condition, not is_met)), part & ~side, depth - 1)
                 found += rest and [*self._paths((*conditions, (condition, is_met)), side, 0), *rest]
         return found

@@ -185,6 +185,10 @@ class Windows:
         return Windows(self.op, columns, self._elements)
 
     @cached_property
+    def is_clamped(self) -> bool:
+        return any(np.isfinite(self.columns[end]).any() for end in ("least", "most"))
+
+    @cached_property
     def _rows(self) -> list[tuple[Array, Array]]:
         """For each number of elements, which windows have it, and those elements."""
         found = []
