@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,32 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qpool import reference
 from qpool._analysis.comparison import largest_step
 from qpool._analysis.deployment import Targets, deploy_on_each
-from qpool._analysis.differences import mismatches, steps_between
-from qpool._analysis.measuring import real_values
+from qpool._analysis.differences import steps_between
 from qpool._core.arguments import Array, as_array, as_bool, as_dtype
 from qpool._core.config import PoolConfig
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
-from qpool._core.geometry import interior
 from qpool._core.layer import LayerSpec
 from qpool._core.results import Table, Tabular
 from qpool._core.status import ValidationError
-from qpool._core.tensor import QuantParams, TensorInfo, channels_last, scales_of
-from qpool._core.text import abridged, percent
+from qpool._core.tensor import QuantParams, TensorInfo
+from qpool._core.text import percent
+from qpool._devices import symptoms
 from qpool._devices.fingerprint import Fingerprint, fingerprint_of
 from qpool._execution.chain import Chain
 
-# Fewer differences than this fall on one side, or into another order, by chance.
-_ENOUGH = 4
 _REORDERED = "the same values in another order: check the layout"
 _NO_PATTERN = "none that qpool knows"
-_BY_CHANCE = 0.01  # a pattern that is likelier than this by chance is not reported
-_SHOWN_CHANNELS = 16
-# How far from a half the float64 reference may put a true tie: absolute, and relative.
-_TIE_ERROR, _TIE_RELATIVE_ERROR = 1e-9, 1e-14
+_ONE_LAYER = "This holds for this layer and input only. For a whole device, run `qpool probe`."
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,19 +37,20 @@ class Identification(Tabular):
     Attributes
     ----------
     matches : list of str
-        The runtimes that give the output.
+        The runtimes that give the output. On another layer or input, they may differ from it.
     nearest : list of str
         The runtimes that come closest. They give the same bytes as each other.
     differing : float
         The share of outputs that are not theirs.
     max_steps : float or None
-        The largest difference. None if nothing could be compared.
+        The largest difference, in LSBs or units in the last place. None if nothing was compared.
     pattern : str
         What the differences have in common, such as "ties only" or "borders only".
     index : tuple of int, or None
         The first output that differs.
     unknown : tuple of str
-        The runtimes that run the layer and give verdicts only. Any of them may be the source.
+        The runtimes that run the layer, but whose bytes for this input are not known. Any of them
+        may be the source.
     fingerprint : Fingerprint or None
         If nothing matches, what the output shows of the device's arithmetic. It is given for
         an average, a sum or a max from integers to integers.
@@ -65,6 +58,8 @@ class Identification(Tabular):
         The processor that each of the runtimes named here stands for.
     converted_matches : tuple of str
         If nothing matches the layer as it is written, the runtimes that match with `convert`.
+    max_difference : float or None
+        For floats that differ, the largest difference as a real value.
 
     Examples
     --------
@@ -86,6 +81,7 @@ class Identification(Tabular):
     fingerprint: Fingerprint | None = None
     processors: dict[str, str] = field(default_factory=dict)
     converted_matches: tuple[str, ...] = ()
+    max_difference: float | None = None
 
     def _table(self) -> Table:
         if self.matches:
@@ -100,9 +96,10 @@ class Identification(Tabular):
                 lines.append(f"Nearest: {', '.join(self.nearest)}")
                 lines += self._by_processor(self.nearest)
             if self.index is not None:
+                most = self.max_steps if self.max_difference is None else self.max_difference
                 lines.append(
                     f"{percent(self.differing)} of the outputs differ, by at most "
-                    f"{self.max_steps:g}; the first is {self.index}."
+                    f"{most:g}; the first is {self.index}."
                 )
             if self.pattern:
                 lines.append(f"Pattern: {self.pattern}")
@@ -112,7 +109,7 @@ class Identification(Tabular):
         if self.unknown:
             lines.append(f"Not tried, as their bytes are not known: {', '.join(self.unknown)}")
             lines += self._by_processor(self.unknown)
-        return Table("\n".join(lines), [], [], [])
+        return Table("\n".join([*lines, _ONE_LAYER]), [], [], [])
 
     def _by_processor(self, names: Iterable[str]) -> list[str]:
         """A line for each processor that some of the runtimes stand for."""
@@ -225,14 +222,16 @@ def _identified(
     if not any(target.status for target in targets.values()):
         raise ValidationError(next(iter(targets.values())).status)
 
-    found = _nearest(targets, x, y.view(dtype) if is_misread else y)
+    outputs = symptoms.known_outputs(targets, x)
+    found = _nearest(targets, outputs, x, y.view(dtype) if is_misread else y)
     if is_misread:
         patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
         found = replace(found, matches=[], pattern="; ".join(patterns))
     elif not (found.matches or convert):
-        _, mismatched = _compared(deploy_on_each(spec, runtimes, convert=True), x, y)
+        converted = deploy_on_each(spec, runtimes, convert=True)
+        mismatched = symptoms.compared(converted, symptoms.known_outputs(converted, x), x, y)
         found = replace(found, converted_matches=tuple(_matches(mismatched)))
-    unknown = tuple(name for name in targets if targets[name].unknown)
+    unknown = tuple(name for name in targets if targets[name].status and name not in outputs)
     processors = {name: targets[name].runtime.processor for name in (*found.nearest, *unknown)}
     return replace(found, unknown=unknown, processors=processors)
 
@@ -252,27 +251,15 @@ def _seems_misread(spec: LayerSpec, y: Array) -> bool:
     return stays_in_range and bool((y.view(np.int8) < 0).any())
 
 
-def _compared(
-    targets: Mapping[str, Chain], x: Array, y: Array
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Each target's output; and where it differs from `y`, for those whose shape agrees."""
-    outputs = {name: _run(target, x) for name, target in targets.items() if target.has_bytes}
-    sizes = y.squeeze().shape
-    mismatched = {
-        name: mismatches(targets[name], x, own, y.reshape(own.shape))
-        for name, own in outputs.items()
-        if sizes in ((own.size,), own.squeeze().shape)
-    }
-    return outputs, mismatched
-
-
 def _matches(mismatched: dict[str, Array]) -> list[str]:
     return [name for name, differs in mismatched.items() if not differs.any()]
 
 
-def _nearest(targets: Mapping[str, Chain], x: Array, y: Array) -> Identification:
-    """Runs each target once, and describes the ones that come closest to `y`."""
-    outputs, mismatched = _compared(targets, x, y)
+def _nearest(
+    targets: Mapping[str, Chain], outputs: dict[str, Array], x: Array, y: Array
+) -> Identification:
+    """Describe the targets whose `outputs` come closest to `y`."""
+    mismatched = symptoms.compared(targets, outputs, x, y)
     if not outputs:
         return Identification([], [], max_steps=None)
     if matches := _matches(mismatched):
@@ -280,22 +267,23 @@ def _nearest(targets: Mapping[str, Chain], x: Array, y: Array) -> Identification
     if not mismatched:
         shapes = " or ".join(dict.fromkeys(str(own.shape) for own in outputs.values()))
         pattern = f"its shape is {y.shape}, not {shapes}"
-        if y.squeeze().ndim <= 1 and y.size < (least := min(own.size for own in outputs.values())):
-            pattern += f"; with {y.size:,} of {least:,} values, it may be cut short"
-        return Identification([], [], 1.0, None, pattern)
+        causes = symptoms.of_shape(targets, outputs, x, y)
+        return Identification([], [], 1.0, None, "; ".join([pattern, *causes]))
 
     counts = {name: np.count_nonzero(differs) for name, differs in mismatched.items()}
-    values = np.sort(y, None)
     reordered = [
         name
         for name, count in counts.items()
-        if count >= _ENOUGH and np.array_equal(np.sort(outputs[name], None), values)
+        if count >= symptoms.ENOUGH and symptoms.is_reordering(y, outputs[name])
     ]
     best = min(reordered or counts, key=counts.__getitem__)
     own, differs = outputs[best], mismatched[best]
     y = y.reshape(own.shape)
-    patterns = [_REORDERED] if reordered else _patterns(targets[best], x, y, own, differs)
-    fingerprint = None if reordered else fingerprint_of(targets[best], x, y)
+    patterns, fingerprint = [_REORDERED], None
+    if not reordered:
+        patterns = symptoms.of_values(targets[best], x, y, own, differs)
+        channels = symptoms.confining_channels(targets[best], differs)
+        fingerprint = fingerprint_of(targets[best], x, y, differs, channels)
     if fingerprint and fingerprint.overflow == "wrap":
         patterns.append("wraps around instead of saturating")
     return Identification(
@@ -306,47 +294,13 @@ def _nearest(targets: Mapping[str, Chain], x: Array, y: Array) -> Identification
         "; ".join(patterns) or _NO_PATTERN,
         tuple(np.argwhere(differs)[0].tolist()),
         fingerprint=fingerprint,
+        max_difference=_largest_difference(y[differs], own[differs]),
     )
 
 
-def _run(target: Chain, x: Array) -> Array:
-    """The output for `x`: an image at a time, if the layer was described with a batch of one."""
-    if target.spec.src.shape == x.shape:
-        return target.output(x)
-    return np.concatenate([target.output(image) for image in np.split(x, len(x))])
-
-
-def _patterns(target: Chain, x: Array, y: Array, own: Array, differs: Array) -> list[str]:
-    """What the places where `y` differs from the target's `own` output have in common."""
-    count, steps = int(differs.sum()), steps_between(y, own)[differs]
-    by_channel = channels_last(differs, target.out_layout)
-    channels = np.flatnonzero(by_channel.reshape(-1, target.layer.channels).any(axis=0)).tolist()
-    listed = abridged(channels, _SHOWN_CHANNELS)
-    inside = (slice(r.start, r.stop) for r in map(interior, target.axes) if y.ndim > 2)
-    inner = by_channel[(slice(None), *inside)]
-    found = {
-        "ties only": np.abs(steps).max() == 1 and _are_ties(target, x, differs),
-        "borders only": inner.size and not inner.any(),
-        f"some channels only ({listed})": _is_confined(channels, target.layer.channels, count),
-        f"always {steps[0]:+g}": count >= _ENOUGH and (steps == steps[0]).all(),
-    }
-    return [pattern for pattern, holds in found.items() if holds]
-
-
-def _is_confined(channels: list[int], total: int, count: int) -> bool:
-    """Whether `count` differences are unlikely to fall into so few of `total` channels."""
-    is_run = len(channels) == channels[-1] - channels[0] + 1  # such as a vector's tail
-    choices = total if is_run else math.comb(total, len(channels))
-    return math.log(choices) + count * math.log(len(channels) / total) < math.log(_BY_CHANCE)
-
-
-def _are_ties(target: Chain, x: Array, differs: Array) -> bool:
-    spec = target.spec
-    exact = Chain(spec, "exact")
-    if target.layer.dst.dtype.kind == "f" or not exact.status or exact.counts != target.counts:
-        return False
-    real = reference.pool(real_values(x, spec.src.quant), spec.config, layout=spec.src.layout)
-    steps = channels_last(real, target.out_layout) / scales_of(target.layer.dst.quant)
-    steps = steps[channels_last(differs, target.out_layout)]
-    from_half = np.abs(steps % 1 - 0.5)
-    return bool((from_half <= _TIE_ERROR + _TIE_RELATIVE_ERROR * np.abs(steps)).all())
+@np.errstate(all="ignore")
+def _largest_difference(y: Array, own: Array) -> float | None:
+    if own.dtype.kind != "f":
+        return None
+    distances = np.abs(np.subtract(y, own, dtype=np.float64))
+    return float(np.where(np.isnan(distances), np.inf, distances).max())
