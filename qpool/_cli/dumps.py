@@ -239,7 +239,8 @@ def identify(
     """Name the runtimes that turn a device's input dump into its output.
 
     INPUT may be the .npz file of `qpool vectors`, which holds its layer. It is a finding if no
-    runtime gives the output.
+    runtime gives the output. A match holds for that layer only: for a whole device, use
+    `qpool probe`.
 
     \b
     Examples:

@@ -32,6 +32,7 @@ _FAR = 2  # LSBs that no rounding accounts for
 # but a tie or a whole number. Such a value says nothing of the rounding.
 _RATIO_ERROR, _MOST_SLACK = 2.0**-22, 0.01
 _PARAMETERS = ("scale", "zero_point", "out_scale", "out_zero_point")
+_WITH_SCALE = {"scale-ignored": "applied", "both-ignored": "zero-point-ignored"}
 
 # For each function of the grammar: the `rounding` and `ties` on a real value, and on a stored one.
 _ROUNDINGS = {
@@ -153,6 +154,7 @@ class _Reading:
         self.windows, self._chosen = windows, chosen
         searched = windows.take(chosen)
         self._exact, self._any = Search(searched, is_exact_only=True), Search(searched)
+        self._sums = _labels(*_sum_key(searched))
 
     def has_enough(self, part: Array, sums: int) -> bool:
         outputs = self._any.windows["output"][part[self._chosen]]
@@ -167,17 +169,21 @@ class _Reading:
             if rule := next((each for each in single if _gives(each, own)), None):
                 wrapping = rule.outline._replace(overflow="wrap")
                 is_open = _gives(rule._replace(outline=wrapping), own)
-                return _Fit(outlines + [wrapping] * is_open, rule)
+                return _Fit([_unfolded(o, own) for o in outlines + [wrapping] * is_open], rule)
         return None
 
     def _rules(self, part: Array, searched: Array) -> Iterator[Sequence[Rule]]:
         exact = self._exact.fitting(searched)
-        if self.has_enough(part, _ENOUGH_SUMS) or not any(r.outline.accumulator for r in exact):
+        is_plain = any(rule.outline._replace(overflow="saturate") == Outline() for rule in exact)
+        is_narrow = any(rule.outline.accumulator for rule in exact)
+        if is_plain or self.has_enough(part, _ENOUGH_SUMS if is_narrow else _ENOUGH):
             yield exact
-        if self.has_enough(part, _ENOUGH_FOR_INEXACT):
+        # Only the formulas that read each element can give one sum two outputs.
+        by_sum = not _variants(self._sums[searched], self._any.windows["output"][searched])
+        if self.has_enough(part, _ENOUGH_FOR_INEXACT) and (by_sum or part.all()):
             rules = self._any.fitting(searched)
-            if not rules or "b" in rules[0].formula.names:  # a number says more than its derivation
-                yield self._any.by_multiplier(searched, is_sure=False)
+            if by_sum and (not rules or "b" in rules[0].formula.names):
+                yield self._any.by_multiplier(searched, is_sure=False)  # a number says more
             yield rules
 
     def loosely(self, part: Array) -> _Fit | None:
@@ -228,6 +234,14 @@ def _is_shown(outline: Outline, windows: Windows) -> bool:
     return True
 
 
+def _unfolded(outline: Outline, windows: Windows) -> Outline:
+    """A multiplier may hold the ratio of scales, which its formula then only seems to ignore."""
+    if outline.requantization not in _WITH_SCALE or _is_close(outline, windows):
+        return outline
+    scaled = outline._replace(requantization=_WITH_SCALE[outline.requantization])
+    return min(outline, scaled, key=lambda each: each.distances(windows).sum())
+
+
 def _named(function: str, windows: Windows, *, is_stored: bool) -> set[tuple[str, str]]:
     """Name a rounding. "Stored" is said only where the zero points make it another one."""
     if not function:  # nothing is rounded
@@ -266,7 +280,9 @@ def fingerprint_of(
     for excused, name, part in _parts(windows):
         fit = reading.by_rule(part) or reading.loosely(part)
         if fit and excused:
-            is_shown = np.count_nonzero(fit.outlines[0].distances(windows)[~part] > 1) >= _ENOUGH
+            rest = windows.take(~part)
+            misses = (np.count_nonzero(each.distances(rest) > 1) for each in fit.outlines)
+            is_shown = min(misses) >= _ENOUGH
             fit = fit if is_shown and reading.has_enough(part, _ENOUGH_SUMS) else None
         if fit:
             fields, lines = _aspects(fit, reading.roundings(fit, part), excused, windows)
@@ -279,7 +295,7 @@ def fingerprint_of(
     if "" not in rules:
         rules = _split_rules(reading, splits) or rules
     formulas = {name: _written(rule) for name, rule in rules.items()}
-    findings += _formula_lines(formulas, windows.op)
+    findings += _formula_lines(rules, windows.op)
     if len(windows) < y.size:
         findings.append(f"This rests on {len(windows):,} of the {y.size:,} outputs.")
     formula = formulas.pop("", None)
@@ -324,18 +340,19 @@ def _sum_key(windows: Windows) -> list[Any]:
     return [windows.columns[name] for name in ("stored", "cells", "padded", *_PARAMETERS)]
 
 
+def _variants(labels: Array, column: Array) -> int:
+    """Count the labels that come with more than one value."""
+    one = np.empty(labels.max(initial=0) + 1)
+    one[labels] = column
+    return len(np.unique(labels[one[labels] != column]))
+
+
 def _is_function_of_total(windows: Windows) -> bool | None:
     sums = _labels(*_sum_key(windows))
-
-    def variants(column: Array) -> int:
-        one = np.empty(sums.max() + 1)
-        one[sums] = column
-        return len(np.unique(sums[one[sums] != column]))
-
-    if variants(windows["output"]):
+    if _variants(sums, windows["output"]):
         return False
     squares = windows.sum_of(term("sum", X * X), {})  # tells apart most windows of one sum
-    return True if variants(squares) >= _ENOUGH_SHARED_SUMS else None
+    return True if _variants(sums, squares) >= _ENOUGH_SHARED_SUMS else None
 
 
 def _distinct(windows: Windows, masks: list[Array]) -> Array:
@@ -430,16 +447,27 @@ def _aspects(
 
 
 def _written(rule: Rule) -> str:
-    return re.sub(r"\bb\b", f"{rule.bits[0]:g}", str(rule.formula))
+    """Write a formula with its number of bits, and without the parameters that it ignores."""
+    text = re.sub(r"\bb\b", f"{rule.bits[0]:g}", str(rule.formula))
+    ignored = rule.outline.requantization
+    if ignored in _WITH_SCALE:
+        text = text.replace(" * scale / out_scale", "").replace("out_scale", "scale")
+    if ignored in ("zero-point-ignored", "both-ignored"):
+        text = text.replace("out_zero_point", "zero_point")
+    return text
 
 
-def _formula_lines(formulas: dict[str, str], op: str) -> list[str]:
+def _formula_lines(rules: dict[str, Rule], op: str) -> list[str]:
     """State each formula, and then what its names mean."""
-    lines = [f"A formula that fits{n and ' ' + n}: {each}" for n, each in formulas.items()]
+    lines = []
+    for name, rule in rules.items():
+        own = rule.outline._replace(requantization="applied")._asdict().items() if name else ()
+        notes = "".join(f"; {key}: {value}" for key, value in own if value not in Outline())
+        lines.append(f"A formula that fits{name and ' ' + name}: {_written(rule)}{notes}")
     total = {"max": "is the largest stored element"}.get(op, "is the window's stored sum")
     meanings = {"total": total, "n": "is its divisor", **SUMS}
     meanings |= {name: f"rounds {words}" for name, (_, words) in FUNCTIONS.items()}
-    used = dict.fromkeys(re.findall(r"\w+", " ".join(formulas.values())))
+    used = dict.fromkeys(re.findall(r"\w+", " ".join(map(_written, rules.values()))))
     said = (f"`{name}` {meanings[name]}" for name in used if name in meanings)
     legend = re.sub(r"rounds (rounds|is)", r"\1", "; ".join(said))
     return lines + [f"Here {legend}."] * bool(lines)

@@ -28,6 +28,7 @@ from qpool.runtimes import Runtime
 ENOUGH = 4
 _BY_CHANCE = 0.01  # a pattern that is likelier than this by chance is not reported
 _SHOWN_CHANNELS = 16
+_FIRST_LOOK = 1024  # values, before a large output is sorted
 # How far from a half the float64 reference may put a true tie: absolute, and relative.
 _TIE_ERROR, _TIE_RELATIVE_ERROR = 1e-9, 1e-14
 # Other ways to place a layer's windows, as changes to its configuration.
@@ -72,6 +73,11 @@ def _has_shape(y: Array, shape: tuple[int, ...]) -> bool:
     return y.squeeze().shape in ((math.prod(shape),), tuple(size for size in shape if size != 1))
 
 
+def _is_varied(y: Array) -> bool:
+    """Return whether `y` has too many values to fit an explanation by chance."""
+    return any(len(np.unique(part)) >= ENOUGH for part in (y.flat[:_FIRST_LOOK], y))
+
+
 def is_reordering(y: Array, own: Array) -> bool:
     """Return whether two arrays hold the same values."""
     if y.dtype.kind != "f" and y.sum(dtype=np.int64) != own.sum(dtype=np.int64):
@@ -86,8 +92,8 @@ def of_shape(
     spec = next(iter(targets.values())).spec
     others = dict(_conventions(spec, len(x), y))
     runtimes = [target.runtime for target in targets.values()]
-    if sure := [name for name, other in others.items() if _gives(other, runtimes, x, y)]:
-        return [f"that is {', or '.join(sure)}"]
+    if fitting := ", or ".join(n for n, other in others.items() if _gives(other, runtimes, x, y)):
+        return [f"that {'is' if _is_varied(y) else 'may be'} {fitting}"]
     for own in outputs.values():
         for moved, order in ((np.moveaxis(own, -1, 1), "first"), (np.moveaxis(own, 1, -1), "last")):
             if moved.shape == y.shape and not unequal(moved, y).any():
@@ -125,7 +131,7 @@ def of_values(target: Chain, x: Array, y: Array, own: Array, differs: Array) -> 
     channels = confining_channels(target, differs)
     inside = (slice(r.start, r.stop) for r in map(interior, target.axes) if y.ndim > 2)
     inner = channels_last(differs, target.out_layout)[(slice(None), *inside)]
-    others = _conventions(target.spec, len(x), y) if count >= ENOUGH else ()
+    others = _conventions(target.spec, len(x), y) if count >= ENOUGH and _is_varied(y) else ()
     sure = [name for name, other in others if _gives(other, [target.runtime], x, y)]
     found = {
         f"that is {', or '.join(sure)}": sure,
@@ -184,7 +190,7 @@ def _narrow_float(target: Chain, x: Array, y: Array, own: Array) -> str | None:
     for name in names:
         if is_rounding_of(target.output(_rounded(x, name)), name):
             return f"equal to {name} rounding, of the input as well"
-    for name in names:
+    for name in names if _is_varied(y) else ():
         allowed = _ROUNDING_ERRORS * _spacing(np.fmax(target.output(np.abs(x)), np.abs(own)), name)
         if not (unequal(y, own) & ~(np.abs(y - own) <= allowed)).any():
             return f"only {name} values, within {_ROUNDING_ERRORS} of its units in the last place"
