@@ -1,5 +1,7 @@
 """Exact, fast quantized pooling, with bit-for-bit models of other runtimes."""
 
+import typing as _typing
+
 from qpool import _kernels as _kernels  # first, so that an uncompiled clone says so
 from qpool._core import VERSION as _VERSION
 from qpool._native.floats import Floats as _Floats
@@ -19,9 +21,13 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._core.layer import LayerSpec
     from qpool._core.status import Problem, Status, ValidationError
     from qpool._core.tensor import QuantParams, TensorInfo
+    from qpool._devices.device import Device
+    from qpool._devices.device import load_device as _load_device
     from qpool._devices.fingerprint import Fingerprint
     from qpool._devices.golden import GoldenVectors, golden_vectors
     from qpool._devices.identification import Identification, identify
+    from qpool._devices.learning import learn
+    from qpool._devices.probe import Probe, probe
     from qpool._dispatch.table import implementations
     from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
     from qpool._execution.build import BuildInfo, ImplementationInfo, build_info
@@ -36,7 +42,19 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool.runtimes import _builtin, _registry
 
     # Here, since the built-in runtimes import `qpool.runtimes` as a plug-in does.
-    _registry.add_built_in(_builtin.RUNTIMES)
+    _registry.start(_builtin.RUNTIMES, _load_device)
+
+if _typing.TYPE_CHECKING:
+    from qpool import testing
+else:
+
+    def __getattr__(name):
+        if name != "testing":  # which only tests need, so it loads on first use
+            raise AttributeError(f"module 'qpool' has no attribute {name!r}")
+        import qpool.testing
+
+        return qpool.testing
+
 
 __version__ = _VERSION
 __all__ = [
@@ -45,6 +63,7 @@ __all__ = [
     "BuildInfo",
     "Comparison",
     "Deployment",
+    "Device",
     "Effect",
     "Equivalence",
     "Explanation",
@@ -62,6 +81,7 @@ __all__ = [
     "Outcome",
     "PoolConfig",
     "PoolingLayer",
+    "Probe",
     "Problem",
     "QuantParams",
     "Repair",
@@ -87,6 +107,7 @@ __all__ = [
     "golden_vectors",
     "identify",
     "implementations",
+    "learn",
     "load_layer",
     "load_vectors",
     "max_pool",
@@ -94,10 +115,12 @@ __all__ = [
     "models",
     "output_info",
     "pool",
+    "probe",
     "quantize",
     "reference",
     "runtimes",
     "save_layer",
+    "testing",
     "validate",
     "validate_all",
 ]

@@ -15,7 +15,7 @@ from qpool._audit.presentation.answers import outcome
 from qpool._audit.presentation.screen import PROCESSOR
 from qpool._audit.results import FailOn
 from qpool._cli.failures import Command, Mistake
-from qpool._cli.flags import RUNTIME, RUNTIMES, SHAPE, Chosen
+from qpool._cli.flags import RUNTIME, RUNTIMES, Chosen, input_shapes_option
 from qpool._cli.layers import FILE
 from qpool._cli.outputs import output_option
 from qpool._cli.samples import inputs_option, showing_progress
@@ -67,7 +67,7 @@ class ModelOrTarget(click.ParamType):  # type: ignore[type-arg]
         try:
             return RUNTIMES.convert(value, param, ctx)
         except click.BadParameter as error:
-            is_runtime_file = value.endswith(".py") or ".py:" in value
+            is_runtime_file = value.endswith((".py", ".json")) or ".py:" in value
             if Path(value).exists() and not is_runtime_file:
                 return _model_path(value, ctx)
             raise click.BadParameter(error.message, ctx, param_hint="MODEL or --target") from error
@@ -84,11 +84,6 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
     """The models among the words, and the targets."""
     models = [word for word in words if isinstance(word, Path)]
     return models, [word for word in words if not isinstance(word, Path)]
-
-
-def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> Any:
-    pairs = (each.rpartition("=") for each in given)
-    return {name: SHAPE.convert(shape, param, ctx) for name, _, shape in pairs}
 
 
 @click.command(cls=Command)
@@ -112,14 +107,7 @@ def _shapes_by_name(ctx: click.Context, param: click.Parameter, given: Sequence[
     help="The runtime to compare the targets with.  [default: tflite-xnnpack or onnxruntime]",
 )
 @inputs_option("to measure the findings on, and each target's effect on one model's output")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    metavar="NAME=SHAPE",
-    multiple=True,
-    callback=_shapes_by_name,
-    help="The shape of an input whose sizes are open, as in images=1x3x224x224.",
-)
+@input_shapes_option
 @click.option(
     "--fail-on",
     type=click.Choice(["any", "bias", "wrong", "refused"], case_sensitive=False),

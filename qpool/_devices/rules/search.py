@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,10 @@ from qpool._devices.rules.outlines import Evaluator, Outline, outlines_by_cost
 from qpool._devices.rules.windows import Windows
 
 _SAMPLES = (160, 1600)  # a rule is tried on about so many windows before it is tried on all
+_SEARCHED = 6000
+_MOST_ROUNDS = 4
+_BLOCK = 2**12  # windows, whose terms stay in the cache
+_BRIEF_RULES = 8
 _LEAST_WINDOWS = 48  # on each side of a condition
 _MOST_OUTLINES = 12
 _MOST_MULTIPLIER_BITS = 16
@@ -57,6 +63,11 @@ CONDITIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def channel_bands(channels: int) -> tuple[int, ...]:
+    """The channels at which a condition may change."""
+    return tuple(sorted({0, *(channels - channels % block for block in _BLOCKS)} - {channels}))
+
+
 class Rule(NamedTuple):
     """A formula in an outline, at each number of `bits` that fits."""
 
@@ -82,6 +93,45 @@ class Path(NamedTuple):
         for condition, is_met in self.conditions:
             holds = holds & (CONDITIONS[condition](columns) == is_met)
         return holds
+
+
+def explanations(windows: Windows, *, is_brief: bool = False) -> list[Path]:
+    """Every rule that gives all these outputs. With `is_brief`, only the first of each path.
+
+    The search runs on a sample, which takes in the windows that refute what it found.
+    """
+    chosen = _sample(windows, _SEARCHED) if len(windows) > _SEARCHED else np.arange(len(windows))
+    for _ in range(_MOST_ROUNDS):
+        paths = Search(windows.take(chosen)).paths(deepest=0 if is_brief else _DEEPEST)
+        checked = [_checked(path, windows, is_brief=is_brief) for path in paths]
+        if all(path.rules for path, _ in checked):
+            return [path for path, _ in checked]
+        chosen = np.unique(np.concatenate([chosen, *(misses for _, misses in checked)]))
+    return []
+
+
+def _checked(path: Path, windows: Windows, *, is_brief: bool) -> tuple[Path, Array]:
+    """A path with its rules that fit all its windows, and some windows that refute the others."""
+    places = np.flatnonzero(np.broadcast_to(path.holds_for(windows.columns), len(windows)))
+    rules, misses = path.rules[: _BRIEF_RULES if is_brief else None], [places[:0]]
+    for start in range(0, len(places), _BLOCK):
+        block = windows.take(places[start : start + _BLOCK])
+        kept = []
+        for rule, outputs in zip(rules, outputs_of(rules, block), strict=True):
+            is_missed = outputs != block["output"]
+            misses.append(places[start + np.flatnonzero(is_missed.any(axis=0))[:2]])
+            if bits := tuple(itertools.compress(rule.bits, ~is_missed.any(axis=1))):
+                kept.append(rule._replace(bits=bits))
+        rules = tuple(kept)
+    most_cells = int(windows["cells"][places].max())
+    checked = path._replace(rules=rules[: 1 if is_brief else None], most_cells=most_cells)
+    return checked, np.concatenate(misses)
+
+
+def outputs_of(rules: Iterable[Rule], windows: Windows) -> Iterator[Array]:
+    """Each rule's outputs, as [bits, window]."""
+    evaluator_for = cache(lambda outline: Evaluator(outline, windows))
+    return (evaluator_for(each.outline).outputs(*each[1:], shares=True) for each in rules)
 
 
 class Search:
@@ -114,12 +164,16 @@ class Search:
     def near_outlines(self, part: Array) -> Iterator[list[Outline]]:
         """For each cost, the outlines in which some formula might fit."""
         sample, windows = self._samples[-2:][0], self._tiers[-2:][0]
+        has_near = False
         for cost, outlines in enumerate(self._outlines):
             if cost not in self._near:
                 near = [outline.is_near(windows) for outline in outlines]
                 self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
             is_near = self._near[cost][:, part[sample]].all(axis=1)
             yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
+            has_near |= is_near.any()
+            if has_near and cost:  # the first two differ by one LSB, and the others grossly
+                return
 
     def candidates(self, outline: Outline) -> Sequence[Candidate]:
         requantizes = self._evaluator(outline, 0).requantizes
@@ -153,18 +207,30 @@ class Search:
         """The windows of a sample on which one rule fails."""
         key = outline, formula, bits, tier
         if key not in self._misses:
-            (outputs,) = self._evaluator(outline, tier).outputs(formula, (bits,))
+            (outputs,) = self._evaluator(outline, tier).outputs(formula, (bits,), shares=not bits)
             self._misses[key] = self._samples[tier][outputs != self._tiers[tier]["output"]]
         return self._misses[key]
 
-    def paths(self) -> list[Path]:
+    def paths(self, deepest: int = _DEEPEST) -> list[Path]:
         """Rules for all the windows, or none. Where several explanations fit, all are kept."""
-        for depth in range(_DEEPEST + 1):
-            if found := self._paths((), self.everywhere, depth) or (
-                depth == 1 and self._by_kernel()
-            ):
-                return list(dict.fromkeys(found))
-        return []
+        found = self._paths((), self.everywhere, 0)
+        if found or not deepest:
+            return found
+        if not all(map(self._has_rule, self._undivided_parts())):
+            return self._by_kernel()
+        found = self._paths((), self.everywhere, 1) or self._by_kernel()
+        return list(dict.fromkeys(found or self._paths((), self.everywhere, deepest)))
+
+    def _undivided_parts(self) -> Iterator[Array]:
+        """Windows that no condition tells apart, the most numerous first."""
+        tests = enumerate(CONDITIONS.values())
+        codes = sum((test(self.windows.columns) * 2**at for at, test in tests), self.everywhere * 0)
+        values, counts = np.unique(codes, return_counts=True)
+        return (codes == value for value in values[np.argsort(-counts)])
+
+    def _has_rule(self, part: Array) -> bool:
+        outlines = itertools.chain.from_iterable(self.near_outlines(part))
+        return any(any(self._rules_in(outline, part)) for outline in outlines)
 
     def _paths(
         self, conditions: tuple[tuple[str, bool], ...], part: Array, depth: int
