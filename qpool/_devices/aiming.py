@@ -152,11 +152,18 @@ def at_hard_totals(kind: Kind, count: int, rng: Generator) -> Array:
     """For learning a rule: on and beside ties and whole numbers, anywhere, and at both ends."""
     every, eighth = every_total(kind), count // 8
     parts = [np.resize([every[0], every[-1]], max(count // 16, min(2, count)))]
-    for fraction, size in ((0.5, 2 * eighth), (0, eighth)):
+    for fraction, size in ((0.5, 2 * eighth), (0, count // 5)):
         totals, misses = thresholds(kind, fraction)
         nearest = totals[np.lexsort((rng.random(len(totals)), misses.round(4)))]
-        parts.append(np.resize(nearest[: max(len(nearest) // 2, 1)], size))
-        parts.append(rng.choice(totals, size) + rng.choice([-1, 0, 0, 1], size))
+        parts.append(
+            np.resize(nearest[: max(len(nearest) // 2, 1)], size if fraction else size // 2)
+        )
+        # A coarse reciprocal shows first on the largest totals, from one side or the other.
+        outer = np.append(totals[:6], totals[-6:])
+        beside = np.where(
+            rng.random(size) < 0.75, rng.choice(outer, size), rng.choice(totals, size)
+        )
+        parts.append(beside + np.resize([-1, 1, 0], size))
     parts.append(rng.integers(every.start, every.stop, count))
     return np.asarray(np.concatenate(parts)[:count].clip(every[0], every[-1]))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,11 +13,12 @@ from qpool._core.layer import Layer
 from qpool._core.tensor import channels_last
 from qpool._core.text import abridged
 from qpool._devices.rules import outlines as outlining
-from qpool._devices.rules.formulas import FUNCTIONS, SUMS, term
+from qpool._devices.rules.formulas import term
 from qpool._devices.rules.grammar import X
 from qpool._devices.rules.outlines import Outline
 from qpool._devices.rules.search import CONDITIONS, Rule, Search
 from qpool._devices.rules.windows import Kind, Windows, kinds_of
+from qpool._devices.rules.wording import legend, written
 from qpool._execution.chain import Chain
 
 _MOST_WINDOWS, _MOST_ELEMENTS = 2**18, 2**22  # a larger layer is sampled
@@ -294,8 +294,8 @@ def fingerprint_of(
         findings.append("Rounding, ties, borders, overflow: no one rule that qpool knows fits.")
     if "" not in rules:
         rules = _split_rules(reading, splits) or rules
-    formulas = {name: _written(rule) for name, rule in rules.items()}
-    findings += _formula_lines(rules, windows.op)
+    formulas = {name: written(rule) for name, rule in rules.items()}
+    findings += _formula_lines(rules)
     if len(windows) < y.size:
         findings.append(f"This rests on {len(windows):,} of the {y.size:,} outputs.")
     formula = formulas.pop("", None)
@@ -446,28 +446,12 @@ def _aspects(
     return fields | {"undecided": {n: each for n, each in left.items() if len(each) > 1}}, lines
 
 
-def _written(rule: Rule) -> str:
-    """Write a formula with its number of bits, and without the parameters that it ignores."""
-    text = re.sub(r"\bb\b", f"{rule.bits[0]:g}", str(rule.formula))
-    ignored = rule.outline.requantization
-    if ignored in _WITH_SCALE:
-        text = text.replace(" * scale / out_scale", "").replace("out_scale", "scale")
-    if ignored in ("zero-point-ignored", "both-ignored"):
-        text = text.replace("out_zero_point", "zero_point")
-    return text
-
-
-def _formula_lines(rules: dict[str, Rule], op: str) -> list[str]:
+def _formula_lines(rules: dict[str, Rule]) -> list[str]:
     """State each formula, and then what its names mean."""
     lines = []
     for name, rule in rules.items():
         own = rule.outline._replace(requantization="applied")._asdict().items() if name else ()
         notes = "".join(f"; {key}: {value}" for key, value in own if value not in Outline())
-        lines.append(f"A formula that fits{name and ' ' + name}: {_written(rule)}{notes}")
-    total = {"max": "is the largest stored element"}.get(op, "is the window's stored sum")
-    meanings = {"total": total, "n": "is its divisor", **SUMS}
-    meanings |= {name: f"rounds {words}" for name, (_, words) in FUNCTIONS.items()}
-    used = dict.fromkeys(re.findall(r"\w+", " ".join(map(_written, rules.values()))))
-    said = (f"`{name}` {meanings[name]}" for name in used if name in meanings)
-    legend = re.sub(r"rounds (rounds|is)", r"\1", "; ".join(said))
-    return lines + [f"Here {legend}."] * bool(lines)
+        lines.append(f"A formula that fits{name and ' ' + name}: {written(rule)}{notes}")
+    meanings = "; ".join(legend(" ".join(map(written, rules.values()))))
+    return lines + [f"Here {meanings}."] * bool(lines)

@@ -88,6 +88,9 @@ def traits_of(layer: Layer) -> set[str]:
         "channels that 16 divides": layer.channels % 16 == 0,
         "channels that 4 does not divide": layer.channels % 4 != 0,
         "over 32 channels": layer.channels > 32,
+        "a sum of over 128 elements, in 8 channels or more": layer.op == "avg"
+        and layer.kernel_cells > 128
+        and layer.channels >= 8,
         "rows of over 32 outputs": axes[-1].count > 32,
         "a kernel that is not square": len(set(layer.kernel)) > 1,
         "windows that overlap": has_windows and any(axis.stride < axis.kernel for axis in axes),
@@ -113,12 +116,12 @@ def general_layers(format: str) -> Iterator[LayerSpec]:
         drawer = _Drawer(format, dtype, op, rescales, is_symmetric, np.random.default_rng(number))
         if is_global:
             planes = _SYMMETRIC_PLANES if is_symmetric else _PLANES
-            planes = (*planes[:4], *planes[-2:]) if op == "max" else planes
+            planes = (*planes[:4], *planes[-3 :: 2 - is_symmetric]) if op == "max" else planes
             yield from map(drawer.whole_plane, planes)
             continue
         kernels = _SYMMETRIC_KERNELS if is_symmetric else _KERNELS
         if op == "max":
-            kernels = (*kernels[:7], (2, 3), (13, 13))
+            kernels = (*kernels[:7], (2, 3), (13, 13), (3, 2), (1, 2), (4, 3))
         elif dtype == "int8" and not rescales:
             kernels += _OBLONG[is_symmetric::2]
         yield from map(drawer.windowed, kernels)
@@ -148,7 +151,7 @@ class _Drawer:
 
     def windowed(self, kernel: tuple[int, int]) -> LayerSpec:
         self._turn += 1
-        turn, rng, is_small = self._turn, self._rng, math.prod(kernel) < 50
+        turn, rng, is_small = self._turn, self._rng, max(kernel) <= 8
         is_wide, is_padded = turn in (2, 3), turn in (1, 3, 5) or (turn > 5 and turn % 3 == 1)
         strides = [kernel, (1, 1), (2, 2), kernel, (kernel[0] + 1, 3), (2, 2), (1, 1)]
         stride = (2, 2) if is_wide else strides[turn % len(strides)]
@@ -177,6 +180,8 @@ class _Drawer:
         """The first two layers have many channels, and the others about as many as fill `room`."""
         if self._turn in (0, 2) and plane[1] < 5:
             return 67 if self._turn else 48
+        if plane[0] in (16, 17) and self._op != "max":  # narrow sums overflow, in blocks and tails
+            return 17 if plane[0] == 17 and room > self._bytes else 9
         most = max(
             room // math.prod(plane), min(2400 // math.prod(plane), 5), 1 + (self._op != "max")
         )

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from qpool._devices.knowledge import LearnedClass, MeasuredPool
 from qpool._devices.predicting import Behaviour
-from qpool._devices.rules.formulas import FUNCTIONS, SUMS
 from qpool._devices.rules.outlines import BORDERS, OVERFLOWS, REQUANTIZATIONS, Outline
 from qpool._devices.rules.search import Path
-
-_MEANINGS = {
-    "total": "is the window's sum or maximum, of the integers as stored",
-    "n": "is the divisor, which is rows * columns",
-    "sign_shift": "is 128 for int8, and -128 for uint8",
-    **{
-        name: text if text[:2] != "to" else f"rounds {text}"
-        for name, (_, text) in FUNCTIONS.items()
-    },
-    **SUMS,
-}
+from qpool._devices.rules.wording import legend, written
 
 
 def describe(name: str, classes: Mapping[str, LearnedClass], pools: Sequence[MeasuredPool]) -> str:
@@ -36,9 +24,8 @@ def describe(name: str, classes: Mapping[str, LearnedClass], pools: Sequence[Mea
     for body, names in headings.items():
         lines += ["", f"{', '.join(dict.fromkeys(names))}:", *(f"  {line}" for line in body)]
     formulas = " ".join(line for line in lines if line.lstrip().startswith("y ="))
-    used = set(re.findall(r"\w+", formulas))
-    legend = [f"{word} {meaning}." for word, meaning in _MEANINGS.items() if word in used]
-    return "\n".join([*lines, *[""] * bool(legend), *legend])
+    meanings = [f"{each}." for each in legend(formulas)]
+    return "\n".join([*lines, *[""] * bool(meanings), *meanings])
 
 
 def behaviour_lines(behaviour: Behaviour) -> Iterator[str]:
@@ -61,8 +48,8 @@ def _path_lines(path: Path) -> Iterator[str]:
         where.append(f"the kernel is {', '.join(kernels)}{' or not square' * path.is_oblong}")
     if where:
         yield f"if {', and '.join(where)}:"
-    (outline, formula, bits), indent = path.rules[0], "  " * bool(where)
-    yield indent + "y = " + re.sub(r"\bb\b", f"{bits[0]:g}", str(formula))
+    outline, indent = path.rules[0].outline, "  " * bool(where)
+    yield f"{indent}y = {written(path.rules[0])}"
     sentences = BORDERS, REQUANTIZATIONS, {k: f"the output {v}" for k, v in OVERFLOWS.items()}
     for own, usual, texts in zip(outline, Outline(), sentences, strict=False):
         yield from [indent + texts[own]] * (own != usual)

@@ -116,9 +116,7 @@ def main(names):
                 seconds = time.perf_counter() - start
                 counts = score(device, boxes[name], format, 100)
                 sums, slowest = sums + counts, max(slowest, seconds)
-                print(
-                    f"  {name}: {seconds:.1f} s", {k.split(": ")[-1]: n for k, n in counts.items()}
-                )
+                print(f"  {name}: {seconds:.1f} s", *reasons(counts), sep="; ")
             print(
                 f"{format}, {group}: {sums['right']} right and {sums['wrong']} wrong of "
                 f"{sums.total()}, {slowest:.1f} s at most"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from qpool._devices.rules.formulas import Term, term
@@ -81,7 +81,8 @@ def _centred(centre: Term, n: Term) -> Term:
 
 
 def _exact(value: Term, stored: Term, zero_point: Term) -> Iterator[Candidate]:
-    for each in (*_rounded([value], zero_point, ROUNDINGS), *_rounded([stored], ZERO, ROUNDINGS)):
+    ways = [*_rounded([value], zero_point, ROUNDINGS)], [*_rounded([stored], ZERO, ROUNDINGS)]
+    for each in chain(*sorted(ways, key=lambda way: len(str(way[0].formula)))):
         yield each._replace(is_exact=True)
 
 
@@ -179,7 +180,12 @@ def _requantized(value: Term) -> list[Term]:
     ratio = SCALE / OUT_SCALE
     floats = [value * f32(ratio), *_over(value * SCALE, OUT_SCALE)]
     two_shifts = next(_two_shifts(value, ratio))
-    return [value * SCALE / OUT_SCALE, *map(f32, floats), two_shifts]
+    return [
+        value * SCALE / OUT_SCALE,
+        *map(f32, floats),
+        value * _significant(ratio, "up", _WORD),
+        two_shifts,
+    ]
 
 
 def _rounded_twice() -> Iterator[Candidate]:
@@ -191,7 +197,7 @@ def _rounded_twice() -> Iterator[Candidate]:
         for mean in means:
             values = _requantized(mean)
             yield from _rounded(values, OUT_ZERO_POINT, _USUAL)
-            yield from _rounded((f32(v + OUT_ZERO_POINT) for v in values[1:-1]), ZERO, [rounding])
+            yield from _rounded((f32(v + OUT_ZERO_POINT) for v in values[1:-2]), ZERO, [rounding])
             coarse = mean * _significant(SCALE / OUT_SCALE)
             yield from _rounded([coarse], OUT_ZERO_POINT, [rounding], _SOME_BITS)
     sums = [term(r, value) for value in _requantized(total) for r in ("even", "away")]

@@ -270,6 +270,8 @@ class Search:
             part = (rows == kernel[0]) & (columns == kernel[1])
             if has_common and self.fitting(common | part):
                 common, plain = common | part, [*plain, kernel]
+            elif has_common and math.frexp(math.prod(kernel))[0] == 0.5:
+                return []  # its multiplier needs no table, so something else sets it apart
             elif rules := self.by_multiplier(part, is_sure=True):
                 paths.append(Path((), rules, math.prod(kernel), (kernel,)))
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,12 +136,16 @@ class Windows:
         return cls(kind.layer.op, kind.facts() | {"stored": totals.astype(np.float64)}, totals[:0])
 
     @classmethod
-    def observed(cls, runs: Sequence[tuple[Layer, Array, Array]]) -> Windows:
-        """The windows of some layers' inputs, each with its `output`."""
+    def observed(
+        cls,
+        runs: Sequence[tuple[Layer, Array, Array]],
+        kinds: Callable[[Layer], Iterable[Kind]] = kinds_of,
+    ) -> Windows:
+        """The windows of some layers' inputs, each with its `output`. `kinds` may thin them."""
         parts = []
         for number, (layer, x, y) in enumerate(runs):
             quants = (layer.src.quant, layer.dst.quant)
-            for kind in kinds_of(layer):
+            for kind in kinds(layer):
                 shape = len(x), layer.channels, *(len(edge.outputs) for edge in kind.edges)
                 channel = np.arange(layer.channels).reshape(-1, *[1] * len(kind.edges))
                 channel = np.broadcast_to(channel, shape).ravel()
