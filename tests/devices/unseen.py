@@ -8,6 +8,7 @@ import numpy as np
 
 import qpool
 from tests.devices.black_boxes import BOXES, STRANGE
+from tests.devices.held_out_boxes import HELD_OUT
 
 FORMATS = ("tflite", "onnx")
 PLANES = [(n, n) for n in (2, 3, 4, 5, 6, 7, 8, 9, 10, 13, 14, 16, 28)] + [(25, 5), (4, 9), (11, 3)]
@@ -104,7 +105,7 @@ def reasons(counts):
 
 def main(names):
     built_in = [each.name for each in qpool.runtimes.select("all") if not each.verdicts_only]
-    groups = {"boxes": BOXES, "strange": STRANGE}
+    groups = {"boxes": BOXES, "held-out": HELD_OUT, "strange": STRANGE}
     groups["built-in"] = {name: runtime_as_box(name) for name in built_in}
     for format in [each for each in FORMATS if each in names] or FORMATS:
         probe = qpool.probe(format=format)
