@@ -91,7 +91,7 @@ def _path_fields(path: Path) -> dict[str, Any]:
     return {
         "conditions": dict(path.conditions),
         "kernels": " ".join(f"{rows}x{columns}" for rows, columns in path.kernels),
-        **{"is_oblong": path.is_oblong, "most_cells": path.most_cells},
+        "most_cells": path.most_cells,
         "rules": [{**key._asdict(), "formulas": list(map(text, own))} for key, own in groups],
     }
 
@@ -116,9 +116,8 @@ def _path(fields: Any) -> Path:
         for text, is_met in fields["conditions"].items()
     ]
     kernels = [(int(a), int(b)) for a, b in (each.split("x") for each in fields["kernels"].split())]
-    most_cells, is_oblong = as_int(fields["most_cells"], "most_cells"), fields["is_oblong"]
     return Path(
-        tuple(conditions), tuple(rules), most_cells, tuple(kernels), as_bool(is_oblong, "is_oblong")
+        tuple(conditions), tuple(rules), as_int(fields["most_cells"], "most_cells"), tuple(kernels)
     )
 
 

@@ -24,8 +24,8 @@ _BYTES_A_RUN = 600  # that a layer's input aims at
 # On both sides of the blocks in which vector loops take channels.
 _CHANNELS = (1, 2, 3, 4, 5, 8, 9, 12, 13, 16, 19, 24, 27, 32, 35, 48, 64, 67)
 _KERNELS = (
-    *((n, n) for n in (2, 3, 2, 3, 2, 5, 7, 3, 4, 6, 1, 9)),
-    *((1, 2), (3, 2), (2, 5), (4, 3), (7, 2), (5, 6), (17, 18), (20, 19)),
+    *((n, n) for n in (2, 3, 2, 3, 3, 5, 7, 3, 4, 6, 2, 5, 1)),
+    *((3, 2), (9, 9), (1, 4), (7, 2), (5, 6), (17, 18), (20, 19)),
 )
 _PLANES = (
     *((n, n) for n in (2, 7, 3, 6, 4, 14, 10, 1)),
@@ -39,10 +39,7 @@ _PLANES = (
 # complete in itself.
 _SYMMETRIC_KERNELS = (
     *((n, n) for n in (2, 3, 2, 3, 4, 5, 7, 6, 8)),
-    (3, 2),
-    (1, 7),
-    (5, 4),
-    (16, 16),
+    *((3, 2), (1, 7), (5, 4), (3, 3), (2, 2), (5, 5), (6, 6), (7, 7), (16, 16)),
 )
 _SYMMETRIC_PLANES = (*((n, n) for n in (2, 7, 3, 6, 4, 5, 8, 10, 14)), (7, 13), (16, 16), (28, 28))
 _OBLONG = tuple((h, w) for h in range(1, 8) for w in range(1, 8) if h != w)
@@ -121,7 +118,7 @@ def general_layers(format: str) -> Iterator[LayerSpec]:
             continue
         kernels = _SYMMETRIC_KERNELS if is_symmetric else _KERNELS
         if op == "max":
-            kernels = (*kernels[:7], (2, 3), (13, 13), (3, 2), (1, 2), (4, 3))
+            kernels = (*kernels[:7], (2, 3), (13, 13), (3, 2), (2, 2), (3, 3))
         elif dtype == "int8" and not rescales:
             kernels += _OBLONG[is_symmetric::2]
         yield from map(drawer.windowed, kernels)

@@ -39,13 +39,8 @@ def behaviour_lines(behaviour: Behaviour) -> Iterator[str]:
 
 def _path_lines(path: Path) -> Iterator[str]:
     where = [text if is_met else f"not ({text})" for text, is_met in path.conditions]
-    kernels = [
-        f"{rows}x{columns}"
-        for rows, columns in path.kernels
-        if rows == columns or not path.is_oblong
-    ]
-    if kernels:
-        where.append(f"the kernel is {', '.join(kernels)}{' or not square' * path.is_oblong}")
+    if kernels := [f"{rows}x{columns}" for rows, columns in path.kernels]:
+        where.append(f"the kernel is {', '.join(kernels)}")
     if where:
         yield f"if {', and '.join(where)}:"
     outline, indent = path.rules[0].outline, "  " * bool(where)

@@ -162,6 +162,10 @@ def _rescaled(n: Term) -> Iterator[Candidate]:
     floats += [*_over(total * ratio, n), *(f32(mean) * ratio for mean in _over(total, n))]
     floats += [f32(real) / f32(divisor), total / f32(f32(OUT_SCALE / SCALE) * n)]
     yield from _from_floats([*floats, *_through_reals(n)], OUT_ZERO_POINT)
+    for mean in _over(TOTAL, n):  # the input's zero point as an offset, perhaps with a half in it
+        for half in (0, 0.5):
+            value = f32(f32(f32(mean) * ratio) + f32(f32((ZERO - ZERO_POINT) * ratio) + half))
+            yield from _rounded([value], OUT_ZERO_POINT)
     for multiplier in _multipliers(n):  # the zero points as one offset
         offsets = [f32(ZERO_POINT * ratio), f32(f32(ZERO_POINT * SCALE) / OUT_SCALE)]
         offsets.append(f32(ZERO_POINT * n * multiplier))

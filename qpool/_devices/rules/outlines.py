@@ -27,6 +27,7 @@ BORDERS = {
 }
 REQUANTIZATIONS = {
     "applied": "the output's scale and zero point are applied",
+    "always": "it requantizes even between equal scales",
     "scale-ignored": "the output's scale is ignored",
     "zero-point-ignored": "the output's zero point is ignored",
     "both-ignored": "the output's scale and zero point are ignored",
@@ -40,6 +41,7 @@ OVERFLOWS = {
 # As in "int16-saturating-centred". A centred sum is of the elements less their zero point.
 ACCUMULATOR = re.compile(r"(u?)int(\d\d?)(-saturating)?(-centred)?")
 _ACCUMULATOR_BITS = (*range(8, 25), 32)
+FINE_COSTS = 3  # the first lists of outlines differ by an LSB, and the others grossly
 _COARSEST = 0.07  # the relative error of a multiplier of 4 bits
 
 
@@ -143,7 +145,8 @@ class Evaluator:
     @property
     def requantizes(self) -> bool:
         own = self._variables
-        return any(np.any(own[name] != own[f"out_{name}"]) for name in ("scale", "zero_point"))
+        changes = (np.any(own[name] != own[f"out_{name}"]) for name in ("scale", "zero_point"))
+        return self._outline.requantization == "always" or any(changes)
 
     @np.errstate(all="ignore")
     def outputs(self, formula: Term, bits: tuple[float, ...], *, shares: bool = False) -> Array:
@@ -180,8 +183,10 @@ def requantization_choices(windows: Windows) -> list[str]:
 def outlines_by_cost(windows: Windows) -> Iterator[list[Outline]]:
     """Lists of outlines, each of which assumes more than the one before."""
     plain = list(itertools.product(border_choices(windows), requantization_choices(windows)))
-    for overflows in (["saturate"], ["symmetric"], ["wrap", "wrap-below"]):
-        yield [Outline(*each, overflow) for each in plain for overflow in overflows]
+    yield from ([Outline(*each, end) for each in plain] for end in ("saturate", "symmetric"))
+    is_idle = len(requantization_choices(windows)) == 1
+    yield [Outline(borders, "always") for borders, _ in plain if is_idle]
+    yield [Outline(*each, end) for each in plain for end in ("wrap", "wrap-below")]
     if windows.op == "max":
         return
     narrow = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from qpool._core.arguments import Array
 from qpool._devices.rules import grammar
 from qpool._devices.rules.formulas import Term
 from qpool._devices.rules.grammar import Candidate
-from qpool._devices.rules.outlines import Evaluator, Outline, outlines_by_cost
+from qpool._devices.rules.outlines import FINE_COSTS, Evaluator, Outline, outlines_by_cost
 from qpool._devices.rules.windows import Windows
 
 _SAMPLES = (160, 1600)  # a rule is tried on about so many windows before it is tried on all
 _SEARCHED = 6000
 _MOST_TRIED = 3000  # rules that passed the first sample, past which no deeper search starts
+_COARSE_BITS, _SURE_KERNELS = 12, 16  # a coarse rule must fit so many kernels, to predict others
+_LEAST_KERNELS = 4  # in a table of multipliers
 _MOST_ROUNDS = 4
 _BLOCK = 2**12  # windows, whose terms stay in the cache
 _BRIEF_RULES = 8
@@ -42,6 +45,7 @@ def _has_kernel(*sides: int) -> Callable[[Any], Any]:
     return lambda w: (w["taps_rows"] == w["taps_columns"]) & np.isin(w["taps_rows"], sides)
 
 
+_PADDED = "the layer is padded"
 _BLOCKS = (4, 8, 16, 32)
 # Where libraries are known to change their kernel. Each takes the columns of some windows.
 CONDITIONS: dict[str, Callable[[Any], Any]] = {
@@ -53,7 +57,7 @@ CONDITIONS: dict[str, Callable[[Any], Any]] = {
     **{
         f"the column is past the last block of {n}": _in_tail(n, "column", "width") for n in (8, 16)
     },
-    "the layer is padded": lambda w: w["is_padded"] != 0,
+    _PADDED: lambda w: w["is_padded"] != 0,
     "the layer counts padding": lambda w: w["is_counted"] != 0,
     "the window leaves the input": lambda w: w["cells"] != w["taps"],
     "the kernel is 2x2": _has_kernel(2),
@@ -84,11 +88,10 @@ class Path(NamedTuple):
     rules: tuple[Rule, ...]
     most_cells: int  # in a window that was seen
     kernels: tuple[tuple[int, int], ...] = ()  # if it holds for these alone
-    is_oblong: bool = False  # whether it holds for all kernels that are not square, too
 
     def holds_for(self, columns: Any) -> Any:
         rows, width = columns["taps_rows"], columns["taps_columns"]
-        holds = not self.kernels or (self.is_oblong & (rows != width))
+        holds = not self.kernels
         for kernel in self.kernels:
             holds = holds | ((rows == kernel[0]) & (width == kernel[1]))
         for condition, is_met in self.conditions:
@@ -126,6 +129,9 @@ def _checked(path: Path, windows: Windows, *, is_brief: bool) -> tuple[Path, Arr
         rules = tuple(kept)
     most_cells = int(windows["cells"][places].max())
     checked = path._replace(rules=rules[: 1 if is_brief else None], most_cells=most_cells)
+    kernels = _kernels_of(windows.take(places))
+    if len(kernels) < _SURE_KERNELS and all(0 < max(r.bits) <= _COARSE_BITS for r in rules):
+        checked = checked._replace(kernels=kernels)  # such multipliers often come from a table
     return checked, np.concatenate(misses)
 
 
@@ -144,7 +150,7 @@ class Search:
         self._samples = [_sample(windows, size) for size in _SAMPLES if size < len(windows) / 2]
         self._samples.append(np.arange(len(windows)))
         self._tiers = [*map(windows.take, self._samples[:-1]), windows]
-        self._outlines: list[list[Outline]] = list(outlines_by_cost(self._tiers[-2:][0]))
+        self._outlines: list[list[Outline]] = list(outlines_by_cost(windows))
         self._near: dict[int, Array] = {}
         self._evaluators: dict[object, Evaluator] = {}
         self._screens: dict[Outline, tuple[list[tuple[Candidate, float]], Array]] = {}
@@ -165,16 +171,16 @@ class Search:
 
     def near_outlines(self, part: Array) -> Iterator[list[Outline]]:
         """For each cost, the outlines in which some formula might fit."""
-        sample, windows = self._samples[-2:][0], self._tiers[-2:][0]
+        windows = self.windows
         has_near = False
         for cost, outlines in enumerate(self._outlines):
             if cost not in self._near:
                 near = [outline.is_near(windows) for outline in outlines]
                 self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
-            is_near = self._near[cost][:, part[sample]].all(axis=1)
+            is_near = self._near[cost][:, part].all(axis=1)
             yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
             has_near |= is_near.any()
-            if has_near and cost:  # the first two differ by one LSB, and the others grossly
+            if has_near and cost >= FINE_COSTS - 1:
                 return
 
     def candidates(self, outline: Outline) -> Sequence[Candidate]:
@@ -219,11 +225,17 @@ class Search:
         if found or not deepest:
             return found
         if not all(map(self._has_rule, self._undivided_parts())):
-            return self._by_kernel()
-        found = self._paths((), self.everywhere, 1) or self._by_kernel()
+            return self._by_kernel() or self._unpadded()
+        found = self._by_kernel() or self._paths((), self.everywhere, 1)
         if not found and len(self._misses) < _MOST_TRIED:
             found = self._paths((), self.everywhere, deepest)
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(found)) or self._unpadded()
+
+    def _unpadded(self) -> list[Path]:
+        """Libraries are at their oddest in the borders, so a rule may hold for all other layers."""
+        part = ~np.broadcast_to(CONDITIONS[_PADDED](self.windows.columns), len(self.windows))
+        is_enough = not part.all() and len(np.unique(self.windows["layer"][part])) >= _LEAST_KERNELS
+        return self._paths(((_PADDED, False),), part, 0) if is_enough else []
 
     def _undivided_parts(self) -> Iterator[Array]:
         """Windows that no condition tells apart, the most numerous first."""
@@ -261,25 +273,22 @@ class Search:
     def _by_kernel(self) -> list[Path]:
         """For a device with a table of multipliers, and perhaps one rule for the other kernels."""
         rows, columns = self.windows["taps_rows"], self.windows["taps_columns"]
-        kernels = sorted(
-            set(zip(rows.astype(int).tolist(), columns.astype(int).tolist(), strict=True))
-        )
-        common, plain, paths = rows != columns, [], []
-        has_common = common.any() and bool(self.fitting(common))
+        kernels, paths = _kernels_of(self.windows), []
         for kernel in kernels:
             part = (rows == kernel[0]) & (columns == kernel[1])
-            if has_common and self.fitting(common | part):
-                common, plain = common | part, [*plain, kernel]
-            elif has_common and math.frexp(math.prod(kernel))[0] == 0.5:
-                return []  # its multiplier needs no table, so something else sets it apart
-            elif rules := self.by_multiplier(part, is_sure=True):
+            if rules := self.by_multiplier(part, is_sure=False):
                 paths.append(Path((), rules, math.prod(kernel), (kernel,)))
-            else:
+            elif len(paths) < kernels.index(kernel) - len(kernels) // 4:
                 return []
-        if plain:
-            most = int(self.windows["cells"][common].max())
-            paths.append(Path((), self.fitting(common), most, tuple(plain), is_oblong=True))
-        return paths
+        # They must differ in the multiplier alone, or else something other than the kernel may
+        # matter.
+        shared = [{_manner(rule) for rule in path.rules} for path in paths]
+        manners = set.intersection(*shared) if len(paths) >= _LEAST_KERNELS else set()
+        kept = (
+            path._replace(rules=tuple(r for r in path.rules if _manner(r) in manners))
+            for path in paths
+        )
+        return list(kept) if manners else []
 
     def by_multiplier(self, part: Array, *, is_sure: bool) -> tuple[Rule, ...]:
         """The rules with the shortest multiplier that gives these outputs, in place of `1 / n`."""
@@ -289,6 +298,16 @@ class Search:
             if np.ptp(outline.variables(windows)["n"]) == 0:
                 found += _with_shortest_multiplier(outline, sample, windows, is_sure=is_sure)
         return tuple(found)
+
+
+def _kernels_of(windows: Windows) -> tuple[tuple[int, int], ...]:
+    codes = np.unique(windows["taps_rows"] + 1j * windows["taps_columns"])
+    return tuple((int(code.real), int(code.imag)) for code in codes)
+
+
+def _manner(rule: Rule) -> object:
+    """A rule without its multiplier."""
+    return rule.outline, re.sub(r"( \* \d+)?( / 2\*\*\d+)", "", str(rule.formula))
 
 
 def _with_shortest_multiplier(
