@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpool._core.arguments import Array
+from qpool._core.caching import cached_property
 from qpool._devices.rules import grammar
-from qpool._devices.rules.formulas import Term
+from qpool._devices.rules.formulas import SUMS, Term
 from qpool._devices.rules.grammar import Candidate
 from qpool._devices.rules.outlines import FINE_COSTS, Evaluator, Outline, outlines_by_cost
 from qpool._devices.rules.windows import Windows
@@ -23,6 +24,7 @@ _SEARCHED = 6000
 _MOST_TRIED = 3000  # rules that passed the first sample, past which no deeper search starts
 _COARSE_BITS, _SURE_KERNELS = 12, 16  # a coarse rule must fit so many kernels, to predict others
 _LEAST_KERNELS = 4  # in a table of multipliers
+_OFF_THE_LINE = 16  # LSBs: a coarse multiplier is that far off where it multiplies a zero point
 _MOST_ROUNDS = 4
 _BLOCK = 2**12  # windows, whose terms stay in the cache
 _BRIEF_RULES = 8
@@ -205,11 +207,29 @@ class Search:
         bits_of: dict[Term, list[float]] = {}
         for row in np.flatnonzero(~misses[:, part[self._samples[0]]].any(axis=1)):
             bits_of.setdefault(rows[row][0].formula, []).append(rows[row][1])
+        is_function = bool(bits_of) and self._is_function_of_total(part)
         for formula, bits in bits_of.items():
+            if not is_function and formula.names.isdisjoint(SUMS):
+                continue
             for tier in range(1, len(self._tiers)):
                 bits = [b for b in bits if not part[self._missed(outline, formula, b, tier)].any()]
             if bits:
                 yield Rule(outline, formula, tuple(bits))
+
+    @cached_property
+    def _twins(self) -> Array:
+        """One number for all the windows that a formula of the total cannot tell apart."""
+        names = "kind", "stored", "scale", "out_scale", "zero_point", "out_zero_point"
+        keys = np.array([self.windows[name] for name in names])
+        order = np.lexsort(keys)
+        numbers = np.append(0, np.diff(keys[:, order]).any(axis=0).cumsum())
+        return np.asarray(numbers[order.argsort()])
+
+    def _is_function_of_total(self, part: Array) -> bool:
+        twins, outputs = self._twins[part], self.windows["output"][part]
+        by_twin = np.empty(len(part))
+        by_twin[twins] = outputs
+        return bool((by_twin[twins] == outputs).all())
 
     def _missed(self, outline: Outline, formula: Term, bits: float, tier: int) -> Array:
         """The windows of a sample on which one rule fails."""
@@ -248,7 +268,13 @@ class Search:
         key = np.packbits(part).tobytes()
         if key not in self._has_rules:
             outlines = itertools.chain.from_iterable(self.near_outlines(part))
-            self._has_rules[key] = any(any(self._rules_in(each, part)) for each in outlines)
+            windows = self.windows.take(part)  # on which many treatments of a border are alike
+            distinct = {
+                (each[1:], each.ideal(windows).tobytes()): each for each in [*outlines][::-1]
+            }
+            self._has_rules[key] = any(
+                any(self._rules_in(o, part)) for o in [*distinct.values()][::-1]
+            )
         return self._has_rules[key]
 
     def _paths(
@@ -276,7 +302,9 @@ class Search:
         kernels, paths = _kernels_of(self.windows), []
         for kernel in kernels:
             part = (rows == kernel[0]) & (columns == kernel[1])
-            if rules := self.by_multiplier(part, is_sure=False):
+            if self._is_function_of_total(part) and (
+                rules := self.by_multiplier(part, is_sure=False)
+            ):
                 paths.append(Path((), rules, math.prod(kernel), (kernel,)))
             elif len(paths) < kernels.index(kernel) - len(kernels) // 4:
                 return []
@@ -295,7 +323,7 @@ class Search:
         windows, found = self.windows.take(part), []
         sample = windows.take(_sample(windows, _SAMPLES[0]))
         for outline in self._outlines[0] if windows.op == "avg" else ():
-            if np.ptp(outline.variables(windows)["n"]) == 0:
+            if np.ptp(outline.variables(windows)["n"]) == 0 and _is_on_a_line(outline, windows):
                 found += _with_shortest_multiplier(outline, sample, windows, is_sure=is_sure)
         return tuple(found)
 
@@ -336,6 +364,14 @@ def _with_shortest_multiplier(
                 is_loose = multiplier > 1 and len(fitting(finer, shift + _SURE_BITS)) > 0
                 return [] if is_sure and is_loose else rules
     return []
+
+
+def _is_on_a_line(outline: Outline, windows: Windows) -> bool:
+    """Whether the outputs are near one multiple of the totals."""
+    values = outline.variables(windows)
+    ratio = _slope(outline, windows) * values["scale"] / values["out_scale"]
+    line = (values["total"] - values["n"] * values["zero_point"]) * ratio + values["out_zero_point"]
+    return bool((abs(outline.stored(line, windows) - windows["output"]) < _OFF_THE_LINE).all())
 
 
 def _slope(outline: Outline, windows: Windows) -> float:
