@@ -21,13 +21,13 @@ with _Floats(standard=True):  # modules compute constants as they load
     from qpool._core.layer import LayerSpec
     from qpool._core.status import Problem, Status, ValidationError
     from qpool._core.tensor import QuantParams, TensorInfo
-    from qpool._devices.device import Device
-    from qpool._devices.device import load_device as _load_device
     from qpool._devices.fingerprint import Fingerprint
     from qpool._devices.golden import GoldenVectors, golden_vectors
     from qpool._devices.identification import Identification, identify
-    from qpool._devices.learning import learn
-    from qpool._devices.probe import Probe, probe
+    from qpool._devices.learned.device import Device
+    from qpool._devices.learned.device import load_device as _load_device
+    from qpool._devices.learned.learning import learn
+    from qpool._devices.probes.probe import Probe, probe
     from qpool._dispatch.table import implementations
     from qpool._execution.adaptive import adaptive_avg_pool, adaptive_max_pool
     from qpool._execution.build import BuildInfo, ImplementationInfo, build_info

@@ -35,8 +35,8 @@ from qpool._core.arguments import Array
 from qpool._core.caching import cached_property
 from qpool._core.status import NOT_MODELLED
 from qpool._core.tensor import value_range
-from qpool._devices.device import seen_on
-from qpool._devices.knowledge import Seen
+from qpool._devices.learned.device import seen_on
+from qpool._devices.learned.knowledge import Seen
 from qpool._execution.chain import Chain, have_same_windows, paired_edges
 from qpool._execution.converting import as_defined, assumed_operators
 
@@ -46,7 +46,7 @@ _MOST_SAMPLED_KINDS = 2**7
 _MOST_DRAWN_WINDOWS, _MOST_DRAWN_ELEMENTS = 2**15, 2**20
 _PROBES = 8  # the limits, the borders and noise
 _SAMPLED = "as far as a sample shows"
-_SEEN = "for the outputs that a probe has seen, which are no function of the window's sum"
+_SEEN = "for the outputs that a probe has seen, which no table of the window's sum gives"
 _BOUNDED = "in the best case, since the rounding is not fully known"
 
 

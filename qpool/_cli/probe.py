@@ -12,7 +12,7 @@ from qpool._cli.failures import Command
 from qpool._cli.flags import input_shapes_option
 from qpool._cli.layers import FILE
 from qpool._cli.terminal import json_option, say, show_json
-from qpool._devices.probe_folder import ENDS, RUNNERS, require_unused
+from qpool._devices.probes.folder import ENDS, RUNNERS, require_unused
 
 
 @click.command(cls=Command)

@@ -228,9 +228,9 @@ def _is_shown(outline: Outline, windows: Windows) -> bool:
     """Return whether several outputs call for an outline's narrow sum or symmetric range."""
     if outline.accumulator:
         wide = outline._replace(accumulator="", overflow="saturate")
-        return np.count_nonzero(wide.distances(windows) > _FAR) >= _ENOUGH
+        return bool(np.count_nonzero(wide.distances(windows) > _FAR) >= _ENOUGH)
     if outline.overflow == "symmetric":
-        return np.count_nonzero(outline.ideal(windows) <= windows["lowest"]) >= _ENOUGH
+        return bool(np.count_nonzero(outline.ideal(windows) <= windows["lowest"]) >= _ENOUGH)
     return True
 
 
@@ -317,7 +317,7 @@ def _sampled(layer: Layer, x: Array, y: Array, differs: Array) -> Windows | None
 
     def thinned(kind: Kind) -> Kind:
         edges = []
-        for edge, at in zip(kind.edges, position or [0] * len(kind.edges), strict=True):
+        for edge, at in zip(kind.edges, position or np.zeros(len(kind.edges), int), strict=True):
             kept = slice(int(np.abs(edge.outputs - at).argmin()) % step, None, step)
             edges.append(edge._replace(outputs=edge.outputs[kept], firsts=edge.firsts[kept]))
         return kind._replace(edges=tuple(edges))

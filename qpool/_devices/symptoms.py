@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from qpool._analysis.measuring import real_values
 from qpool._core.arguments import Array
 from qpool._core.config import activation_bounds
 from qpool._core.errors import NotModelledError
-from qpool._core.geometry import interior, per_output
+from qpool._core.geometry import Axis, interior, per_output
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import channels_last, scales_of
 from qpool._core.text import abridged
@@ -219,7 +219,7 @@ def _divisor(target: Chain, x: Array, y: Array, count: int) -> str | None:
         return None
     summing = replace(spec.config, op="sum", activation=None, count_include_pad=False)
     sums = reference.pool(real_values(x, spec.src.quant), summing, layout=spec.src.layout)
-    extents = {
+    extents: dict[str, Callable[[Axis], Any]] = {
         "the number of the input's elements": lambda axis: axis.cells,
         "the number of elements with the padding": (
             lambda axis: axis.taps_within(-axis.before, axis.size + axis.after)

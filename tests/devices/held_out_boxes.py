@@ -3,8 +3,7 @@
 import math
 
 import numpy as np
-
-from tests.devices.black_boxes import away, box, divide, divide_away, f32, up, wrap
+from devices.black_boxes import away, box, divide, divide_away, f32, up, wrap
 
 
 @box("int8", "area", only=lambda w: w.is_inside and w.is_tiled)

@@ -15,8 +15,8 @@ from commands import qpool_error, qpool_json, qpool_run
 from model_files import write_onnx, write_qdq_onnx, write_tflite
 
 import qpool
-from qpool._devices import aiming
-from qpool._devices.probe import case_spec
+from qpool._devices.probes import aiming
+from qpool._devices.probes.probe import case_spec
 from qpool._devices.rules.windows import kinds_of
 
 RUNTIMES = {"tflite": "ai_edge_litert", "onnx": "onnxruntime"}

@@ -5,10 +5,10 @@ import time
 from collections import Counter
 
 import numpy as np
+from devices.black_boxes import BOXES, STRANGE
+from devices.held_out_boxes import HELD_OUT
 
 import qpool
-from tests.devices.black_boxes import BOXES, STRANGE
-from tests.devices.held_out_boxes import HELD_OUT
 
 FORMATS = ("tflite", "onnx")
 PLANES = [(n, n) for n in (2, 3, 4, 5, 6, 7, 8, 9, 10, 13, 14, 16, 28)] + [(25, 5), (4, 9), (11, 3)]

@@ -3,6 +3,8 @@
 import doctest
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,18 +25,23 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def output_of(program, arguments):
+    if program == "python":
+        return subprocess.check_output([sys.executable, *arguments], text=True)
+    assert program == "qpool"
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code in (0, 1), result.output
+    return result.output
+
+
 def run_commands(text):
     """Each `$ qpool ...` must print what follows it, where `...` stands for anything."""
     for part in re.split(r"^\$ ", text.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
         command, _, shown = part.partition("\n")
         program, *arguments = shlex.split(command, comments=True)
-        assert program == "qpool"
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-        assert result.exit_code in (0, 1), result.output
-        printed, shown = (re.sub("─+", "─", each) for each in (result.output, shown))
-        assert not shown or doctest.OutputChecker().check_output(shown, printed, FLAGS), (
-            result.output
-        )
+        output = output_of(program, arguments)
+        printed, shown = (re.sub("─+", "─", each) for each in (output, shown))
+        assert not shown or doctest.OutputChecker().check_output(shown, printed, FLAGS), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)

@@ -8,9 +8,20 @@ import pytest
 from commands import qpool_json, qpool_run
 from model_files import write_tflite
 
-from qpool import LayerSpec, PoolConfig, Probe, QuantParams, TensorInfo, load_layer
+from qpool import (
+    Deployment,
+    LayerSpec,
+    PoolConfig,
+    Probe,
+    QuantParams,
+    TensorInfo,
+    load_layer,
+    pool,
+    runtimes,
+)
 from qpool._audit import baselines
-from qpool._devices import probe_folder
+from qpool._devices.learned import device_file
+from qpool._devices.probes import folder as probe_folder
 from qpool._io import layers, vectors
 from qpool.calibration import Observer, _observer_file, _scores, load_quant_params
 
@@ -18,7 +29,9 @@ SAVED = Path(__file__).parent / "saved"
 OBSERVED = (np.arange(-60, 180).reshape(40, 2, 3) * [1, 2, 5] / 16).astype(np.float32)
 
 
-NEWEST = {writer._FORMAT: writer._VERSION for writer in (_observer_file, _scores, layers)}
+NEWEST = {
+    writer._FORMAT: writer._VERSION for writer in (_observer_file, _scores, layers, device_file)
+}
 NEWEST[vectors.FORMAT] = vectors.VERSION
 NEWEST[probe_folder.FORMAT] = probe_folder.VERSION
 NEWEST[baselines.FORMAT] = baselines.VERSION
@@ -119,6 +132,20 @@ def test_an_audit_is_a_baseline_and_keeps_its_keys(tmp_path, monkeypatch):
     assert "(the baseline has" in " ".join(
         qpool_run(f"{line} --baseline '{path}'", 1).stdout.split()
     )
+
+
+def test_a_learned_device():
+    x = np.int8([-3, -2, -2, -2]).reshape(1, 2, 2, 1)
+    device, quant = SAVED / "qpool-device-1.json", QuantParams(0.1, 3)
+    y = pool(x, PoolConfig("avg", "global"), quant=quant, runtime=runtimes.get(device))
+    assert y.item() == -3  # it rounds down
+
+
+def test_a_measured_device():
+    x = np.full((1, 1, 2, 64), 7, np.int8)
+    spec = Probe.load(SAVED / "qpool-probe-1.folder").cases[0].spec
+    device = runtimes.get(SAVED / "qpool-device-1-measured.json")
+    assert (Deployment(spec, device).run(x) == 6).all()  # it clears the lowest bit
 
 
 def test_a_probe():

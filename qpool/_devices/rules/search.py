@@ -181,7 +181,7 @@ class Search:
                 self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
             is_near = self._near[cost][:, part].all(axis=1)
             yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
-            has_near |= is_near.any()
+            has_near |= bool(is_near.any())
             if has_near and cost >= FINE_COSTS - 1:
                 return
 

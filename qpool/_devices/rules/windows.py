@@ -43,12 +43,12 @@ class Kind(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def outputs(self) -> tuple[Array, ...]:
+    def outputs(self) -> tuple[Any, ...]:
         """Indexes the spatial axes of an output."""
         return np.ix_(*(edge.outputs for edge in self.edges))
 
     @property
-    def taps(self) -> tuple[Array, ...]:
+    def taps(self) -> tuple[Any, ...]:
         """Indexes the spatial axes of an input, and gives [*output, *tap]."""
         rank, indices = len(self.edges), []
         for number, (edge, axis) in enumerate(zip(self.edges, self.layer.axes, strict=True)):
@@ -62,14 +62,14 @@ class Kind(NamedTuple):
     def elements(self, x: Array) -> Array:
         """A row for each window of `x`, in the order of [image, channel, *output]."""
         planes = np.moveaxis(x, self.layer.src.layout.index("C"), 1)
-        return planes[:, :, *self.taps].reshape(-1, self.cells)
+        return np.asarray(planes[:, :, *self.taps]).reshape(-1, self.cells)
 
     def results(self, y: Array) -> Array:
         """The entry of an output for each of those rows."""
         layer = self.layer
         planes = np.moveaxis(channels_last(y, layer.dst.layout), -1, 1)
         planes = planes.reshape(len(y), layer.channels, *(axis.count for axis in layer.axes))
-        return planes[:, :, *self.outputs].ravel()
+        return np.asarray(planes[:, :, *self.outputs]).ravel()
 
     def totals(self, rows: Array) -> Array:
         is_max = self.layer.op == "max"
@@ -112,7 +112,7 @@ def _edges(axis: Axis) -> list[Edge]:
     edges = []
     for size in sorted(set(map(tuple, sizes.tolist())), reverse=True):
         outputs = np.flatnonzero((sizes == size).all(axis=1))
-        edges += [Edge(*size, outputs, firsts[outputs])] if size[0] else []
+        edges += [Edge._make([*size, outputs, firsts[outputs]])] if size[0] else []
     return edges
 
 
@@ -142,7 +142,7 @@ class Windows:
         kinds: Callable[[Layer], Iterable[Kind]] = kinds_of,
     ) -> Windows:
         """The windows of some layers' inputs, each with its `output`. `kinds` may thin them."""
-        parts = []
+        parts: list[Windows] = []
         for number, (layer, x, y) in enumerate(runs):
             quants = (layer.src.quant, layer.dst.quant)
             for kind in kinds(layer):
@@ -161,7 +161,8 @@ class Windows:
 
     @classmethod
     def _joined(cls, parts: list[Windows]) -> Windows:
-        counts, columns = list(map(len, parts)), {}
+        counts = list(map(len, parts))
+        columns: dict[str, Any] = {}
         for name in parts[0].columns:
             values = [part.columns[name] for part in parts]
             if any(isinstance(value, np.ndarray) for value in values):

@@ -8,8 +8,9 @@ from qpool._devices.rules.formulas import FUNCTIONS, SUMS
 from qpool._devices.rules.search import Rule
 
 _MEANINGS = {
-    "total": "is the window's sum or maximum, of the integers as stored",
-    "n": "is the divisor, which is rows * columns",
+    "total": "is the window's stored sum or maximum",
+    "n": "is the divisor",
+    **{name: f"counts the divisor's {name}" for name in ("rows", "columns")},
     "sign_shift": "is 128 for int8, and -128 for uint8",
     **{
         name: text if text[:2] != "to" else f"rounds {text}"

@@ -14,8 +14,8 @@ import numpy as np
 from qpool._core.graph import Tensor
 from qpool._core.tensor import TensorInfo
 from qpool._core.text import shape_text
-from qpool._devices import aiming
-from qpool._devices.probe_cases import Port, ProbeCase, case_spec, layer_of
+from qpool._devices.probes import aiming
+from qpool._devices.probes.cases import Port, ProbeCase, case_spec, layer_of
 from qpool._execution.chain import Chain
 from qpool._io.documents import to_json
 from qpool._io.layers import fields_of

@@ -18,7 +18,7 @@ from qpool._core.arguments import Array
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.tensor import QuantParams, along_axis, spatial_axes, value_range
 from qpool._core.text import abridged
-from qpool._devices.probe_cases import ProbeCase, integers_of
+from qpool._devices.probes.cases import ProbeCase, integers_of
 from qpool._io.arrays import read_arrays
 from qpool._io.dumps import SELF_DESCRIBING, read_dump
 from qpool.reference import pool_along

@@ -14,15 +14,21 @@ from qpool._core.arguments import Array
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.tensor import value_range
-from qpool._devices.device import Device
-from qpool._devices.general import class_of
-from qpool._devices.knowledge import Coverage, LearnedClass, MeasuredPool, Seen, pooled_layer
-from qpool._devices.predicting import CONVERTED, Behaviour, chain_like
-from qpool._devices.probe import Probe, ProbeCase
+from qpool._devices.learned.device import Device
+from qpool._devices.learned.knowledge import (
+    Coverage,
+    LearnedClass,
+    MeasuredPool,
+    Seen,
+    pooled_layer,
+)
+from qpool._devices.learned.predicting import WAYS, Behaviour, chain_like
+from qpool._devices.learned.tables import tables_of
+from qpool._devices.probes.general import class_of
+from qpool._devices.probes.probe import Probe, ProbeCase
 from qpool._devices.rules.outlines import Outline
 from qpool._devices.rules.search import explanations
 from qpool._devices.rules.windows import Windows
-from qpool._devices.tables import tables_of
 from qpool._execution.converting import as_defined
 from qpool._io.writing import StrPath
 from qpool.runtimes._registry import checked_name, is_built_in
@@ -114,7 +120,7 @@ def _runtimes_like(runs: Sequence[_Run]) -> tuple[str, ...]:
         for each in runtimes.select(filter(is_built_in, runtimes.names()))
         if not each.verdicts_only
     ]
-    return _fitting(names, runs) or _fitting((name + CONVERTED for name in names), runs)
+    return next(filter(None, (_fitting([name + way for name in names], runs) for way in WAYS)), ())
 
 
 def _fitting(names: Iterable[str], runs: Iterable[_Run]) -> tuple[str, ...]:

@@ -15,17 +15,19 @@ from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula, Cells, Formula
 from qpool._core.arithmetic import Windows as Totals
 from qpool._core.layer import Layer, LayerSpec
+from qpool._core.ops import Lowering, Reduce
 from qpool._core.tensor import value_range
-from qpool._devices.aiming import every_total, rows_with_totals, thresholds
+from qpool._devices.learned.tables import Table, Tables
+from qpool._devices.probes.aiming import every_total, rows_with_totals, thresholds
 from qpool._devices.rules.formulas import SUMS
 from qpool._devices.rules.outlines import Evaluator
 from qpool._devices.rules.search import Path, Rule, channel_bands, outputs_of
 from qpool._devices.rules.windows import Kind, Windows, kinds_of
-from qpool._devices.tables import Table, Tables
 from qpool._execution.chain import Chain, have_same_windows
-from qpool._execution.converting import as_defined, converted
+from qpool._execution.converting import as_defined, between_shifts, converted, with_signs_changed
 
-CONVERTED = ", converted"  # after a runtime's name
+# What may follow a runtime's name and a comma: how it gets the layer.
+WAYS = ("", ", converted", ", as uint8")
 _DRAWN_ELEMENTS = 2**18  # for one kind of window, where rules that read the elements must agree
 _MOST_DRAWS = 8  # for each total
 
@@ -53,8 +55,14 @@ _Key = tuple[tuple[int, ...], int, int]  # a window's shape, its divisor, and a 
 
 def chain_like(name: str, spec: LayerSpec) -> Chain | None:
     """The layer on a known runtime, if that has the bytes of the same windows."""
-    runtime = runtimes.get(name.removesuffix(CONVERTED))
-    chain = converted(spec, runtime) if name.endswith(CONVERTED) else Chain(spec, runtime)
+    runtime = runtimes.get(name.partition(",")[0])
+    if name.endswith("as uint8") and spec.src.dtype == "int8":
+        unsigned = with_signs_changed(spec, "int8")
+        chain = Chain(
+            spec, runtime, Lowering(between_shifts(spec, unsigned, [Reduce.of(unsigned)]))
+        )
+    else:
+        chain = converted(spec, runtime) if name.endswith("converted") else Chain(spec, runtime)
     is_usable = chain.has_bytes and chain.read_dtype == spec.src.dtype
     return (
         chain
@@ -113,7 +121,8 @@ def _key(kind: Kind, band: int) -> _Key:
 def _rules_for(kind: Kind, band: int, paths: Iterable[Path]) -> list[Rule]:
     """Those of each path that some window of this kind may take."""
     columns = kind.facts() | {"channel": band, "column": kind.edges[-1].outputs}
-    rules, is_covered = [], np.zeros(len(kind.edges[-1].outputs), bool)
+    rules: list[Rule] = []
+    is_covered = np.zeros(len(kind.edges[-1].outputs), bool)
     for path in paths:
         if np.any(holds := path.holds_for(columns)):
             if kind.cells > path.most_cells:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.tensor import scales_of, zero_points_of
-from qpool._devices.general import traits_of
-from qpool._devices.predicting import Behaviour
-from qpool._devices.tables import Tables
+from qpool._devices.learned.predicting import Behaviour
+from qpool._devices.learned.tables import Tables
+from qpool._devices.probes.general import traits_of
 from qpool._execution.converting import as_defined
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from qpool import runtimes
 from qpool._core.arguments import Array, as_bool, as_int, as_name
 from qpool._core.errors import InputValueError
-from qpool._devices.knowledge import Coverage, LearnedClass, MeasuredPool, Seen
-from qpool._devices.predicting import CONVERTED, Behaviour
+from qpool._devices.learned.knowledge import Coverage, LearnedClass, MeasuredPool, Seen
+from qpool._devices.learned.predicting import WAYS, Behaviour
+from qpool._devices.learned.tables import Table
 from qpool._devices.rules import outlines
 from qpool._devices.rules.formulas import parse
 from qpool._devices.rules.outlines import Outline
 from qpool._devices.rules.search import CONDITIONS, Path, Rule
 from qpool._devices.rules.windows import kinds_of
-from qpool._devices.tables import Table
 from qpool._io.arrays import reading
 from qpool._io.documents import opened_document, write_document
 from qpool._io.layers import check_layer_version, layer_document, spec_from
@@ -76,7 +76,7 @@ def _fields(behaviour: Behaviour) -> dict[str, Any]:
 
 def _behaviour(fields: Any) -> Behaviour:
     for name in fields["like"]:
-        as_name(name.removesuffix(CONVERTED), runtimes.names(), "like")
+        as_name(name, [own + way for own in runtimes.names() for way in WAYS], "like")
     return Behaviour(tuple(fields["like"]), tuple(map(_path, fields["paths"])))
 
 

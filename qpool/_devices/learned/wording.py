@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from qpool._devices.knowledge import LearnedClass, MeasuredPool
-from qpool._devices.predicting import Behaviour
+from qpool._devices.learned.knowledge import LearnedClass, MeasuredPool
+from qpool._devices.learned.predicting import Behaviour
 from qpool._devices.rules.outlines import BORDERS, OVERFLOWS, REQUANTIZATIONS, Outline
 from qpool._devices.rules.search import Path
 from qpool._devices.rules.wording import legend, written
@@ -58,7 +58,7 @@ def _pool_lines(pool: MeasuredPool) -> Iterator[str]:
         is_complete = all(table.is_complete for table in tables)
         yield f"a function of the total, measured {'at each step' if is_complete else 'in part'}"
     else:
-        yield "no function of the total alone"
+        yield "no table of the total gives the outputs"
     if any(pool.behaviour):
         yield from behaviour_lines(pool.behaviour)
     steps, is_biased = pool.seen

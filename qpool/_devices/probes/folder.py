@@ -17,8 +17,8 @@ import numpy as np
 from qpool._core.arguments import as_dtype, as_instance, as_int, as_name
 from qpool._core.errors import InputValueError, needing
 from qpool._core.layer import Layer
-from qpool._devices import general
-from qpool._devices.probe_cases import Port, ProbeCase, case_spec, integers_of
+from qpool._devices.probes import general
+from qpool._devices.probes.cases import Port, ProbeCase, case_spec, integers_of
 from qpool._io import layers
 from qpool._io.documents import opened_document, to_json
 from qpool._io.numerals import from_bytes
@@ -88,7 +88,7 @@ def write_folder(
         data = contents[f"inputs/{case.name}.bin"] = fed.astype(f"<{fed.dtype.str[1:]}").tobytes()
         entries.append(_entry(case, zlib.crc32(data)))
     for name in ("README.md", RUNNERS[header["model_format"]]):
-        contents[name] = (resources.files("qpool._devices") / "shipped" / name).read_bytes()
+        contents[name] = (resources.files("qpool._devices.probes") / "shipped" / name).read_bytes()
     manifest = {"format": FORMAT, "version": VERSION, **header, "cases": entries}
     contents[MANIFEST] = to_json(manifest).encode() + b"\n"
     folder.mkdir(parents=True, exist_ok=True)

@@ -14,10 +14,15 @@ from qpool._core.geometry import covers_input
 from qpool._core.layer import Layer
 from qpool._core.ops import Lowering, Reduce
 from qpool._core.status import NOT_MODELLED, Problem, Problems
-from qpool._devices import device_file, general
-from qpool._devices.knowledge import LearnedClass, MeasuredPool, Seen, identity_of
-from qpool._devices.predicting import UnknownError, measured_arithmetic, predicted_arithmetic
-from qpool._devices.wording import describe
+from qpool._devices.learned import device_file
+from qpool._devices.learned.knowledge import LearnedClass, MeasuredPool, Seen, identity_of
+from qpool._devices.learned.predicting import (
+    UnknownError,
+    measured_arithmetic,
+    predicted_arithmetic,
+)
+from qpool._devices.learned.wording import describe
+from qpool._devices.probes import general
 from qpool._execution.converting import between_shifts, with_signs_changed
 from qpool._io.writing import StrPath
 from qpool.models import PoolingNode
@@ -32,6 +37,13 @@ class Device(Runtime):
 
     It refuses nothing, since a missing output need not mean a refusal. The bytes of a layer that
     the probe does not settle are unknown. `str` of it gives its rules.
+
+    Parameters
+    ----------
+    name, format, ends : str
+        Its name, and the `format` and `ends` of its probe.
+    classes, pools : mapping, sequence
+        What the general probe or a model's showed, in a form that is `learn`'s own.
 
     Examples
     --------
@@ -162,7 +174,7 @@ class Device(Runtime):
             with suppress(UnknownError):
                 return predicted_arithmetic(layer, [pool.behaviour])
         if not pool.tables:
-            raise UnknownError("its output is no function of the total, and fits no one rule")
+            raise UnknownError("no table of the window's total gives its outputs, and no one rule")
         return measured_arithmetic(layer, pool.tables)
 
     def _classes_of(self, layer: Layer) -> Iterable[LearnedClass]:

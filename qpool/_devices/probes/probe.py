@@ -14,9 +14,11 @@ from qpool._core.arguments import Array, as_name
 from qpool._core.errors import InputValueError
 from qpool._core.floats import in_standard_floats
 from qpool._core.text import abridged
-from qpool._devices import aiming, general, probe_folder, probe_outputs
-from qpool._devices.own_pools import own_pools
-from qpool._devices.probe_cases import ProbeCase, case_spec, layer_of
+from qpool._devices.probes import aiming, general
+from qpool._devices.probes import folder as probe_folder
+from qpool._devices.probes import outputs as probe_outputs
+from qpool._devices.probes.cases import ProbeCase, case_spec, layer_of
+from qpool._devices.probes.own_pools import own_pools
 from qpool._io.writing import StrPath
 from qpool.models import survey
 

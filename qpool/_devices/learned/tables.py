@@ -9,7 +9,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.layer import Layer
-from qpool._devices.aiming import every_total
+from qpool._devices.probes.aiming import every_total
 from qpool._devices.rules.search import channel_bands
 from qpool._devices.rules.windows import Kind, kinds_of
 

@@ -1,0 +1,1 @@
+"""Probes: pools with chosen inputs, their files, and the outputs that a device gave."""
