@@ -133,9 +133,9 @@ class Device(Runtime):
         is_measured = pools and all(pool.tables for pool in pools)
         return "as measured by a probe" if is_measured else "as predicted from a probe"
 
-    def _unknown(self, why: object) -> Problem:
+    def _unknown(self, why: object, hint: str = _HINT) -> Problem:
         message = f"{self.name}'s bytes are not known for this layer: {why}"
-        return Problem(NOT_MODELLED, message, _HINT, "warning")
+        return Problem(NOT_MODELLED, message, hint, "warning")
 
     def _path_for(self, operators: tuple[str, ...] | None, layer: Layer) -> _DevicePath:
         key = operators, layer.src, layer.dst, layer.config, layer.axes, layer.indices is None
@@ -174,7 +174,10 @@ class Device(Runtime):
             with suppress(UnknownError):
                 return predicted_arithmetic(layer, [pool.behaviour])
         if not pool.tables:
-            raise UnknownError("no table of the window's total gives its outputs, and no one rule")
+            raise UnknownError(
+                "no table of the window's total gives its outputs, and no one rule",
+                "An audit grades it by the outputs that were seen.",
+            )
         return measured_arithmetic(layer, pool.tables)
 
     def _classes_of(self, layer: Layer) -> Iterable[LearnedClass]:
@@ -208,7 +211,7 @@ class _DevicePath(KernelPath):
         try:
             return self.runtime._settle(self.layer, self._operators)
         except UnknownError as error:
-            return self.runtime._unknown(error)
+            return self.runtime._unknown(*error.args)
 
     def defects(self) -> Problems:
         return [self._settled] if isinstance(self._settled, Problem) else []

@@ -33,7 +33,7 @@ _MOST_DRAWS = 8  # for each total
 
 
 class UnknownError(Exception):
-    """The probe does not settle a layer's bytes. The message says why."""
+    """The probe does not settle a layer's bytes. Its arguments are why, and perhaps a hint."""
 
 
 class Behaviour(NamedTuple):
