@@ -56,6 +56,7 @@ class RuntimeName(click.ParamType):  # type: ignore[type-arg]
                     loaded[value] = qpool.runtimes.load(value)
                 return qpool.runtimes.get(loaded[value])
             if self._takes_groups and is_group(value):
+                qpool.runtimes.names(value)  # so that a broken plug-in is reported first
                 return str(value)
             return qpool.runtimes.get(value)
         except qpool.InputError as error:
