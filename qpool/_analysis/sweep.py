@@ -47,6 +47,8 @@ class WindowFunction:
         site = Site(
             shape, window.padded, window.divisor, window.is_whole, self.channel, self.is_max
         )
+        if chain.plan.reads_skipped:
+            site = site._replace(skipped=window.skipped)
         for op in chain.ops:
             if op.role != "transpose":
                 way.append((op, site))
@@ -167,14 +169,19 @@ class WindowKind(NamedTuple):
 
 def window_kinds(a: Chain, b: Chain) -> Iterator[WindowKind]:
     """Enough windows and channels to stand for all. The largest windows come first."""
-    for edges in itertools.product(*map(_one_of_each_size, paired_edges(a, b))):
+    by_skipped = a.plan.reads_skipped or b.plan.reads_skipped
+    along_axes = (_one_of_each_size(pairs, by_skipped) for pairs in paired_edges(a, b))
+    for edges in itertools.product(*along_axes):
         for channel in _distinct_channels(a, b):
             yield WindowKind.at(a, b, [edge.output for edge in edges], channel)
 
 
-def _one_of_each_size(pairs: list[tuple[WindowEdge, WindowEdge]]) -> list[WindowEdge]:
+def _one_of_each_size(pairs: list[tuple[WindowEdge, WindowEdge]], by_skipped: bool) -> list[WindowEdge]:
     by_size = {
-        (len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole, a.padded, b.padded): a
+        (
+            *(len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole, a.padded, b.padded),
+            by_skipped and (a.skipped, b.skipped),
+        ): a
         for a, b in pairs
     }
     return [by_size[size] for size in sorted(by_size, reverse=True)]

@@ -158,6 +158,8 @@ class Cells:
         The band's first channel.
     is_whole : bool
         Whether the windows lie wholly inside the input.
+    skipped : tuple of int, optional
+        For a formula with `reads_skipped`: how many taps lie before the input, along each axis.
 
     Examples
     --------
@@ -171,6 +173,7 @@ class Cells:
     divisor: int
     channel: int
     is_whole: bool
+    skipped: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,8 @@ class CellFormula:
     is_exact : bool, default True
         False if `function` is only one of the results that the runtime may give, as when the order
         of its additions is not known. `equivalent` then trusts `bounds` alone.
+    reads_skipped : bool, default False
+        Whether the function needs `Cells.skipped`, as when padding has a place in its sum.
 
     Examples
     --------
@@ -208,6 +213,7 @@ class CellFormula:
     bands: tuple[int, ...] = ()
     bounds: Callable[[Windows], tuple[Array, Array]] | None = None
     is_exact: bool = True
+    reads_skipped: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,6 +85,11 @@ class Plan:
             divisor >= elements for sizes in self.window_sizes for elements, divisor in sizes
         )
 
+    @property
+    def reads_skipped(self) -> bool:
+        """Whether an output depends on how many of its window's taps lie before the input."""
+        return isinstance(self.arithmetic, CellFormula) and self.arithmetic.reads_skipped
+
     def is_whole(self, shape: Sequence[int]) -> bool:
         """Whether a window with so many elements along each axis lies wholly inside the input."""
         along_axes = zip(shape, self.axes, strict=True)

@@ -85,6 +85,7 @@ class _Group(NamedTuple):
     first_elements: Ints  # for each output, the position of its first input element
     cells: int
     divisor: int
+    skipped: int  # taps before the input, or 0 for all if the formula does not read that
 
 
 class CellKernel(calls.Kernel):
@@ -97,7 +98,7 @@ class CellKernel(calls.Kernel):
     def _groups(self) -> list[list[_Group]]:
         """Made at the first call, so that planning takes no memory for a long axis."""
         along_axes = zip(self._plan.axes, self._plan.divisors, strict=True)
-        return [list(_groups(axis, divisors)) for axis, divisors in along_axes]
+        return [list(_groups(*each, self._plan.reads_skipped)) for each in along_axes]
 
     @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
@@ -133,6 +134,7 @@ class CellKernel(calls.Kernel):
         places = _flat_positions([group.outputs for group in groups], counts)
         divisor = math.prod(group.divisor for group in groups)
         is_whole = plan.is_whole(shape)
+        skipped = tuple(group.skipped for group in groups) if plan.reads_skipped else ()
 
         elements = max(len(offsets), 1)
         elements_at_once = min(
@@ -147,7 +149,8 @@ class CellKernel(calls.Kernel):
                 images, numbers = np.divmod(np.arange(first, min(first + step, end)), len(starts))
                 gathered = pixels[images, offsets[:, None] + starts[numbers], channels]
                 values = gathered.reshape(len(offsets), len(images) * width).T
-                results = plan.apply_cell_formula(Cells(values, shape, divisor, band, is_whole))
+                cells = Cells(values, shape, divisor, band, is_whole, skipped)
+                results = plan.apply_cell_formula(cells)
                 outputs[images, places[numbers], channels] = results.reshape(-1, width)
 
     def _channel_runs(self, longest: int) -> Iterator[tuple[int, slice]]:
@@ -157,7 +160,7 @@ class CellKernel(calls.Kernel):
                 yield band, slice(first, min(first + longest, end))
 
 
-def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
+def _groups(axis: Axis, distinct_divisors: Ints, by_skipped: bool) -> Iterator[_Group]:
     elements, divisors = per_output(axis, axis.cells), per_output(axis, distinct_divisors)
     skipped = per_output(axis, taps_below(axis, 0))
     starts = np.arange(axis.count) * axis.stride - axis.before if axis.is_regular else axis.starts
@@ -166,7 +169,9 @@ def _groups(axis: Axis, distinct_divisors: Ints) -> Iterator[_Group]:
         set(zip(axis.cells.tolist(), distinct_divisors.tolist(), strict=True))
     ):
         outputs = np.flatnonzero((elements == size) & (divisors == divisor))
-        yield _Group(outputs, first_elements[outputs], size, divisor)
+        for taps in np.unique(skipped[outputs]).tolist() if by_skipped else [0]:
+            alike = outputs[skipped[outputs] == taps] if by_skipped else outputs
+            yield _Group(alike, first_elements[alike], size, divisor, taps)
 
 
 def _flat_positions(along_axes: list[Ints], sizes: list[int]) -> Ints:

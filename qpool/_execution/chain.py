@@ -49,6 +49,7 @@ class WindowEdge(NamedTuple):
     divisor: int
     is_whole: bool  # no tap falls outside the pool's input
     padded: tuple[int, int] = (0, 0)  # its taps in a pad op's elements, before and after `taps`
+    skipped: int = 0  # its taps before the pool's input
 
 
 class OutputWindow(NamedTuple):
@@ -59,11 +60,13 @@ class OutputWindow(NamedTuple):
     divisor: int
     is_whole: bool
     padded: tuple[tuple[int, int], ...]
+    skipped: tuple[int, ...]
 
     @classmethod
     def from_edges(cls, edges: Iterable[WindowEdge]) -> OutputWindow:
-        _, taps, divisors, wholes, padded = zip(*edges, strict=True)
-        return cls(taps, math.prod(map(len, taps)), math.prod(divisors), all(wholes), padded)
+        _, taps, divisors, wholes, padded, skipped = zip(*edges, strict=True)
+        cells = math.prod(map(len, taps))
+        return cls(taps, cells, math.prod(divisors), all(wholes), padded, skipped)
 
     def view(self, x: Array, layout: str) -> Array:
         """Its elements in `x`, as [image, *position, channel]."""
@@ -288,10 +291,12 @@ class Chain:
         first = output * axis.stride - outer.before + int(skipped_taps[row]) * axis.dilation
         taps = range(first, first + int(axis.cells[row]) * axis.dilation, axis.dilation or 1)
         divisor, is_whole = int(divisors[row]), len(taps) == axis.kernel
+        skipped = int(skipped_taps[row])
         if self.pad is None:
-            return WindowEdge(output, taps, divisor, is_whole)
+            return WindowEdge(output, taps, divisor, is_whole, skipped=skipped)
         start, end = bisect_left(taps, 0), bisect_left(taps, outer.size)
-        return WindowEdge(output, taps[start:end], divisor, is_whole, (start, len(taps) - end))
+        padded = start, len(taps) - end
+        return WindowEdge(output, taps[start:end], divisor, is_whole, padded, skipped)
 
     @cached_property
     def _distinct_windows(self) -> list[tuple[Axis, Array, Array, Array]]:

@@ -50,6 +50,7 @@ class Site(NamedTuple):
     is_whole: bool
     channel: int
     is_max: bool
+    skipped: tuple[int, ...] = ()  # the taps before the pool's input, along each axis
 
     @property
     def cells(self) -> int:
@@ -233,7 +234,7 @@ class ReduceOp(BoundOp):
             window = site.shape, site.divisor, site.is_whole
             if self._is_step:
                 window = self.layer.kernel, self.plan.max_divisor, True
-            self._rules[site] = OutputRule(self.plan, *window, site.channel)
+            self._rules[site] = OutputRule(self.plan, *window, site.channel, site.skipped)
         return self._rules[site]
 
     def after(self, site: Site) -> Site:

@@ -35,12 +35,19 @@ class OutputRule:
     """An output as a function of its window, or of the accumulator: the window's sum or maximum."""
 
     def __init__(
-        self, plan: Plan, shape: tuple[int, ...], divisor: int, is_whole: bool, channel: int
+        self,
+        plan: Plan,
+        shape: tuple[int, ...],
+        divisor: int,
+        is_whole: bool,
+        channel: int,
+        skipped: tuple[int, ...] = (),
     ) -> None:
         self.plan, self.is_whole, self.divisor = plan, is_whole, divisor
         self.cells = int(np.prod(shape, dtype=object))
         self.limits = channel_limits(plan.bounds, plan.out_dtype, channel)
         self._shape = (1, *shape)[-len(plan.axes) :]  # converting may have added an axis
+        self._skipped = (0, *skipped)[-len(plan.axes) :] if plan.reads_skipped else ()
         self._channel = channel
         self._band = max(band for band in plan.bands if band <= channel)
         self._reads_zero = plan.outside == "zero" and not is_whole
@@ -55,7 +62,7 @@ class OutputRule:
         elif isinstance(arithmetic, OrderedSum):
             case = arithmetic.weigh_cells and self.is_whole
         elif isinstance(arithmetic, CellFormula):
-            case = self._band, self._shape, self.is_whole
+            case = self._band, self._shape, self.is_whole, self._skipped
         else:
             case = (self._band, self._shape) if self.plan.reads_shape else self._band
         return case, self.cells, self.divisor, self.limits, self._reads_zero
@@ -93,7 +100,7 @@ class OutputRule:
         if isinstance(arithmetic, OrderedSum):
             outputs = self.finish_ordered(arithmetic, self.ordered_sums(arithmetic, rows))
         elif isinstance(arithmetic, CellFormula):
-            elements = Cells(rows, self._shape, self.divisor, self._band, self.is_whole)
+            elements = Cells(rows, self._shape, self.divisor, self._band, self.is_whole, self._skipped)
             outputs = self.plan.apply_cell_formula(elements)
         elif self.plan.reduction == "max":
             return self.bounds(rows.max(axis=1, initial=value_range(self.plan.dtype)[0]))
@@ -187,7 +194,8 @@ def refusing_doubt(plan: Plan, name: str) -> Plan:
         return plan
 
     def if_certain(cells: Cells) -> Any:
-        rule = OutputRule(plan, cells.shape, cells.divisor, cells.is_whole, cells.channel)
+        window = cells.shape, cells.divisor, cells.is_whole
+        rule = OutputRule(plan, *window, cells.channel, cells.skipped)
         if not np.array_equal(*rule.of_windows(cells.values.astype(np.int64))):
             raise NotModelledError(
                 f"{name}'s order of addition is not known, and decides some outputs of this input"

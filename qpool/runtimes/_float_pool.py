@@ -121,8 +121,9 @@ class FloatPool:
     ----------
     add : str, callable or None, default "row-major"
         The order of addition. "by-column" adds each column, and then the columns. "four-lanes" adds
-        vectors of four, their lanes, and then the rest. "trees-of-nine" is XNNPACK's. A callable
-        adds each row of a float32 array. None means that the order is not known.
+        vectors of four, their lanes, and then the rest. "trees-of-nine" is XNNPACK's, in which
+        padding keeps its place as 0. A callable adds each row of a float32 array. None means that
+        the order is not known.
     divide : {"divide", "reciprocal", "by-axis", "weigh-fused"}, default "divide"
         Divide the sum; multiply it by the divisor's reciprocal; divide by each axis's size in turn;
         or, in a window wholly inside the input, add each term times that reciprocal with an FMA.
@@ -199,13 +200,14 @@ class FloatPoolOnLayer:
     out_quant: QuantParams | None
     activation: tuple[float, float]
     channels: int
-    kernel_cells: int
-    rank: int
+    kernel: tuple[int, ...]
+    has_borders: bool  # some windows have taps outside the input
 
     @classmethod
     def of(cls, pool: FloatPool, layer: Layer) -> FloatPoolOnLayer:
         types = layer.dtype, layer.src.quant, layer.dst.dtype, layer.dst.quant
-        sizes = layer.channels, layer.kernel_cells, len(layer.axes)
+        has_borders = any((axis.cells < axis.kernel).any() for axis in layer.axes)
+        sizes = layer.channels, layer.kernel, has_borders and not layer.is_adaptive
         return cls(pool, layer.op == "max", *types, layer.activation_bounds, *sizes)
 
     @property
@@ -231,7 +233,8 @@ class FloatPoolOnLayer:
             return CellFormula(self._of_elements, bands, self._bounds, is_exact=False)
         is_ordered = all(step.add for pool in pools for step in pool.steps or [pool])
         if is_ordered and self.pool.precision == "float32":
-            return CellFormula(_ByValue(self), bands, self._bounds)
+            reads_skipped = self.has_borders and any(p.add == "trees-of-nine" for p in pools)
+            return CellFormula(_ByValue(self), bands, self._bounds, reads_skipped=reads_skipped)
         zero_points = tuple(of_channel(self.quant, channel)[1] for channel in self.bands)
         if len(zero_points) < self.channels:
             zero_points = zero_points[:1]
@@ -304,6 +307,9 @@ class FloatPoolOnLayer:
         pool = self._pool_of(elements.channel)
         terms = self._as_stored(self._dequantized(elements.values, elements.channel)[0])
         terms = terms.reshape(len(terms), *elements.shape)
+        if elements.skipped and pool.add == "trees-of-nine":
+            sizes = zip(elements.skipped, elements.shape, self.kernel, strict=True)
+            terms = np.pad(terms, [(0, 0), *((s, taps - s - n) for s, n, taps in sizes)])
         if pool.steps:
             for step in pool.steps:
                 terms = _scaled(_added_along(terms, step), step)
@@ -375,9 +381,10 @@ class FloatPoolOnLayer:
             return 0 if is_exact else _ROUNDINGS_PER_STEP * len(pool.steps)
         if is_power_of_two(windows.divisor) and scale > _LEAST_SAFE_SCALE:
             return 0
-        if pool.divide == "weigh-fused" and windows.cells >= self.kernel_cells:
+        if pool.divide == "weigh-fused" and windows.cells >= math.prod(self.kernel):
             return 2  # the first term once more, and the bound before it is weighted
-        return 2 * self.rank if pool.divide == "by-axis" and self.rank > 1 else 0
+        rank = len(self.kernel)
+        return 2 * rank if pool.divide == "by-axis" and rank > 1 else 0
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from capped import on_linux
 from tflite_chains import RESOLVERS, Chain
-from tflite_spellings import SPELLINGS, draw_input, float_island
+from tflite_spellings import SPELLINGS, draw_input, draw_quant, float_island
 
 import qpool
 from qpool import PoolConfig, QuantParams
@@ -83,6 +83,18 @@ def test_the_real_bytes_lie_within_the_stated_bounds(runtime):
             low, high = function.bounds(totals[:, channel])
             assert np.all((low <= real[:, channel]) & (real[:, channel] <= high)), seed
     assert bounded >= DRAWS
+
+
+@on_linux
+def test_padding_keeps_its_place_in_xnnpacks_float_average():
+    for seed in range(2 * DRAWS):
+        rng = np.random.default_rng(seed)
+        quant = draw_quant(rng, "int8")
+        chain = Chain((1, *rng.integers(6, 12, 2).tolist(), 19), "int8", quant).dequantize()
+        kernel, stride = rng.integers(2, 7, 2).tolist(), rng.integers(1, 3, 2).tolist()
+        chain.pool("AVERAGE_POOL_2D", kernel, stride, "SAME").quantize(quant, "int8")
+        x = rng.integers(-128, 128, chain.input_shape, np.int8)
+        assert outputs(chain, x, "tflite-xnnpack") == chain.run(x, "tflite-xnnpack").ravel().tolist()
 
 
 @on_linux

@@ -228,10 +228,7 @@ class _FloatIsland(Operators):
             return replace(conversions, steps=tuple(self._float_step(*each) for each in self.steps))
         if self.kernels != "xnnpack" or any(axis.stride > axis.kernel for axis in layer.axes):
             return conversions
-        # A padded window's elements take other places in XNNPACK's trees.
-        return replace(
-            conversions, add=None if layer.is_padded else "trees-of-nine", divide="reciprocal"
-        )
+        return replace(conversions, add="trees-of-nine", divide="reciprocal")
 
     def _float_step(self, step: Step, layer: Layer) -> FloatStep:
         operator, is_delegated = step.operator, self.kernels == "xnnpack"
