@@ -86,6 +86,8 @@ def pool_along(x: Array, axes: dict[int, Axis], config: PoolConfig) -> Array:
         for position, axis in axes.items():
             pooled = _pool_first_axis(np.moveaxis(y, position, 0), axis, config)
             y = np.moveaxis(pooled, 0, position)
+        if config.divisor_override:
+            y = y / config.divisor_override
         y = np.sqrt(y) if takes_root else y
     if config.activation:
         y = np.clip(y, *activation_bounds(config))
@@ -104,7 +106,7 @@ def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
             raise InputValueError(f"along the {axis.name}, window {output} holds no input element")
         window = x[inside.start : inside.stop : inside.step]
         y[output] = window.max(axis=0) if config.op == "max" else window.sum(axis=0)
-        if config.op in ("avg", "mean", "rms"):
+        if config.op in ("avg", "mean", "rms") and not config.divisor_override:
             padded = _within(taps, -axis.before, axis.size + axis.after)
             y[output] /= len(padded if config.count_include_pad else inside)
     return y

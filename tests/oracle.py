@@ -129,6 +129,7 @@ def pool(x, config, *, layout="NHWC", quant=None, out_quant=None, out_dtype=None
         cells = list(itertools.product(*(cells for cells, _ in spans)))
         positions = np.ravel_multi_index(tuple(zip(*cells, strict=True)), x.shape[2:])
         divisor = math.prod(taps for _, taps in spans) if config.count_include_pad else len(cells)
+        divisor = config.divisor_override or divisor
         divisor = divisor if config.op in ("avg", "mean", "rms") else 1
         for image, channels in enumerate(planes[:, :, positions].tolist()):
             for channel, stored in enumerate(channels):

@@ -27,7 +27,10 @@ from qpool.runtimes import Runtime
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _QUANTIZATION = ("scale", "zero_point", "out_dtype", "out_scale", "out_zero_point")
-_PLAIN_WINDOW = ("stride", "padding", "pad_value", "dilation", "ceil_mode", "count_include_pad")
+_PLAIN_WINDOW = (
+    *("stride", "padding", "pad_value", "dilation", "ceil_mode"),
+    *("count_include_pad", "divisor_override"),
+)
 _option = click.option
 _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
@@ -61,6 +64,7 @@ _OPTIONS = (
         default=None,
         help="Count the padding in an average's divisor.",
     ),
+    _option("--divisor-override", type=int, help="Divide every sum of an average by this."),
     _option("--activation", type=flags.ACTIVATION, help="relu, relu6, relu_n1_to_1 or low,high."),
     _option(
         "--keep-dims/--no-keep-dims",

@@ -27,6 +27,7 @@ from qpool._core.tensor import (
 
 MAX_ELEMENTS = 2**48  # of the input, and of the output
 MAX_WINDOW_OPTION = 2**31 - 1  # a kernel size, stride or dilation
+_MAX_DIVISOR = 2**31 - 1  # PyTorch's quantized kernels hold it in an int32
 MAX_PADDING = 2**20  # on one side
 MAX_OUTPUT_SIZE = 2**20  # along one axis of an adaptive pool, whose windows are listed one by one
 MAX_WINDOW_ELEMENTS = 2**40  # the product of the kernel's sizes
@@ -110,6 +111,20 @@ def option_faults(config: PoolConfig) -> Problems:
                 "adaptive-with-options",
                 f"output_size alone places adaptive windows, and the layer has {', '.join(given)}",
                 "Leave that out, or give the kernel's size in place of 'adaptive'.",
+            )
+    if (divisor := config.divisor_override) is not None:
+        if config.op != "avg" or isinstance(config.kernel, str):
+            yield Problem(
+                "divisor-needs-average",
+                f"divisor_override is for the op 'avg' with a kernel of a given size, and the "
+                f"layer is {config.op!r} with the kernel {_brief(config.kernel)}",
+                "Leave it out, or use 'avg' and give the kernel's size.",
+            )
+        if not 1 <= divisor <= _MAX_DIVISOR:
+            yield Problem(
+                "divisor-range",
+                f"divisor_override is {_brief(divisor)}",
+                f"Use 1 to {_MAX_DIVISOR:,}, or leave it out.",
             )
     low, high = activation_bounds(config)
     is_ordered = low <= high  # false for NaN too

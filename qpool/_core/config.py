@@ -60,6 +60,9 @@ class PoolConfig:
         For an adaptive kernel, the number of outputs: one for all spatial axes, or one for each,
         where None keeps the input's size. Of `m` outputs from `L` elements, output `i` pools the
         elements from `floor(i * L / m)` up to, but not including, `ceil((i + 1) * L / m)`.
+    divisor_override : int, optional
+        What an "avg" divides every window's sum by, whatever `count_include_pad` says. It is
+        positive, and needs the kernel's size. Only "exact" and PyTorch's runtimes take it.
 
     Examples
     --------
@@ -81,6 +84,7 @@ class PoolConfig:
     keep_dims: bool
     pad_value: float | None = None
     output_size: int | tuple[int | None, ...] | None = None
+    divisor_override: int | None = None
 
     def __init__(
         self,
@@ -96,6 +100,7 @@ class PoolConfig:
         keep_dims: bool = True,
         pad_value: float | None = None,
         output_size: OutputSize | None = None,
+        divisor_override: int | None = None,
     ) -> None:
         # The class is frozen, so its fields are set through its dictionary.
         vars(self).update(
@@ -110,6 +115,9 @@ class PoolConfig:
             keep_dims=as_bool(keep_dims, "keep_dims"),
             pad_value=None if pad_value is None else _pad_value(pad_value),
             output_size=None if output_size is None else _output_size(output_size),
+            divisor_override=(
+                None if divisor_override is None else as_int(divisor_override, "divisor_override")
+            ),
         )
 
     def __repr__(self) -> str:

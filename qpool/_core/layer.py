@@ -273,13 +273,15 @@ class Layer:
         """Give the divisors that the configuration asks for, one for each of `axis.starts`.
 
         They count the input elements, and with `count_include_pad` the padding too, but never what
-        hangs past the padding.
+        hangs past the padding. A `divisor_override` is the last axis's, and the others have 1.
 
         Parameters
         ----------
         axis : Axis
             One of `axes`.
         """
+        if (override := self.config.divisor_override) is not None:
+            return np.full_like(axis.cells, override if axis.name == self.axes[-1].name else 1)
         if self.config.count_include_pad:
             return axis.taps_within(-axis.before, axis.size + axis.after)
         return axis.cells

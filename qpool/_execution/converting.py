@@ -252,6 +252,8 @@ def _without_what_it_lacks(config: PoolConfig, runtime: Runtime) -> PoolConfig:
 def _is_global_average(exact: Chain) -> bool:
     if exact.spec.config.op != "avg" or exact.layer.is_adaptive:  # its plain pool may be one
         return False
+    if exact.spec.config.divisor_override:
+        return False
     is_unpadded = not exact.layer.is_padded and exact.spec.config.pad_value is None
     covers_plane = _has_known_plane(exact) and is_unpadded and all(map(covers_input, exact.axes))
     return exact.layer.is_global or covers_plane

@@ -167,6 +167,7 @@ def avg_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
+    divisor_override: int | None = None,
     activation: Activation = None,
     keep_dims: bool = True,
     layout: str = "NHWC",
@@ -196,6 +197,8 @@ def avg_pool(
         Whether to keep a last window that reaches past the padded input.
     count_include_pad : bool, default False
         Whether the divisor counts padding as well as input elements.
+    divisor_override : int, optional
+        What to divide every window's sum by, in place of its number of elements.
     activation : {"relu", "relu6", "relu_n1_to_1"} or (low, high), optional
         Real bounds to clamp the result to.
     keep_dims : bool, default True
@@ -227,6 +230,7 @@ def avg_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
         activation=activation,
         keep_dims=keep_dims,
     )

@@ -18,7 +18,8 @@ from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo, scales_o
 from qpool._io.documents import check_format, opened_document, write_document
 from qpool._io.writing import StrPath
 
-_FORMAT, _VERSION = "qpool-layer", 3  # version 2 added `pad_value`, and 3 adaptive windows
+# Version 2 added `pad_value`, 3 adaptive windows, and 4 `divisor_override`.
+_FORMAT, _VERSION = "qpool-layer", 4
 _INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no number for them
 _CONFIG_FIELDS = tuple(field.name for field in dataclasses.fields(PoolConfig))
 FIELDS = (
@@ -144,6 +145,8 @@ def layer_document(spec: LayerSpec) -> Fields:
     version = 1 if pad_value is None else 2
     if spec.config.kernel == "adaptive":
         version = 3
+    if spec.config.divisor_override is not None:
+        version = 4
     return {"format": _FORMAT, "version": version, **fields}
 
 

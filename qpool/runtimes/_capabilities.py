@@ -29,6 +29,9 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
         yield checks.cannot_express(runtime, "padding with a value", hint)
     if layer.is_adaptive and not runtime.takes_adaptive:
         yield checks.needs_plain_pool(runtime, layer, "adaptive pooling")
+    if (divisor := layer.config.divisor_override) and not runtime.takes_divisor_override:
+        hint = "Take a plain average, and multiply in a separate operator."
+        yield checks.cannot_express(runtime, f"divisor_override={divisor}", hint)
     for feature in runtime.lacks:
         yield from checks.feature_unused(runtime, layer, feature)
     if not runtime.can_rescale and layer.rescales and layer.dst.dtype.kind != "f":

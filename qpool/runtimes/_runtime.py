@@ -164,6 +164,9 @@ class Runtime:
         hooks are asked about the padded input, with no padding.
     takes_adaptive : bool
         Whether it takes the kernel "adaptive". If not, no hook is asked about such a layer.
+    takes_divisor_override : bool
+        Whether it takes an average with a `divisor_override`, which `Layer.standard_divisors` and
+        so the default `divisors` then give.
     own_nan_ops : collection of str
         The ops in which it treats NaN or an infinity otherwise than `exact`.
     is_converted : bool
@@ -212,6 +215,7 @@ class Runtime:
     operator_names: Mapping[str, str] = MappingProxyType({})
     takes_pad_value: bool = False
     takes_adaptive: bool = False
+    takes_divisor_override: bool = False
     own_nan_ops: Collection[str] = ()
     is_converted: bool = True
     converted_as: str = ""

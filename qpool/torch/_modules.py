@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -75,20 +74,13 @@ def _max(module: Any, rank: int) -> PoolConfig:
 
 
 def _average(module: Any, rank: int) -> PoolConfig:
-    padding = _sizes(module, "padding", rank)
-    if rank == 1 or module.divisor_override is None:
-        counted = module.count_include_pad
-        return _windowed("avg", module, rank, padding=padding, count_include_pad=counted)
-    divisor = as_int(module.divisor_override, "divisor_override")
-    kernel = _sizes(module, "kernel_size", rank)
-    taps = math.prod(kernel) if isinstance(kernel, tuple) else as_int(kernel, "kernel_size") ** rank
-    if divisor == taps and not module.ceil_mode:
-        return _windowed("avg", module, rank, padding=padding, count_include_pad=True)
-    if divisor == 1:
-        return _windowed("sum", module, rank, padding=padding)
-    raise InputValueError(
-        f"qpool lacks divisor_override={divisor}: it takes 1, which is a sum, or without "
-        f"ceil_mode the window's size, {taps}"
+    return _windowed(
+        "avg",
+        module,
+        rank,
+        padding=_sizes(module, "padding", rank),
+        count_include_pad=module.count_include_pad,
+        divisor_override=None if rank == 1 else module.divisor_override,
     )
 
 

@@ -40,6 +40,8 @@ QUANTIZABLE = [
     nn.AdaptiveAvgPool2d((None, 7)),
     nn.AvgPool2d([2], []),
     nn.AvgPool2d((2, 3), padding=1, count_include_pad=False, divisor_override=6),
+    nn.AvgPool2d(3, 2, 1, ceil_mode=True, divisor_override=14),
+    nn.AvgPool3d(2, divisor_override=3),
 ]
 FLOAT_ONLY = [
     *in_each_rank("MaxPool", 2, 1, dilation=2, return_indices=True),
@@ -255,8 +257,7 @@ class PadsFirst(nn.MaxPool2d):
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (nn.AvgPool2d(2, divisor_override=3), "divisor_override=3"),
-        (nn.AvgPool2d(2, ceil_mode=True, divisor_override=4), "divisor_override=4"),
+        (nn.AvgPool2d(2, divisor_override=-3), "divisor_override is -3"),
         (nn.LPPool2d(3, 2), "norm_type=3"),
         (nn.LPPool2d(2, 2, ceil_mode=True), "ceil_mode"),
         (nn.FractionalMaxPool2d(2, output_size=2), "FractionalMaxPool2d is not a pooling module"),

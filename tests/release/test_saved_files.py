@@ -86,6 +86,12 @@ def test_a_layer():
     )
 
 
+def test_a_layer_with_a_divisor_override():
+    assert load_layer(SAVED / "qpool-layer-4.json") == LayerSpec(
+        TensorInfo((1, 6, 6, 2), "int8"), PoolConfig("avg", 3, divisor_override=8)
+    )
+
+
 def test_a_layer_with_a_pad_value():
     assert load_layer(SAVED / "qpool-layer-2.json") == LayerSpec(
         TensorInfo((1, 6, 6, 2), "int8"), PoolConfig("max", 2, padding=1, pad_value=-np.inf)

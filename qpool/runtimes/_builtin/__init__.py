@@ -25,6 +25,7 @@ class ExactRuntime(Runtime):
     version = "qpool's own"
     takes_pad_value = True
     takes_adaptive = True
+    takes_divisor_override = True
     is_converted = False
 
 

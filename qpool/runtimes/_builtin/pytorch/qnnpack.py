@@ -84,7 +84,15 @@ class _QnnpackKernel(AtenKernel):
 
     def defects(self) -> Problems:
         layer, name = self.layer, self.runtime.name
-        if defects.divides_otherwise(self.runtime, layer):
+        if (divisor := layer.config.divisor_override) is not None:
+            if divisor != layer.kernel_cells:
+                yield defects.warning(
+                    "divisor-ignored",
+                    f"{name} ignores divisor_override={divisor}, and divides by the kernel's "
+                    f"{layer.kernel_cells} elements",
+                    "Take a plain average and multiply afterwards, or use the x86 engine.",
+                )
+        elif defects.divides_otherwise(self.runtime, layer):
             yield defects.warning(
                 "padding-miscounted",
                 f"{name} ignores count_include_pad=False: padding counts, as real zero",

@@ -43,6 +43,7 @@ class Torch(Runtime):
     )
     mean_kernel: Literal["own", "average", "none"] = "average"
     takes_adaptive = True
+    takes_divisor_override = True
     checks_quantization = False
 
     # How many 8-bit channels a vector holds, in a windowed average, and an adaptive or global one.
@@ -79,6 +80,9 @@ class Torch(Runtime):
         yield from checks.indices_need_max(layer)
         if layer.op == "avg":
             yield from checks.feature_unused(self, layer, "dilation", "an average")
+        if layer.config.divisor_override and len(layer.axes) == 1:
+            hint = "Pool an image of one row."
+            yield checks.cannot_express(self, "divisor_override in a 1-D average", hint)
         if layer.op != "avg" or not layer.is_global:
             yield from self.choose_path(layer).refusals()
         elif not runs_as_mean(layer):
