@@ -28,17 +28,19 @@ from qpool.runtimes._registry import RuntimeChoice, is_built_in, is_group
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
 # The runtimes that read each format. The first is its reference, the others its default targets.
 _READERS = {
     "tflite": ("tflite-xnnpack", "tflite", "tflite-arm", "tflite-xnnpack-arm", "tflite-micro"),
     "onnx": ("onnxruntime", "onnxruntime-arm"),
+    "pt2": ("torch-pt2e", "executorch"),
 }
 
 
 @in_standard_floats
 def audit(
-    model: StrPath | bytes | ModelProto,
+    model: StrPath | bytes | ModelProto | ExportedProgram,
     targets: RuntimeChoice | None = None,
     *,
     home: str | Runtime | None = None,
@@ -54,20 +56,20 @@ def audit(
 
     Parameters
     ----------
-    model : str, path, bytes or onnx.ModelProto
-        A TFLite or an ONNX model.
+    model : str, path, bytes, onnx.ModelProto or torch.export.ExportedProgram
+        A TFLite or an ONNX model, or an exported PyTorch program.
     targets : str, Runtime, or an iterable of them, optional
         Runtimes, their names, or groups. A group stands for its members other than "exact" and
         the reference runtime. The default is the builds of the format's own runtime: "tflite",
-        "tflite-arm", "tflite-xnnpack-arm" and, if it takes the file's dtypes, "tflite-micro"; or
-        "onnxruntime-arm".
+        "tflite-arm", "tflite-xnnpack-arm" and, if it takes the file's dtypes, "tflite-micro";
+        "onnxruntime-arm"; or "executorch".
     home : str or Runtime, optional
         The reference runtime, which the targets are compared with. The default is
-        "tflite-xnnpack" for TFLite, and "onnxruntime" for ONNX.
+        "tflite-xnnpack" for TFLite, "onnxruntime" for ONNX, and "torch-pt2e" for PyTorch.
     inputs : array, iterable, mapping, str or path, optional
         Samples to run the model on, as `models.capture` takes them. The findings are then measured
         on the real activations, and `effects` says what each target does to the model's output.
-        This needs the extra `onnxruntime` or `litert`.
+        This needs the extra `onnxruntime` or `litert`, or an `ExportedProgram` and not its file.
     input_shapes : mapping of str to sequence of int, optional
         The shapes of the model's inputs, by name, where the file leaves sizes open.
     progress : callable, optional

@@ -142,7 +142,7 @@ def audit(
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """Check each pooling layer of .tflite or .onnx models on other runtimes.
+    """Check each pooling layer of .tflite, .onnx or .pt2 models on other runtimes.
 
     Each layer is compared with the file's own runtime, and gets a grade on each target. From best
     to worst, they are same, runs, rounding, unknown, bias, wrong and refused.

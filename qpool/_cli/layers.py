@@ -34,7 +34,7 @@ _PLAIN_WINDOW = (
 _option = click.option
 _OPTIONS = (
     _option("--layer", type=FILE, help="A layer file. The flags below override its fields."),
-    _option("--model", type=FILE, help="A .tflite or .onnx file to take the layer from."),
+    _option("--model", type=FILE, help="A .tflite, .onnx or .pt2 file to take the layer from."),
     _option("--node", help="The model's node, by name or number, if it has several pools."),
     _option("--op", help="The operation: max, avg, sum, l2, rms or mean."),
     _option("--kernel", "-k", type=flags.KERNEL, help="The window: 3, 3x2, global or adaptive."),

@@ -39,6 +39,9 @@ class Tensor:
         Why `dtype` or `quant` could not be read.
     number : int or None
         Its place in its graph, in a format whose names may repeat.
+    strides : tuple of int or None, or None
+        How many elements apart its neighbours on each axis lie, in a format that records that.
+        With dynamic sizes they are those of the example that the model was exported with.
     """
 
     name: str
@@ -47,6 +50,7 @@ class Tensor:
     quant: QuantParams | None = None
     problem: str | None = None
     number: int | None = None
+    strides: Shape | None = None
 
     @property
     def rank(self) -> int:
@@ -57,6 +61,13 @@ class Tensor:
     def is_float(self) -> bool:
         """Whether it is known to hold floats."""
         return self.dtype is not None and self.dtype.kind == "f"
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether its strides put axis 1 innermost, in another order than its shape's."""
+        if not (self.shape and self.strides) or self.rank < 3 or self.shape[1] == 1:
+            return False
+        return self.strides[1] == 1 and any(size != 1 for size in self.shape[2:])
 
 
 @dataclass(eq=False)
@@ -108,10 +119,14 @@ class Node:
         Where its output has its channels, if the operator decides that: 1 or -1.
     is_channel_axis_likely : bool
         Whether that is only usual, as for a matrix product.
+    is_unbatched : bool
+        Whether a pool's tensors lack the batch axis. Its layer then has a batch of 1.
     problem : str or None
         Why some of this could not be decoded.
     attributes : mapping
-        What else the format says of it, such as its version.
+        What else the format says of it, such as its version. A .pt2 file has the "overload", and
+        the arguments other than tensors by ATen's names, as the call wrote them: one that was left
+        out is absent, and one that is computed at run time is `...`.
     """
 
     kind: Kind
@@ -132,6 +147,7 @@ class Node:
     out_quant: QuantParams | None = None
     channel_axis: int | None = None
     is_channel_axis_likely: bool = False
+    is_unbatched: bool = False
     problem: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
@@ -155,7 +171,7 @@ class Graph:
     Attributes
     ----------
     format : str
-        The file's format, such as "onnx" or "tflite".
+        The file's format, "onnx", "tflite" or "pt2".
     nodes : list of Node
         Each has an input and an output.
     inputs, outputs : list of Tensor
@@ -167,6 +183,9 @@ class Graph:
     is_optimized_on_load : bool
         Whether the format's runtime fuses and merges quantize and dequantize operators. If not,
         the converter has made those choices already.
+    has_integer_pools : bool
+        Whether the format can pool integers. If not, a quantized pool is always one of floats
+        between a dequantize and a quantize.
     attributes : mapping
         What else the format says of the model. ONNX has its "opset", and as "weightless" a copy of
         the file whose large weights all lie in an external file "zeros" of "zeros_size" bytes.
@@ -182,6 +201,7 @@ class Graph:
         subgraph_outputs: Iterable[Tensor] = (),
         channels_last: bool,
         is_optimized_on_load: bool = False,
+        has_integer_pools: bool = True,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
         self.format, self.channels_last = format, channels_last
@@ -189,6 +209,7 @@ class Graph:
         self.subgraph_outputs = set(subgraph_outputs)
         self._all_outputs = self.subgraph_outputs.union(self.outputs)
         self.is_optimized_on_load, self.attributes = is_optimized_on_load, attributes or {}
+        self.has_integer_pools = has_integer_pools
         self.nodes: list[Node] = []
         self._producers: dict[Tensor, Node] = {}
         self._readers: dict[Tensor, list[Node]] = defaultdict(list)

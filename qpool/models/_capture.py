@@ -18,28 +18,40 @@ from qpool._io.memory import require_memory
 from qpool._io.writing import StrPath
 from qpool.models._network import Cutter, Key, Network, key_of
 from qpool.models._node import MAIN_GRAPH, PoolingNode
+from qpool.models._pt2.running import Pt2Network, is_program
 from qpool.models._read import path_or_content, survey
 from qpool.models._samples import Inputs, Progress, Samples
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
 # For each format, the runtimes whose library can be called. The first is the default.
 RUNNABLE = {
     "onnx": ("onnxruntime", "onnxruntime-qdq", "onnxruntime-arm"),
     "tflite": ("tflite-xnnpack", "tflite", "tflite-xnnpack-arm", "tflite-arm"),
+    "pt2": ("torch-pt2e",),
 }
 
 
-def open_network(model: StrPath | bytes | ModelProto, graph: Graph, library: str) -> Network:
+def open_network(
+    model: StrPath | bytes | ModelProto | ExportedProgram, graph: Graph, library: str
+) -> Network:
     """A model that has been read, on this machine's build of a runtime's library."""
     if library not in RUNNABLE[graph.format]:
         raise InputValueError(
             f"qpool cannot run a whole .{graph.format} model on {library}: with inputs, the "
             f"reference runtime must be one of {', '.join(RUNNABLE[graph.format])}"
         )
-    source = path_or_content(model)
+    if graph.format == "pt2" and not is_program(model):
+        raise InputValueError(
+            "qpool cannot run a .pt2 file on inputs, since loading one unpickles it: in Python, "
+            "pass the ExportedProgram itself in place of the file"
+        )
     require_memory(_least_memory(graph), "running the model")
+    if graph.format == "pt2":
+        return Pt2Network(model, graph)
+    source = path_or_content(model)
     if graph.format == "onnx":
         with needing("onnxruntime"):
             from qpool.models._onnx.running import OnnxNetwork
@@ -116,7 +128,7 @@ def stored_as(values: Array, dtype: np.dtype[Any], quant: QuantParams | None) ->
 
 @in_standard_floats
 def capture(
-    model: StrPath | bytes | ModelProto,
+    model: StrPath | bytes | ModelProto | ExportedProgram,
     inputs: Inputs,
     *,
     home: object = None,
@@ -130,14 +142,14 @@ def capture(
 
     Parameters
     ----------
-    model : str, path, bytes or onnx.ModelProto
-        A TFLite or an ONNX model.
+    model : str, path, bytes, onnx.ModelProto or torch.export.ExportedProgram
+        A TFLite or an ONNX model, or an exported PyTorch program.
     inputs : array, iterable, mapping, str or path
         An array whose first axis counts samples, an iterable of samples, or a mapping of those by
         input name. Or a .npy or .npz file, or a folder of them.
     home : str or Runtime, optional
         "onnxruntime" or "onnxruntime-qdq" for ONNX, and "tflite-xnnpack" or "tflite" for TFLite.
-        The default is the first of each.
+        The default is the first of each. An `ExportedProgram` runs on "torch-pt2e".
     dequantize : bool, default False
         Whether to give quantized inputs as real values in float32, which calibration needs.
     progress : callable, optional

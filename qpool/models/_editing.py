@@ -133,6 +133,11 @@ class EditedModel:
         keep_range: bool = True,
     ) -> None:
         found = found or survey(model)
+        if found.format == "pt2":
+            raise InputValueError(
+                "qpool rewrites only ONNX models, and not a .pt2 program: audit it, make the "
+                "change that the audit names in the PyTorch code, and export it again"
+            )
         if found.format != "onnx":
             raise InputValueError(
                 "qpool rewrites only ONNX models. In TFLite files it does not pay: where it was "

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from qpool._core.graph import Node, Tensor
 
 # What an error says that a file of each format should have been.
-KINDS = {"tflite": "a TFLite model", "onnx": "an ONNX model"}
+KINDS = {"tflite": "a TFLite model", "onnx": "an ONNX model", "pt2": "an exported PyTorch program"}
 
 
 class Damaged(Exception):

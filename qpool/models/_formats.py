@@ -11,7 +11,15 @@ from qpool._io.writing import StrPath
 
 # Enough of a file's start for every signature below.
 HEAD_BYTES = 64
-FROM_TORCH = "export the module with torch.onnx.export, or with litert-torch"
+# A zip archive whose first member has a name that only `torch.export.save` gives.
+_PT2_START = (
+    rb"PK\x03\x04.{26}([^/]+/)?(data/(weights|constants)/|models/\w+\.json|archive_format"
+    rb"|serialized_exported_program)"
+)
+_PT2_HEAD_BYTES = 512
+FROM_TORCH = (
+    "export the module with torch.export.export and save it as .pt2, or use torch.onnx.export"
+)
 FROM_SOURCE = "give the .onnx or .tflite file that it was made from"
 
 
@@ -43,11 +51,6 @@ OTHER_FORMATS = (
         "give the .onnx file that it was made from",
         (".ort",),
         rb".{4}ORTM",
-    ),
-    OtherFormat(
-        "an exported PyTorch program",
-        "load it with torch.export.load, and pass that to torch.onnx.export",
-        (".pt2",),
     ),
     OtherFormat("a PyTorch checkpoint or TorchScript file", FROM_TORCH, (".pt", ".pth", ".ptl")),
     OtherFormat("an ExecuTorch program", FROM_TORCH, (".pte",), rb".{4}ET\d\d"),
@@ -111,14 +114,16 @@ OTHER_FORMATS = (
 )
 
 
-def format_of(model: StrPath | bytes) -> Literal["tflite", "onnx"]:
-    """The format by the suffix, or else by TFLite's file identifier, since ONNX has none."""
+def format_of(model: StrPath | bytes) -> Literal["tflite", "onnx", "pt2"]:
+    """The format by the suffix, or else by the first bytes. ONNX has no signature."""
     source = model if isinstance(model, bytes) else Path(model)
     suffix = _suffix(source)
     if suffix == ".onnx":
         return "onnx"
     if suffix == ".tflite" or has_tflite_identifier(source):
         return "tflite"
+    if suffix == ".pt2" or re.match(_PT2_START, _head(source, _PT2_HEAD_BYTES), re.DOTALL):
+        return "pt2"
     return "onnx"
 
 
@@ -145,10 +150,10 @@ def _suffix(source: Path | bytes) -> str:
     return source.suffix.lower() if isinstance(source, Path) else ""
 
 
-def _head(source: Path | bytes) -> bytes:
+def _head(source: Path | bytes, size: int = HEAD_BYTES) -> bytes:
     if isinstance(source, bytes):
-        return source[:HEAD_BYTES]
+        return source[:size]
     if not source.is_file():
         return b""
     with source.open("rb") as file:
-        return file.read(HEAD_BYTES)
+        return file.read(size)

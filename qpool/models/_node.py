@@ -27,8 +27,8 @@ class NodeLocation:
     Attributes
     ----------
     graph : tuple of int and str
-        The way to the graph that holds it. In a TFLite file this is the subgraph's number. In an
-        ONNX file it is empty for the main graph, and each level inward adds two entries: the
+        The way to the graph that holds it. In a TFLite file this is the subgraph's number. In the
+        others it is empty for the main graph, and each level inward adds two entries: the
         position of a node, and then the name of its attribute that holds a graph, or the name of
         the local function that it calls.
     positions : tuple of int
@@ -337,7 +337,7 @@ class ModelSurvey:
 
     Attributes
     ----------
-    format : {"onnx", "tflite"}
+    format : {"onnx", "tflite", "pt2"}
         The model's format.
     nodes : tuple of PoolingNode
         What `read` lists.

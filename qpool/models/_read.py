@@ -20,9 +20,11 @@ from qpool.models._errors import KINDS, Damaged
 from qpool.models._formats import format_of, other_format_of
 from qpool.models._node import ModelSurvey, PoolingNode
 from qpool.models._patterns import find_pools
+from qpool.models._pt2.running import is_program, saved
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
 
 # No protobuf message is larger. A TFLite file can be: it keeps its weights after its flatbuffer.
 MAX_ONNX_BYTES = 2**31 - 1
@@ -30,13 +32,13 @@ _MAX_SIZE = 2**31
 
 
 @in_standard_floats
-def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
-    """List the pooling nodes of a .tflite or .onnx file. This needs the extra `models`.
+def read(path: StrPath | bytes | ModelProto | ExportedProgram) -> list[PoolingNode]:
+    """List the pooling nodes of a .tflite, .onnx or .pt2 file. The first two need the extra `models`.
 
     Parameters
     ----------
-    path : str, path-like, bytes or onnx.ModelProto
-        The model file, its content, or a loaded ONNX model, which is left unchanged. If a file has
+    path : str, path-like, bytes, onnx.ModelProto or torch.export.ExportedProgram
+        The model file, its content, or a loaded model, which is left unchanged. If a file has
         another suffix, its content tells the format.
 
     Returns
@@ -65,13 +67,15 @@ def read(path: StrPath | bytes | ModelProto) -> list[PoolingNode]:
 
 @in_standard_floats
 def survey(
-    model: StrPath | bytes | ModelProto, *, input_shapes: Mapping[str, Sequence[int]] | None = None
+    model: StrPath | bytes | ModelProto | ExportedProgram,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> ModelSurvey:
     """Read a model as `read` does, and also count the reductions that are not pools.
 
     Parameters
     ----------
-    model : str, path-like, bytes or onnx.ModelProto
+    model : str, path-like, bytes, onnx.ModelProto or torch.export.ExportedProgram
         What `read` takes.
     input_shapes : mapping of str to sequence of int, optional
         The shapes of its inputs, by name, where the file leaves sizes open. The name of a lone
@@ -91,7 +95,10 @@ def survey(
     'onnx'
     """
     source = path_or_content(model)
-    if isinstance(source, Path | bytes):
+    if is_program(model):
+        label = "the ExportedProgram"
+        found = _read_as("pt2", source, label, {})
+    elif isinstance(source, Path | bytes):
         label = str(source) if isinstance(source, Path) else "the model given as bytes"
         found = _survey_file(source, label)
     else:
@@ -123,7 +130,9 @@ def _shapes_for(inputs: list[Tensor], given: Mapping[str, Sequence[int]]) -> dic
     return shapes
 
 
-def path_or_content(model: StrPath | bytes | ModelProto) -> Path | bytes | ModelProto:
+def path_or_content(
+    model: StrPath | bytes | ModelProto | ExportedProgram,
+) -> Path | bytes | ModelProto:
     """A model as its importer takes it."""
     if isinstance(model, str | os.PathLike):
         return Path(model)
@@ -132,9 +141,11 @@ def path_or_content(model: StrPath | bytes | ModelProto) -> Path | bytes | Model
     onnx = sys.modules.get("onnx")  # whoever holds a ModelProto has imported it
     if onnx is not None and isinstance(model, onnx.ModelProto):
         return cast("ModelProto", model)
+    if is_program(model):
+        return saved(model)
     raise InputTypeError(
-        "a model must be a path, the bytes of a .onnx or .tflite file, or an onnx.ModelProto, "
-        f"not {type(model).__name__}"
+        "a model must be a path, the bytes of a .onnx, .tflite or .pt2 file, an onnx.ModelProto "
+        f"or a torch.export.ExportedProgram, not {type(model).__name__}"
     )
 
 
@@ -153,10 +164,11 @@ def _survey_file(source: Path | bytes, label: str) -> ModelSurvey:
         return _read_as(file_format, source, label, {})
     except InputValueError as error:
         other = other_format_of(source)
-        if other is None:
+        if other is None or format_of(source) == "pt2":
             raise
         raise InputValueError(
-            f"{label} looks like {other.name}, and qpool reads only ONNX and TFLite: {other.advice}"
+            f"{label} looks like {other.name}, and qpool reads only ONNX, TFLite and .pt2: "
+            f"{other.advice}"
         ) from error
 
 
@@ -166,6 +178,8 @@ def _read_as(
     with needing("models"):
         if file_format == "tflite":
             from qpool.models._tflite.importer import import_graph
+        elif file_format == "pt2":
+            from qpool.models._pt2.importer import import_graph
         else:
             from qpool.models._onnx.importer import import_graph
     try:
@@ -178,5 +192,5 @@ def _read_as(
 def _size_of_file(path: Path) -> int:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
-        raise InputValueError(f"{path} is not a regular file: name a .tflite or .onnx file")
+        raise InputValueError(f"{path} is not a regular file: name a .tflite, .onnx or .pt2 file")
     return status.st_size

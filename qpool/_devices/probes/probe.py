@@ -191,6 +191,11 @@ def probe(
     if model is None and input_shapes:
         raise InputValueError("input shapes need a model: the general probe has its own")
     found = None if model is None else survey(model, input_shapes=input_shapes)
+    if found and found.format == "pt2":
+        raise InputValueError(
+            "qpool writes probes as TFLite or ONNX, and cannot copy the pools of a .pt2 program: "
+            "give the .tflite or .onnx model that the device runs, or no model"
+        )
     if found and format not in (None, found.format):
         raise InputValueError(
             f"a model's probe has the model's format, {found.format}: leave the format out"

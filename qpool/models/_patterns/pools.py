@@ -36,6 +36,8 @@ def pool_operator(graph: Graph, node: Node, _channels: ChannelAxes) -> Match | N
             2 + len(config.kernel) if config and isinstance(config.kernel, tuple) else node.y.rank
         )
         shape = (None,) * rank or None
+    elif node.is_unbatched:
+        shape = (1, *shape)
     match = Match.of(graph, [node], node.channel_axis == -1, shape)
     match.config = config
     match.has_indices = any(map(graph.is_used, node.outputs[1:]))

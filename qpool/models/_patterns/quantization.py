@@ -55,7 +55,8 @@ def dequantize_and_quantize(match: Match) -> None:
         _end_at_integers(match, after)
     if before:
         _check_values_are_integers(match, before)
-    if before and after and not match.graph.is_optimized_on_load:
+    is_final = match.graph.has_integer_pools and not match.graph.is_optimized_on_load
+    if before and after and is_final:
         match.notes.append(f"It is left in float, though it could run in {match.src.dtype}.")
 
 
@@ -213,6 +214,8 @@ def _integer_end(match: Match, way: _Way, integers: Tensor, side: str) -> End:
     moves_axes = any(node.kind not in ("clamp", "pad", "pool") for node in way.working)
     if end.quant and end.quant.axis is not None and moves_axes:
         end.quant, end.problem = None, "its per-axis quantization is for a tensor of another shape"
+    if end.quant and end.quant.axis is not None and match.anchor.is_unbatched:
+        end.quant = replace(end.quant, axis=end.quant.axis + 1)
     quantize = converter if side == "after" else match.graph.producer(integers, "quantize")
     quants = [node.quant for node in _pairs_in_a_row(match.graph, quantize)] if quantize else []
     if len(set(quants)) > 1 and end.dtype is not None:

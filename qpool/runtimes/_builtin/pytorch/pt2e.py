@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from qpool.models import PoolingNode
 from qpool.runtimes import (
     Arithmetic,
+    Clamp,
     Exact,
     FloatPool,
     Layer,
+    Lowering,
     Problem,
     Problems,
+    Reduce,
+    Transpose,
     checks,
     defects,
 )
@@ -37,6 +43,26 @@ class TorchPt2e(Torch):
     prefers_channels_last = None
     mean_kernel = "own"
     lacks = ("asymmetric padding", "same padding", "same_lower padding", "activation")
+    formats = ("pt2",)
+
+    def lower(self, node: PoolingNode) -> Sequence[Lowering]:
+        """Run the program's own operators, in the memory order that it was exported with."""
+        spec, first = node.spec, node.steps[0].operator
+        if node.gain or len(node.steps) > 1:
+            return super().lower(node)
+        if spec.config.op == "sum":
+            unknown = [defects.not_modelled(self, "a sum")] if spec.is_integer else []
+            return [Lowering((), unknown, ["a float sum"])]
+        *ops, pool = node.as_one_pool()
+        assert isinstance(pool, Reduce)
+        if first.x.is_channels_last and not first.is_unbatched and node.steps[0].layout[1] == "C":
+            layout = f"N{node.steps[0].layout[2:]}C"
+            ops.append(Transpose(layout))
+            if pool.out_quant and pool.out_quant.axis is not None:
+                pool = replace(pool, out_quant=replace(pool.out_quant, axis=len(layout) - 1))
+        if activation := pool.config.activation:  # a clamp commutes with the quantize
+            pool = replace(pool, config=replace(pool.config, activation=None))
+        return [Lowering([*ops, pool, *([Clamp(activation)] if activation else [])])]
 
     def choose_path(self, layer: Layer) -> AtenKernel:
         return AtenKernel(self, layer) if layer.is_float else _ThroughFloats(self, layer)

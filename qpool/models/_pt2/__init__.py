@@ -1,0 +1,1 @@
+"""Reads the programs that `torch.export` saves, and runs them."""
