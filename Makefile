@@ -5,7 +5,7 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pyx qpool/_native/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick record-arm record-acl test-clang test-arm-clang test-windows test-threads sanitize release-check lint bench bench-arm clean
+.PHONY: demo test test-arm test-arm-quick record-arm record-acl test-clang test-arm-clang test-windows test-executorch test-threads sanitize release-check lint bench bench-arm clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
@@ -35,6 +35,19 @@ record-arm: | $(BIN)/python
 # make record-acl SEED=7 FOLDER=build/acl NAMES="acl acl-25.02"
 record-acl: .venv/with-nothing
 	tools/record_acl.sh "$(or $(FOLDER),build/acl)" "$(or $(SEED),53)" $(NAMES)
+
+# make test-executorch SEED=7 NETWORKS=100
+EXECUTORCH := .cache/executorch
+test-executorch: .venv/with-nothing $(EXECUTORCH)/installed
+	mkdir -p build/executorch
+	PATH="$(CURDIR)/$(EXECUTORCH)/bin:$$PATH" CORPUS_OUT="build/executorch=$(or $(SEED),7)" \
+		$(EXECUTORCH)/bin/python tools/record/record_executorch_networks.py $(NETWORKS)
+	$(BIN)/python tests/differential/executorch_networks.py build/executorch/executorch-networks.jsonl.gz
+
+$(EXECUTORCH)/installed:
+	$(PYTHON) -m venv $(EXECUTORCH)
+	$(EXECUTORCH)/bin/pip install -q executorch==1.4.1 torchao==0.18.0 torch==2.13.0
+	touch $@
 
 test-threads:
 	tools/test_threads.sh

@@ -86,10 +86,10 @@ _DEVICES = (
     ),
     Device(
         "ExecuTorch, or PyTorch's PT2E quantization",
-        ("torch-pt2e", "tflite-xnnpack-arm", "cmsis-nn"),
-        "The first is for pools that are not delegated, the second for a max or a mean on XNNPACK, "
-        "and the third, by the source alone, for Cortex-M. A windowed average on XNNPACK is not "
-        "modelled.",
+        ("executorch", "torch-pt2e", "ethos-u55", "ethos-u85", "cmsis-nn"),
+        "executorch is the XNNPACK partitioner, measured on x86-64 alone, and torch-pt2e the "
+        "program before it is lowered. For a .pt2 file, the others answer by the source of "
+        "ExecuTorch's Ethos-U and Cortex-M back ends.",
     ),
     Device("a compiler that follows TOSA", ("tosa",), "The reference model was measured."),
     Device(

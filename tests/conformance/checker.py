@@ -54,6 +54,7 @@ FITTING_CODES = {
     "garbage: writes outside the output": {"dst-shape"},
     "garbage: the last window of a row reads past the row's border": {"garbage"},
     "garbage: the integers' bits are pooled as float32": {"garbage"},
+    "garbage: far from PyTorch's own result": {"garbage", "uint8-as-int8"},
     "garbage: not the mean of the window": {"garbage"},
     "garbage: the output changes from run to run": {"garbage"},
     "garbage: NaN from a finite input": {"float16-sum", "nan-for-zeros"},

@@ -10,7 +10,7 @@ from qpool.runtimes._builtin.mnn.pool_operator import PoolFields, accepts, flops
 
 RECORDED = sorted(path.stem for path in checker.CORPUS.glob("*.jsonl"))
 # The pools between a dequantization and a quantization were drawn with no refusals sought.
-FEWEST_CASES = {"torch-pt2e": 400, "onnxruntime-qdq": 400, "openvino": 400}
+FEWEST_CASES = {"torch-pt2e": 400, "onnxruntime-qdq": 400, "openvino": 400, "executorch": 400}
 # The corpora of these were recorded with fewer cases too.
 FEWEST_CASES |= {"cmsis-nn": 395, "tosa": 500, "ethos-u55": 400, "ethos-u85": 400}
 

@@ -27,6 +27,7 @@ PAGES = {
     "onnxruntime.md": ["onnxruntime", "onnxruntime-arm", "onnxruntime-qdq"],
     "openvino.md": ["openvino"],
     "torch.md": ["torch", "torch-avx2", "torch-qnnpack", "torch-arm", "torch-pt2e"],
+    "executorch.md": ["executorch"],
 }
 PAGE_OF = {name: page for page, names in PAGES.items() for name in names}
 EXACT = qpool.runtimes.get("exact")

@@ -18,7 +18,7 @@ LAYER = "--op avg -k 2 --shape 1x4x4x8 --dtype int8 --scale 0.1"
         ("an Android phone with LiteRT", "tflite-xnnpack-arm"),
         ("android tflite", "tflite-xnnpack-arm"),
         ("a Cortex-M55", "tflite-micro"),
-        ("ExecuTorch", "torch-pt2e"),
+        ("ExecuTorch", "executorch"),
         ("a Raspberry Pi with ONNX Runtime", "onnxruntime-arm"),
         ("ethos-u65", "ethos-u55"),
     ],

@@ -48,7 +48,7 @@ def draw(rng: Rng) -> Case:
     sizes = [between(rng, 4, {1: 20, 2: 9, 3: 5}[rank]) for _ in range(rank)]
     function = pick(rng, FUNCTIONS[rank])
     is_windowed = function.startswith(("max_", "avg_"))
-    return {
+    case = {
         "shape": [pick(rng, [1, 1, 2]), pick(rng, [1, 3, 4, 9]), *sizes],
         "function": function,
         "options": draw_window(rng, function, rank) if is_windowed else draw_axes(rng, function, rank),
@@ -60,6 +60,7 @@ def draw(rng: Rng) -> Case:
         "decomposed": chance(rng, 0.25),
         "range": [-pick(rng, [0.0, 1.0, rng.uniform(0.1, 4)]), rng.uniform(0.5, 6)],
     }
+    return {**case, "before": False, "after": None} if rank == 3 else case  # it has no 3-D convolution
 
 
 def draw_window(rng: Rng, function: str, rank: int) -> Case:

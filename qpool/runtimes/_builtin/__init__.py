@@ -8,6 +8,7 @@ from qpool.runtimes import Runtime
 from .acl import Acl, Acl526Sve2, Acl2008, Acl2502, AclSve2
 from .cmsis_nn import CmsisNn
 from .ethos_u import EthosU55, EthosU85
+from .executorch import ExecuTorch
 from .litert import LiteRt, LiteRtArm, LiteRtMicro, LiteRtXnnpack, LiteRtXnnpackArm
 from .mnn import Mnn, MnnArm
 from .mxnet import MxNet
@@ -34,7 +35,7 @@ RUNTIMES: tuple[Runtime, ...] = (
     *(Acl(), AclSve2(), Acl526Sve2(), Acl2502(), Acl2008()),
     *(LiteRt(), LiteRtXnnpack(), LiteRtArm(), LiteRtXnnpackArm(), LiteRtMicro()),
     *(OnnxRuntime(), OnnxRuntimeArm(), OnnxRuntimeQdq()),
-    *(Torch(), TorchAvx2(), TorchQnnpack(), TorchArm(), TorchPt2e()),
+    *(Torch(), TorchAvx2(), TorchQnnpack(), TorchArm(), TorchPt2e(), ExecuTorch()),
     *(CmsisNn(), EthosU55(), EthosU85(), Tosa()),
     *(Mnn(), MnnArm(), MxNet(), OneDnn(), OpenVino()),
 )

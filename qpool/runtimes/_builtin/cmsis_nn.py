@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpool.runtimes import Axis, KernelPath, Layer, Problem, Problems, Runtime, checks, defects
+from qpool.models import PoolingNode
+from qpool.runtimes import Axis, KernelPath, Layer, Lowering, Problem, Problems, Runtime, checks, defects
 
+from .executorch.arm import on_cortex_m
 from .litert.micro import trusted_shape, trusted_shape_defects
 from .litert.pool import StoredPool, fits
 
@@ -18,6 +20,7 @@ class CmsisNn(Runtime):
     processor = "Arm Cortex-M0, M4 and M55"
     measured_on = "qemu emulating a Cortex-M55"
     device_groups = ("micro",)
+    formats = ("pt2",)
     ops = ("max", "avg")
     dtypes = ("int8", "int16")
     layouts = ("NHWC",)
@@ -27,6 +30,9 @@ class CmsisNn(Runtime):
     )
     mean_kernel = "average"
     checks_quantization = False
+
+    def lower(self, node: PoolingNode) -> list[Lowering]:
+        return [on_cortex_m(self, node)]
 
     def shape(self, layer: Layer, axis: Axis) -> Axis:
         return trusted_shape(layer, axis)

@@ -21,6 +21,7 @@ from qpool.runtimes import (
     defects,
 )
 
+from .executorch.arm import on_ethos_u
 from .litert import LiteRt
 from .litert.graphs import ARGMAX_POOL, layer_of_step
 from .litert.mean import is_reduce_max
@@ -48,7 +49,7 @@ class EthosU55(Runtime):
     processor = "Arm Ethos-U55, 128 MACs"
     measured_on = "the compiler alone, with no NPU"
     device_groups = ("micro",)
-    formats = LiteRt.formats
+    formats = (*LiteRt.formats, "pt2")
     ops = LiteRt.ops
     layouts = ("NHWC",)
     lacks = LiteRt.lacks
@@ -63,8 +64,11 @@ class EthosU55(Runtime):
     limits_zero_points = False
     reduce_max_converts = False
     has_div = False
+    is_u55 = True
 
     def lower(self, node: PoolingNode) -> list[Lowering]:
+        if node.graph and node.graph.format == "pt2":
+            return [on_ethos_u(self, node, is_u55=self.is_u55)]
         if node.operator == ARGMAX_POOL:
             limit = f"{ARGMAX_POOL} is a custom operator"
             return [Lowering((), [_fallback(self, limit, "Use MAX_POOL_2D, without indices.")])]
@@ -93,6 +97,7 @@ class EthosU85(EthosU55):
     limits_zero_points = True
     reduce_max_converts = True
     has_div = True
+    is_u55 = False
 
 
 def _fallback(npu: Runtime, limit: str, hint: str) -> Problem:

@@ -30,6 +30,7 @@ from qpool.runtimes import (
 from qpool.runtimes.rounding import f32, reciprocal
 
 from . import sum_and_factor
+from .pool import swapped_rows
 
 ARGMAX_POOL = "MaxPoolingWithArgmax2D"  # MediaPipe's, a custom operator
 _REGISTER = "Register MediaPipe's kernel with the interpreter, or use MAX_POOL_2D."
@@ -228,7 +229,8 @@ class _FloatIsland(Operators):
             return replace(conversions, steps=tuple(self._float_step(*each) for each in self.steps))
         if self.kernels != "xnnpack" or any(axis.stride > axis.kernel for axis in layer.axes):
             return conversions
-        return replace(conversions, add="trees-of-nine", divide="reciprocal")
+        is_open = layer.op == "avg" and swapped_rows(layer.axes[0])
+        return replace(conversions, add=None if is_open else "trees-of-nine", divide="reciprocal")
 
     def _float_step(self, step: Step, layer: Layer) -> FloatStep:
         operator, is_delegated = step.operator, self.kernels == "xnnpack"

@@ -192,3 +192,34 @@ def _range_of(dtype: str | np.dtype[Any]) -> tuple[int, int]:
 def _steps(bound: float, scale: float) -> float:
     with np.errstate(over="ignore"):
         return float(ties_away(f32(bound) / f32(scale)))
+
+
+def swapped_rows(rows: Axis) -> list[tuple[range, range]]:
+    """List the taps that XNNPACK's average reads in place of an output row's own, with the latter.
+
+    Its table of windows has the top rows, one middle row and the bottom rows. It looks in the wrong
+    place for a row that counts among both the top and the bottom ones.
+    """
+    top, bottom = (-(-padding // rows.stride) for padding in (rows.before, rows.after))
+    first_of_bottom, upper = rows.count - bottom, min(top + 1, rows.count)
+
+    def taps(row: int) -> range:
+        start = row * rows.stride - rows.before
+        return range(start, start + rows.kernel)
+
+    pairs = []
+    for row in range(first_of_bottom, min(top, rows.count)) if first_of_bottom >= 0 else ():
+        entry = 2 * row + 1 - first_of_bottom
+        read = entry if entry < upper else first_of_bottom + entry - upper
+        if read != row:
+            pairs.append((taps(read), taps(row)))
+    return pairs
+
+
+def misreads_rows(rows: Axis) -> bool:
+    """Return whether XNNPACK's average adds up other input rows than some window has."""
+    return any(
+        max(read.start, 0) != max(own.start, 0)
+        or min(read.stop, rows.size) != min(own.stop, rows.size)
+        for read, own in swapped_rows(rows)
+    )

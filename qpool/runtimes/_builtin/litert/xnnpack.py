@@ -24,7 +24,7 @@ from qpool.runtimes.rounding import f32, reciprocal, ties_even, wrap
 
 from .builtin import LiteRt
 from .mean import Mean, ReduceMax, is_reduce_max
-from .pool import Pool, fits
+from .pool import Pool, fits, misreads_rows
 from .quantize import delegated_quantize
 
 MultiplyAdd = Callable[[Any, Any, Any], Any]
@@ -99,25 +99,13 @@ class _DelegatedPool(_Delegated):
     def defects(self) -> Problems:
         yield from super().defects()
         yield from defects.counted_overhang(self.runtime, self.layer)
-        if self._misreads_rows():
-            rows = self.layer.axes[0]
+        is_padded_average = self.layer.op == "avg" and self.layer.config.padding == "same"
+        if is_padded_average and misreads_rows(rows := self.layer.axes[0]):
             what = f"a 'same' average of {rows.kernel} rows over only {rows.size}"
             yield defects.garbage(self.runtime, what, "Use a kernel no taller than the input.")
 
     def divisors(self, axis: Axis) -> Any:
         return axis.cells if self.layer.config.padding == "same" else axis.taps
-
-    def _misreads_rows(self) -> bool:
-        """The condition was found by trying every height up to 48."""
-        rows = self.layer.axes[0]
-        return (
-            self.layer.op == "avg"
-            and self.layer.config.padding == "same"
-            and rows.kernel > rows.size
-            and rows.last_start > 0
-            and rows.count % 2 == 1
-            and rows.before % rows.stride != 0
-        )
 
 
 class _Clamp(_Delegated):

@@ -1,0 +1,142 @@
+"""What XnnpackPartitioner makes of a .pt2 node. It goes by how each call is written."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from qpool.models import Graph, Node, PoolingNode
+from qpool.runtimes import Lowering, Problems, Runtime
+
+from .kernels import (
+    USE_INT8,
+    Delegated,
+    DelegatedIntegers,
+    Portable,
+    does_not_load,
+    does_not_lower,
+    missing_stride,
+    no_adaptive_max,
+    takes_average,
+    uint8_faults,
+)
+
+_IMAGE_RANK = len("NCHW")
+_LISTS = ("kernel_size", "stride", "padding", "dilation")
+
+
+def lower_node(runtime: Runtime, node: PoolingNode) -> Lowering:
+    graph, call = node.graph, node.steps[0].operator
+    assert graph
+    kernel = _kernel(graph, node, call)
+    problems = [
+        *_call_faults(runtime, call, kernel),
+        *_pad_faults(runtime, graph, call),
+        *_dtype_faults(runtime, graph, node, kernel),
+        *_order_faults(runtime, call, kernel),
+    ]
+    if any(problem.severity == "error" for problem in problems):
+        return Lowering((), problems)
+    if node.gain or len(node.steps) > 1:  # float operators, whose roundings are only bounded
+        *_, any_order = Runtime.lower(runtime, node)
+        return Lowering(any_order.ops, [*problems, *any_order.problems], [Portable.note])
+    return Lowering(node.as_one_pool(partial(kernel, runtime)), problems, [kernel.note])
+
+
+def _kernel(graph: Graph, node: PoolingNode, call: Node) -> type[Portable]:
+    """Choose the kernel. XNNPACK works in integers only right between two conversions."""
+    config, name = call.config, call.operator.removeprefix("aten.")
+    assert config
+    is_fused = graph.producer(call.x, "dequantize") and graph.only_reader(call.y, "quantize")
+    quantized = DelegatedIntegers if is_fused else Delegated
+    if name == "max_pool2d":
+        assert isinstance(config.kernel, tuple) and isinstance(config.stride, tuple)
+        is_dense = all(map(int.__le__, config.stride, config.kernel))
+        is_dynamic_ceil = config.ceil_mode and None in (call.x.shape or ())
+        return quantized if is_dense and not is_dynamic_ceil else Portable
+    if name in ("avg_pool1d", "avg_pool2d"):
+        assert isinstance(config.kernel, tuple)
+        return Delegated if takes_average(config, math.prod(config.kernel)) else Portable
+    if name == "adaptive_avg_pool1d" and config.kernel == "global" and not call.is_unbatched:
+        return Delegated
+    is_plane_mean = name == "mean" and call.axes == (2, 3) and not call.attributes.get("dtype")
+    is_to_one = name == "adaptive_avg_pool2d" and config.kernel == "global"
+    if (is_plane_mean or is_to_one) and config.keep_dims and call.x.rank == _IMAGE_RANK:
+        return quantized
+    return Portable
+
+
+def _call_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Problems:
+    """List the calls that the partitioner trips over, though PyTorch takes them."""
+    name, written = call.operator.removeprefix("aten."), call.attributes
+    if "adaptive_max" in name:
+        yield no_adaptive_max(runtime)
+    if name not in ("max_pool2d", "avg_pool2d"):
+        return
+    is_delegated = kernel is not Portable
+    if not written.get("stride") and (is_delegated or name == "max_pool2d"):
+        yield missing_stride(runtime, call)
+        return
+    # The partitioner reads these of every call, and the delegate reads the rest.
+    read = _LISTS if is_delegated else _LISTS[:1] if name == "avg_pool2d" else ()
+    if name == "max_pool2d" and not is_delegated and written["stride"][0] <= written["kernel_size"][0]:
+        read = _LISTS[:2]
+    for option in read:
+        if len(sizes := written.get(option) or ()) == 1:
+            hint = f"Pass {option}={sizes[0]}, or a size for each axis."
+            yield does_not_lower(runtime, f"{name} with a {option} of one entry", hint)
+    if is_delegated and call.is_unbatched:
+        hint = "Pool x.unsqueeze(0), and squeeze the result."
+        yield does_not_lower(runtime, f"{name} of an input with no batch axis", hint)
+
+
+def _pad_faults(runtime: Runtime, graph: Graph, call: Node) -> Problems:
+    reshape = graph.producer(call.x, "reshape")
+    pad = graph.producer((reshape or call).x, "pad")
+    if pad is None or pad.constant is None or min(map(min, pad.widths), default=0) < 0:
+        return
+    own_padding = "Give the pool its own padding= in place of F.pad"
+    if math.isinf(pad.constant):
+        hint = f"{own_padding}, or pad with a finite value."
+        yield does_not_lower(runtime, f"a pad of {pad.constant}", hint)
+    elif graph.producer(pad.x, "dequantize"):
+        hint = f"{own_padding}, or annotate the pad so that a quantize follows it."
+        yield does_not_load(runtime, "a pad between a dequantize and a float pool", hint)
+
+
+def _dtype_faults(
+    runtime: Runtime, graph: Graph, node: PoolingNode, kernel: type[Portable]
+) -> Problems:
+    """List the faults of integers that the delegate of a layer next to the pool writes or reads."""
+    first, last = node.operators[0], node.operators[-1]
+    shared = []
+    if first.kind == "dequantize" and (quantize := graph.producer(first.x, "quantize")):
+        writer = graph.producer(quantize.x)
+        if writer and writer.kind == "clamp":
+            writer = graph.producer(writer.x)
+        shared += [(first.x, first.quant)] if _is_quantized_layer(graph, writer) else []
+    if last.kind == "quantize":
+        readers = [each for dq in graph.readers(last.y) for each in graph.readers(dq.y)]
+        is_read = any(_is_quantized_layer(graph, each) for each in readers)
+        shared += [(last.y, last.quant)] if is_read else []
+    for tensor, quant in shared:
+        if tensor.dtype == "uint8" and quant:
+            yield from uint8_faults(runtime, int(np.max(quant.zero_point)))
+        elif tensor.dtype == "int16":
+            yield does_not_lower(runtime, "the int16 layer next to the pool", USE_INT8)
+
+
+def _is_quantized_layer(graph: Graph, node: Node | None) -> bool:
+    """Return whether a node is a convolution or a linear layer that XNNPACK runs in integers."""
+    if node is None or node.kind != "layer" or len(node.inputs) < 2:
+        return False
+    return not node.inputs[1].is_float or graph.producer(node.inputs[1]) is not None
+
+
+def _order_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Problems:
+    has_no_kernel = call.operator == "aten.amax" or "adaptive_avg_pool2d" in call.operator
+    if kernel is Portable and has_no_kernel and call.x.is_channels_last:
+        what = f"{call.operator.removeprefix('aten.')} of a channels-last tensor"
+        yield does_not_load(runtime, what, "Pool x.contiguous().")
