@@ -17,9 +17,7 @@ _PT2_START = (
     rb"|serialized_exported_program)"
 )
 _PT2_HEAD_BYTES = 512
-FROM_TORCH = (
-    "export the module with torch.export.export and save it as .pt2, or use torch.onnx.export"
-)
+FROM_TORCH = "export the module with torch.export, as a .pt2 file, or with torch.onnx.export"
 FROM_SOURCE = "give the .onnx or .tflite file that it was made from"
 
 

@@ -33,7 +33,10 @@ _MAX_SIZE = 2**31
 
 @in_standard_floats
 def read(path: StrPath | bytes | ModelProto | ExportedProgram) -> list[PoolingNode]:
-    """List the pooling nodes of a .tflite, .onnx or .pt2 file. The first two need the extra `models`.
+    """List the pooling nodes of a .tflite, .onnx or .pt2 file.
+
+    The first two formats need the extra `models`. A .pt2 file needs no PyTorch, and is never
+    unpickled.
 
     Parameters
     ----------

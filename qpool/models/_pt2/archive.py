@@ -11,12 +11,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
 from qpool.models._errors import Damaged, Unreadable
 
@@ -86,6 +86,9 @@ class Archive:
             self._zip = zipfile.ZipFile(_ShortReads(file))
         except _ZIP_ERRORS as error:
             raise Damaged(f"it is not a whole zip archive ({error})") from error
+        # The sample inputs are a zip archive too, whose end zipfile finds in a cut file.
+        if min((member.header_offset for member in self._zip.infolist()), default=0) != 0:
+            raise Damaged("it is not a whole zip archive")
         self._unpacked = 0
         self._names = set(self._zip.namelist())
         programs = sorted(filter(_PROGRAM.fullmatch, self._names))

@@ -23,7 +23,7 @@ _OPERATORS: dict[Kind, str] = {
     "reshape": "view _unsafe_view view_as reshape reshape_as flatten unflatten squeeze unsqueeze",
     "transpose": "permute transpose swapaxes movedim t",
     "select": "slice select narrow split split_with_sizes chunk unbind expand repeat flip "
-    "pixel_shuffle pixel_unshuffle channel_shuffle",
+    "index _unsafe_index index_select pixel_shuffle pixel_unshuffle channel_shuffle",
     "pad": "pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d "
     "replication_pad1d replication_pad2d replication_pad3d",
     "clamp": "relu relu6 hardtanh clamp clip clamp_min clamp_max",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,12 @@ class TorchPt2e(Torch):
         if spec.config.op == "sum":
             unknown = [defects.not_modelled(self, "a sum")] if spec.is_integer else []
             return [Lowering((), unknown, ["a float sum"])]
-        *ops, pool = node.as_one_pool()
+        conversions = [each for each in node.operators if each.kind.endswith("quantize")]
+        if any(x.dtype == "float64" for each in conversions for x in each.inputs):
+            return [Lowering((), [defects.not_modelled(self, "scales in a float64 tensor")])]
+        inverse = _inverse_scale(node)
+        path = None if inverse is None else partial(_ThroughFloats, self, inverse=inverse)
+        *ops, pool = node.as_one_pool(path)
         assert isinstance(pool, Reduce)
         if first.x.is_channels_last and not first.is_unbatched and node.steps[0].layout[1] == "C":
             layout = f"N{node.steps[0].layout[2:]}C"
@@ -84,6 +90,10 @@ class TorchPt2e(Torch):
 class _ThroughFloats(AtenKernel):
     """The float kernel, between the two conversions."""
 
+    def __init__(self, runtime: Torch, layer: Layer, inverse: float | None = None) -> None:
+        super().__init__(runtime, layer)
+        self._inverse = inverse
+
     def defects(self) -> Problems:
         layer = self.layer
         if "int32" in (layer.dtype, layer.dst.dtype):
@@ -102,6 +112,8 @@ class _ThroughFloats(AtenKernel):
         if layer.dst.dtype.kind == "f":
             return Exact(layer.src.quant)
         pool = FloatPool(quantize="reciprocal")
+        if self._inverse is not None:
+            pool = replace(pool, quantize=partial(_quantize_by, self._inverse))
         if layer.dtype == "int32" and not _is_per_channel(layer.src.quant):
             pool = replace(pool, dequantize=_dequantize_in_floats)
         if layer.dst.dtype == "int32":
@@ -120,6 +132,24 @@ class _ThroughFloats(AtenKernel):
         # Beyond whole vectors of channels, a sum is divided by one of its sizes after another.
         in_vectors = layer.channels - layer.channels % _FLOAT_LANES if layer.channels_last else 0
         return replace(pool, tail=(in_vectors, replace(pool, divide="by-axis")))
+
+
+def _inverse_scale(node: PoolingNode) -> float | None:
+    """Give the quantize's factor, if it differs from the reciprocal of the float32 scale.
+
+    A scale that was written by hand, such as 0.03, is inverted as a double.
+    """
+    last, spec = node.operators[-1], node.spec
+    scale = last.attributes.get("scale")
+    if not (isinstance(scale, float) and spec.is_integer and last.quant == spec.out_quant):
+        return None
+    if not _LEAST_SAFE_SCALE < scale < _MOST_SAFE_SCALE:
+        return None
+    return None if f32(1 / scale) == reciprocal(f32(scale)) else 1 / scale
+
+
+def _quantize_by(inverse: float, real: Any, _scale: Any, zero_point: int) -> Any:
+    return ties_even(real * f32(inverse)) + zero_point
 
 
 def _dequantize_in_floats(values: Any, scale: Any, zero_point: int) -> Any:
