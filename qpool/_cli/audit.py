@@ -53,7 +53,7 @@ def show_audit(report: qpool.AuditReport, fail_on: FailOn, baseline: Any, *, det
         console.print(margin, words, sep="", soft_wrap=True)
 
 
-_MODEL_SUFFIXES = (".onnx", ".tflite")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".pt2")
 
 
 class ModelOrTarget(click.ParamType):  # type: ignore[type-arg]

@@ -16,7 +16,7 @@ from qpool._io.writing import check_reachable, is_standard_output
 
 _RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _DUMP_SUFFIXES = (*SELF_DESCRIBING, *TEXT_SUFFIXES, *_RAW_SUFFIXES)
-_NO_DUMP_SUFFIXES = (".onnx", ".tflite", ".html", ".py")
+_NO_DUMP_SUFFIXES = (".onnx", ".tflite", ".pt2", ".html", ".py")
 
 
 class _Output(click.Path):

@@ -89,7 +89,6 @@ def test_what_is_no_model_is_refused(model):
     [
         ("m.ort", bytes(16), "ONNX Runtime's own format.*the .onnx file"),
         ("m.onnx", b"\x14\0\0\0ORTM" + bytes(16), "ONNX Runtime's own format"),
-        ("m.PT2", b"PK\x03\x04", "torch.export.load"),
         ("m.pt", b"PK\x03\x04", "PyTorch.*torch.onnx.export"),
         ("m.bin", b"PK\x03\x04", "zip archive"),
         ("saved_model.pb", b"\x08\x01\x12\x00", "SavedModel.*TFLiteConverter"),

@@ -234,10 +234,10 @@ def test_bytes_and_the_older_layout_are_read_alike(saved, document, tmp_path):
 
 
 def test_a_cut_or_altered_archive_is_refused(saved, tmp_path):
-    content, path = saved.read_bytes(), tmp_path / "bad.pt2"
-    for bad in (content[:-40], content[:99], content.replace(b"0.125", b"0.625")):
+    content, path = saved.read_bytes(), tmp_path / "bad.PT2"
+    for bad in (content[:-40], content[:4], content.replace(b"0.125", b"0.625")):
         path.write_bytes(bad)
-        with pytest.raises(qpool.InputError, match=r"bad\.pt2 is damaged"):
+        with pytest.raises(qpool.InputError, match=r"bad\.PT2 is damaged"):
             qpool.models.read(path)
 
 
