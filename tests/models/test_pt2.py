@@ -84,6 +84,7 @@ CALLS = {
     "mean": (lambda x: x.mean((-1, -2)), IMAGE),
     "mean flattened": (lambda x: x.flatten(2).mean(-1), IMAGE),
     "amax": (lambda x: x.amax((2, 3), keepdim=True), IMAGE),
+    "amax twice": (lambda x: x.amax(3).amax(2).relu(), IMAGE),
     "max.dim": (lambda x: x.max(3)[0].max(2)[0], IMAGE),
 }
 
@@ -104,6 +105,15 @@ def test_channels_last_strides_choose_the_kernel(name):
     assert node.src.layout == "NCHW"
     assert node.steps[0].operator.x.is_channels_last
     assert_has_pytorchs_bytes(program, x)
+
+
+def test_indices_do_not_depend_on_the_memory_order():
+    x = integers().float().contiguous(memory_format=torch.channels_last)
+    program = export(lambda x: F.max_pool2d(x, 2, return_indices=True), x)
+    (node,) = qpool.models.read(program)
+    results = qpool.Deployment(node, "torch-pt2e").run(x.numpy())
+    for result, expected in zip(results, program.module()(x), strict=True):
+        np.testing.assert_array_equal(result, expected.numpy())
 
 
 def test_a_node_keeps_the_call_as_it_was_written():

@@ -49,7 +49,7 @@ class TorchPt2e(Torch):
     def lower(self, node: PoolingNode) -> Sequence[Lowering]:
         """Run the program's own operators, in the memory order that it was exported with."""
         spec, first = node.spec, node.steps[0].operator
-        if node.gain or len(node.steps) > 1:
+        if node.gain or (len(node.steps) > 1 and spec.config.op != "max"):
             return super().lower(node)
         if spec.config.op == "sum":
             unknown = [defects.not_modelled(self, "a sum")] if spec.is_integer else []
@@ -61,7 +61,8 @@ class TorchPt2e(Torch):
         path = None if inverse is None else partial(_ThroughFloats, self, inverse=inverse)
         *ops, pool = node.as_one_pool(path)
         assert isinstance(pool, Reduce)
-        if first.x.is_channels_last and not first.is_unbatched and node.steps[0].layout[1] == "C":
+        has_order = spec.config.op != "max" and not first.is_unbatched
+        if has_order and first.x.is_channels_last and node.steps[0].layout[1] == "C":
             layout = f"N{node.steps[0].layout[2:]}C"
             ops.append(Transpose(layout))
             if pool.out_quant and pool.out_quant.axis is not None:
