@@ -3,8 +3,8 @@
 from qpool._core.errors import needing as _needing
 
 with _needing("torch"):
-    from qpool.torch._capture import capture
+    from qpool.torch._capture import PoolInputs, capture
     from qpool.torch._modules import config_of
     from qpool.torch._pooling import pool
 
-__all__ = ["capture", "config_of", "pool"]
+__all__ = ["PoolInputs", "capture", "config_of", "pool"]
