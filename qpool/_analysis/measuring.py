@@ -138,7 +138,8 @@ def _pool_plane(
         for part in _pieces(1, element_by_element, 1, most_items)
     ]
     whole = reference.pool(np.reshape(partials, (1, -1, 1)), without_division, layout="NWC")
-    whole /= {"avg": _items(axes), "rms": math.sqrt(_items(axes))}.get(op, 1)
+    divisor = layer.config.divisor_override or _items(axes)
+    whole /= {"avg": divisor, "rms": math.sqrt(divisor)}.get(op, 1)
     if layer.config.activation:
         whole = np.clip(whole, *layer.activation_bounds)
     return whole.reshape((1,) * len(layer.dst.layout))

@@ -115,8 +115,8 @@ class ScaleSearch:
     def _margin_to_ties(self, out_scale: float) -> float:
         """How near, in output LSBs, the real result of a whole window comes to a tie."""
         layer = self._baseline.layer
-        elements = layer.kernel_cells if layer.op == "avg" else 1
-        step = layer.scale / out_scale / max(elements, 1)
+        divisor = layer.config.divisor_override or (layer.kernel_cells if layer.op == "avg" else 1)
+        step = layer.scale / out_scale / max(divisor, 1)
         # Results on either side of zero are alike, and one that is clamped does not count.
         low, high = value_range(layer.dst.dtype)
         reach = max(high - layer.out_zero_point, layer.out_zero_point - low)

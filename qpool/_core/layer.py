@@ -273,7 +273,7 @@ class Layer:
         """Give the divisors that the configuration asks for, one for each of `axis.starts`.
 
         They count the input elements, and with `count_include_pad` the padding too, but never what
-        hangs past the padding. A `divisor_override` is the last axis's, and the others have 1.
+        hangs past the padding. With a `divisor_override`, their product over the axes is that.
 
         Parameters
         ----------
@@ -281,6 +281,8 @@ class Layer:
             One of `axes`.
         """
         if (override := self.config.divisor_override) is not None:
+            if override == self.kernel_cells:  # as a plain average has them, to compare with one
+                return np.full_like(axis.cells, axis.kernel)
             return np.full_like(axis.cells, override if axis.name == self.axes[-1].name else 1)
         if self.config.count_include_pad:
             return axis.taps_within(-axis.before, axis.size + axis.after)

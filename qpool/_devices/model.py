@@ -74,7 +74,8 @@ def _parts_of(spec: LayerSpec, target: Chain) -> tuple[Padding | None, Layer, Te
     """The target's pad, pool and requantized output, in the user's layout."""
     config, requantizes = target.pools[0].spec.config, target.has("requantize")
     is_new_mean = config.op == "mean" and spec.config.op != "mean"
-    if not (target.pad or requantizes or is_new_mean):
+    is_made_plain = config.divisor_override != spec.config.divisor_override
+    if not (target.pad or requantizes or is_new_mean or is_made_plain):
         return None, Chain(spec, "exact").layer, None
     if target.has("clamp"):
         raise Inexpressible("its activation is a step of its own, which is not written")

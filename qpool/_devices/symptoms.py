@@ -217,7 +217,9 @@ def _divisor(target: Chain, x: Array, y: Array, count: int) -> str | None:
     spec, exact = target.spec, Chain(target.spec, "exact")
     if target.layer.op != "avg" or not exact.status or exact.pad or exact.counts != target.counts:
         return None
-    summing = replace(spec.config, op="sum", activation=None, count_include_pad=False)
+    summing = replace(
+        spec.config, op="sum", activation=None, count_include_pad=False, divisor_override=None
+    )
     sums = reference.pool(real_values(x, spec.src.quant), summing, layout=spec.src.layout)
     extents: dict[str, Callable[[Axis], Any]] = {
         "the number of the input's elements": lambda axis: axis.cells,

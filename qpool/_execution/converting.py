@@ -167,6 +167,10 @@ def _forms_by_ops(
 ) -> Iterator[tuple[Iterable[PoolConfig], bool]]:
     """For each set of added ops, the fewest first: the layer's forms, and whether to requantize."""
     config = _without_what_it_lacks(spec.config, runtime)
+    if config.divisor_override and not runtime.takes_divisor_override:
+        plain = replace(config, divisor_override=None, count_include_pad=True)
+        holds_at_any_size = _has_known_plane(exact) or not config.ceil_mode
+        config = plain if holds_at_any_size and _means_the_same(exact, plain) else config
     configs = [config]
     if config.activation is not None:
         configs.append(replace(config, activation=None))
@@ -331,7 +335,9 @@ def _translations(
         words.append(f"padding {was.padding!r} as {config.padding!r}")
     if was.ceil_mode != config.ceil_mode:
         words.append(f"ceil_mode {'on' if config.ceil_mode else 'off'}")
-    if was.count_include_pad != config.count_include_pad:
+    if was.divisor_override != config.divisor_override:
+        words.append("divisor_override as a plain average")
+    elif was.count_include_pad != config.count_include_pad:
         words.append("count_include_pad off")
     if requantizes:
         words.append("a requantize step")

@@ -44,8 +44,8 @@ class PoolInputs(dict[str, torch.Tensor]):
     {'1': 'qpool lacks norm_type=3: it takes 1 or 2'}
     """
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self) -> None:
+        super().__init__()
         self.configs: dict[str, PoolConfig] = {}
         self.problems: dict[str, str] = {}
 
@@ -96,7 +96,7 @@ def capture(model: nn.Module, batches: Any, *, dequantize: bool = False) -> Iter
     return (_pool_inputs(model, batch, dequantize) for batch in batches)
 
 
-class _Recorder(TorchFunctionMode):
+class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # mypy does not follow torch
     """Keeps the pools' inputs in one pass. Hooks tell it which module is running."""
 
     def __init__(self, dequantize: bool) -> None:

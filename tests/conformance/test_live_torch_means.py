@@ -60,6 +60,8 @@ def torch_pool(tensor, config, **options):
         options["dilation"] = config.dilation
     else:
         options["count_include_pad"] = config.count_include_pad
+    if config.divisor_override:
+        options |= {"divisor_override": config.divisor_override, "ceil_mode": config.ceil_mode}
     function = getattr(functional, f"{config.op}_pool{rank}d")
     padding = 0 if config.padding == "valid" else config.padding
     return function(tensor, config.kernel, config.stride or config.kernel, padding, **options)
@@ -204,3 +206,46 @@ def test_pt2e_refuses_an_output_scale_of_zero():
         convert("quantize", torch.ones(1), QuantParams(0), "int8")
     src = TensorInfo((1, 2, 2, 1), "int8", quant=QuantParams(0))
     assert not qpool.validate(src, GLOBAL, runtime="torch-pt2e").accepted
+
+
+def draw_average_with_a_divisor(rng, dtype, layout):
+    kernel, stride = int(rng.integers(2, 4)), int(rng.integers(1, 4))
+    config = PoolConfig(
+        "avg",
+        kernel,
+        stride=stride,
+        padding=int(rng.integers(2)),
+        ceil_mode=bool(rng.random() < 0.3),
+        count_include_pad=bool(rng.random() < 0.5),
+        divisor_override=int(rng.choice([1, 2, 3, 4, 6, 9, 14, 100, 2**24 + 1])),
+    )
+    sizes = rng.integers(3, 8, len(layout) - 2).tolist()
+    return draw_input(rng, dtype, layout, sizes=sizes), config, draw_quant(rng, dtype)
+
+
+@pytest.mark.parametrize("engine", ["x86", "qnnpack"])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "NCDHW", "NDHWC"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_a_quantized_average_with_a_divisor_override(engine, layout, dtype):
+    torch.backends.quantized.engine = engine
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        x, config, quant = draw_average_with_a_divisor(rng, dtype, layout)
+        runtime = "torch" if has_avx512 else "torch-avx2"
+        is_taken = dtype == "uint8" and "D" not in layout and not config.ceil_mode
+        if engine == "qnnpack" and (has_avx512 or is_taken):
+            runtime = "torch-qnnpack"
+        got = qpool.pool(x, config, layout=layout, quant=quant, runtime=runtime)
+        want = quantized_pool(x, config, layout, quant)
+        np.testing.assert_array_equal(got, want, strict=True, err_msg=f"{config} {quant}")
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "NCDHW", "NDHWC"])
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_pt2e_with_a_divisor_override(layout, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        x, config, quant = draw_average_with_a_divisor(rng, dtype, layout)
+        out_quant = draw_quant(rng, dtype) if rng.random() < 0.5 else None
+        assert assert_pt2e_agrees(x, config, layout, quant, out_quant)

@@ -101,6 +101,7 @@ def test_the_rule_is_printed_as_a_formula():
     ("spec", "reason"),
     [
         (layer(dilation=2), "dilation"),
+        (layer(divisor_override=8), "a divisor_override"),
         (layer(activation="relu"), "an activation"),
         (layer(layout="NCHW"), "the layout NCHW"),
         (layer(dtype="uint8", quant=qpool.QuantParams(1)), "no output of the class uint8_window"),

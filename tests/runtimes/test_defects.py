@@ -37,6 +37,13 @@ WARNINGS = [
     ("mean-biased", "acl-20.08", tensor("int8"), AVG, None),
     ("rounded-twice", "acl", tensor("uint8", "NCHW"), PoolConfig("avg", 4), OTHER),
     ("kernel-shrunk", "mnn", tensor("uint8"), PoolConfig("avg", 9, stride=1, padding=4), None),
+    (
+        "divisor-ignored",
+        "torch-arm",
+        tensor("uint8"),
+        PoolConfig("avg", 3, divisor_override=5),
+        None,
+    ),
     ("padding-miscounted", "mnn", tensor("uint8"), COUNTED, None),
     ("padding-miscounted", "torch-qnnpack", tensor("uint8"), PoolConfig("avg", 3, padding=1), None),
     (

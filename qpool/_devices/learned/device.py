@@ -56,6 +56,7 @@ class Device(Runtime):
     """
 
     takes_pad_value = True
+    takes_divisor_override = True  # no probe has one, so its bytes are unknown
 
     def __init__(
         self,

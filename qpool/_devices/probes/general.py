@@ -72,6 +72,7 @@ def traits_of(layer: Layer) -> set[str]:
         "a mean that drops its axes": layer.config.op == "mean" and not layer.config.keep_dims,
         "padding": layer.is_padded,
         "counted padding": layer.is_padded and layer.config.count_include_pad and layer.op == "avg",
+        "a divisor_override": layer.config.divisor_override is not None,
         "padding and a zero point": layer.is_padded and has_zero_point,
         "a window that ceil mode adds": any(axis.overhangs for axis in axes),
         "a window past the input that ceil mode drops": layer.config.ceil_mode

@@ -173,6 +173,8 @@ def _check(layer: Layer) -> None:
     src, dst = layer.src, layer.dst
     if layer.op not in _POOLS:
         raise Inexpressible(f"ONNX has no {layer.op} pool")
+    if layer.config.divisor_override:
+        raise Inexpressible("AveragePool has no divisor_override")
     if layer.config.activation is not None:
         raise Inexpressible("ONNX's pools have no fused activation. Leave it out.")
     if layer.indices is not None and (layer.channels_last or layer.is_global):

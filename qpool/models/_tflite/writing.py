@@ -225,6 +225,8 @@ def _operator_for(layer: Layer) -> str:
         return "MEAN"
     if config.op not in _POOLS:
         raise Inexpressible(f"TFLite has no {config.op} pool")
+    if config.divisor_override:
+        raise Inexpressible("AVERAGE_POOL_2D has no divisor_override")
     only_picks_an_element = (
         config.op == "max" and config.activation is None and not layer.requantizes
     )
