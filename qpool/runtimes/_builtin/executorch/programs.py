@@ -30,11 +30,11 @@ _LISTS = ("kernel_size", "stride", "padding", "dilation")
 def lower_node(runtime: Runtime, node: PoolingNode) -> Lowering:
     graph, call = node.graph, node.steps[0].operator
     assert graph
-    kernel = _kernel(graph, node, call)
+    kernel = _kernel(graph, call)
     problems = [
         *_call_faults(runtime, call, kernel),
         *_pad_faults(runtime, graph, call),
-        *_dtype_faults(runtime, graph, node, kernel),
+        *_dtype_faults(runtime, graph, node),
         *_order_faults(runtime, call, kernel),
     ]
     if any(problem.severity == "error" for problem in problems):
@@ -45,12 +45,11 @@ def lower_node(runtime: Runtime, node: PoolingNode) -> Lowering:
     return Lowering(node.as_one_pool(partial(kernel, runtime)), problems, [kernel.note])
 
 
-def _kernel(graph: Graph, node: PoolingNode, call: Node) -> type[Portable]:
+def _kernel(graph: Graph, call: Node) -> type[Portable]:
     """Choose the kernel. XNNPACK works in integers only right between two conversions."""
     config, name = call.config, call.operator.removeprefix("aten.")
     assert config
-    is_fused = graph.producer(call.x, "dequantize") and graph.only_reader(call.y, "quantize")
-    quantized = DelegatedIntegers if is_fused else Delegated
+    quantized = DelegatedIntegers if _is_between_conversions(graph, call) else Delegated
     if name == "max_pool2d":
         assert isinstance(config.kernel, tuple) and isinstance(config.stride, tuple)
         is_dense = all(map(int.__le__, config.stride, config.kernel))
@@ -64,7 +63,8 @@ def _kernel(graph: Graph, node: PoolingNode, call: Node) -> type[Portable]:
     is_plane_mean = name == "mean" and call.axes == (2, 3) and not call.attributes.get("dtype")
     is_to_one = name == "adaptive_avg_pool2d" and config.kernel == "global"
     if (is_plane_mean or is_to_one) and config.keep_dims and call.x.rank == _IMAGE_RANK:
-        return quantized
+        # With the channels last, the adaptive pool decomposes into a mean and a change of strides.
+        return Delegated if is_to_one and call.x.is_channels_last else quantized
     return Portable
 
 
@@ -106,33 +106,27 @@ def _pad_faults(runtime: Runtime, graph: Graph, call: Node) -> Problems:
         yield does_not_load(runtime, "a pad between a dequantize and a float pool", hint)
 
 
-def _dtype_faults(
-    runtime: Runtime, graph: Graph, node: PoolingNode, kernel: type[Portable]
-) -> Problems:
-    """List the faults of integers that the delegate of a layer next to the pool writes or reads."""
+def _dtype_faults(runtime: Runtime, graph: Graph, node: PoolingNode) -> Problems:
+    """List the faults of the pool's integers in the delegate of an operator next to it."""
     first, last = node.operators[0], node.operators[-1]
-    shared = []
+    neighbours: list[tuple[Node, Node | None]] = []
     if first.kind == "dequantize" and (quantize := graph.producer(first.x, "quantize")):
-        writer = graph.producer(quantize.x)
-        if writer and writer.kind == "clamp":
-            writer = graph.producer(writer.x)
-        shared += [(first.x, first.quant)] if _is_quantized_layer(graph, writer) else []
+        neighbours.append((quantize, graph.producer(quantize.x)))
     if last.kind == "quantize":
-        readers = [each for dq in graph.readers(last.y) for each in graph.readers(dq.y)]
-        is_read = any(_is_quantized_layer(graph, each) for each in readers)
-        shared += [(last.y, last.quant)] if is_read else []
-    for tensor, quant in shared:
-        if tensor.dtype == "uint8" and quant:
-            yield from uint8_faults(runtime, int(np.max(quant.zero_point)))
-        elif tensor.dtype == "int16":
-            yield does_not_lower(runtime, "the int16 layer next to the pool", USE_INT8)
+        neighbours += [(dq, each) for dq in graph.readers(last.y) for each in graph.readers(dq.y)]
+    for conversion, neighbour in neighbours:
+        if not (neighbour and conversion.quant and _is_between_conversions(graph, neighbour)):
+            continue
+        dtype = (conversion.y if conversion.kind == "quantize" else conversion.x).dtype
+        is_elementwise = neighbour.kind in ("clamp", "add", "multiply")
+        if dtype == "uint8" and is_elementwise:  # a uint8 convolution is not delegated
+            yield from uint8_faults(runtime, int(np.max(conversion.quant.zero_point)))
+        elif dtype == "int16" and (is_elementwise or neighbour.kind == "layer"):
+            yield does_not_lower(runtime, f"the int16 {neighbour.operator} next to it", USE_INT8)
 
 
-def _is_quantized_layer(graph: Graph, node: Node | None) -> bool:
-    """Return whether a node is a convolution or a linear layer that XNNPACK runs in integers."""
-    if node is None or node.kind != "layer" or len(node.inputs) < 2:
-        return False
-    return not node.inputs[1].is_float or graph.producer(node.inputs[1]) is not None
+def _is_between_conversions(graph: Graph, node: Node) -> bool:
+    return bool(graph.producer(node.x, "dequantize") and graph.only_reader(node.y, "quantize"))
 
 
 def _order_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Problems:
