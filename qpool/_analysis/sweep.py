@@ -176,7 +176,9 @@ def window_kinds(a: Chain, b: Chain) -> Iterator[WindowKind]:
             yield WindowKind.at(a, b, [edge.output for edge in edges], channel)
 
 
-def _one_of_each_size(pairs: list[tuple[WindowEdge, WindowEdge]], by_skipped: bool) -> list[WindowEdge]:
+def _one_of_each_size(
+    pairs: list[tuple[WindowEdge, WindowEdge]], by_skipped: bool
+) -> list[WindowEdge]:
     by_size = {
         (
             *(len(a.taps), a.divisor, a.is_whole, b.divisor, b.is_whole, a.padded, b.padded),

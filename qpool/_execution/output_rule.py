@@ -100,7 +100,9 @@ class OutputRule:
         if isinstance(arithmetic, OrderedSum):
             outputs = self.finish_ordered(arithmetic, self.ordered_sums(arithmetic, rows))
         elif isinstance(arithmetic, CellFormula):
-            elements = Cells(rows, self._shape, self.divisor, self._band, self.is_whole, self._skipped)
+            elements = Cells(
+                rows, self._shape, self.divisor, self._band, self.is_whole, self._skipped
+            )
             outputs = self.plan.apply_cell_formula(elements)
         elif self.plan.reduction == "max":
             return self.bounds(rows.max(axis=1, initial=value_range(self.plan.dtype)[0]))

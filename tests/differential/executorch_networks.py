@@ -1,6 +1,6 @@
 """Judges the audit of a drawn network by what the real ExecuTorch did with that network.
 
-`python executorch_networks.py FILE` judges a recording of tools/record/record_executorch_networks.py.
+`python executorch_networks.py FILE` judges what record_executorch_networks.py wrote.
 """
 
 import gzip

@@ -94,7 +94,9 @@ def test_padding_keeps_its_place_in_xnnpacks_float_average():
         kernel, stride = rng.integers(2, 7, 2).tolist(), rng.integers(1, 3, 2).tolist()
         chain.pool("AVERAGE_POOL_2D", kernel, stride, "SAME").quantize(quant, "int8")
         x = rng.integers(-128, 128, chain.input_shape, np.int8)
-        assert outputs(chain, x, "tflite-xnnpack") == chain.run(x, "tflite-xnnpack").ravel().tolist()
+        assert (
+            outputs(chain, x, "tflite-xnnpack") == chain.run(x, "tflite-xnnpack").ravel().tolist()
+        )
 
 
 @on_linux

@@ -26,7 +26,7 @@ from recording import SEED, tidy
 from torchao.quantization.pt2e import MinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-NETWORKS = 150
+NETWORKS = 200
 IMAGES = 3
 FUNCTIONS = {
     1: ["max_pool1d", "avg_pool1d", "avg_pool1d", "adaptive_avg_pool1d", "mean"],
@@ -51,8 +51,12 @@ def draw(rng: Rng) -> Case:
     case = {
         "shape": [pick(rng, [1, 1, 2]), pick(rng, [1, 3, 4, 9]), *sizes],
         "function": function,
-        "options": draw_window(rng, function, rank) if is_windowed else draw_axes(rng, function, rank),
-        "pad": pick(rng, ["0", "0", "-inf"][: 2 + ("max" in function)]) if is_windowed and chance(rng, 0.12) else None,
+        "options": draw_window(rng, function, rank)
+        if is_windowed
+        else draw_axes(rng, function, rank),
+        "pad": pick(rng, ["0", "0", "-inf"][: 2 + ("max" in function)])
+        if is_windowed and chance(rng, 0.12)
+        else None,
         "before": chance(rng, 0.85),
         "after": pick(rng, ["conv"] * 6 + ["relu", None]),
         "quantization": pick(rng, ["int8"] * 20 + ["narrow", "uint8", "int16", None, None]),
@@ -60,11 +64,17 @@ def draw(rng: Rng) -> Case:
         "decomposed": chance(rng, 0.25),
         "range": [-pick(rng, [0.0, 1.0, rng.uniform(0.1, 4)]), rng.uniform(0.5, 6)],
     }
-    return {**case, "before": False, "after": None} if rank == 3 else case  # it has no 3-D convolution
+    return (
+        {**case, "before": False, "after": None} if rank == 3 else case
+    )  # it has no 3-D convolution
 
 
 def draw_window(rng: Rng, function: str, rank: int) -> Case:
-    kernel = [between(rng, 2, 4)] * rank if chance(rng, 0.7) else [between(rng, 1, 4) for _ in range(rank)]
+    kernel = (
+        [between(rng, 2, 4)] * rank
+        if chance(rng, 0.7)
+        else [between(rng, 1, 4) for _ in range(rank)]
+    )
     options: Case = {"kernel_size": kernel[:1] if chance(rng, 0.04) else kernel}
     if chance(rng, 0.85):
         options["stride"] = [between(rng, 1, 3)] * rank
@@ -105,6 +115,9 @@ class Network(torch.nn.Module):
         if not case["options"].get("keepdim", True):
             self.last = torch.nn.Linear(channels, channels, bias=False)
             torch.nn.init.eye_(self.last.weight)
+        if case["quantization"] == "uint8":  # a layer that keeps bytes hides a misread sign
+            for layer in filter(None, (self.first, self.last)):
+                layer.weight.data.neg_()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         case = self.case
@@ -130,7 +143,9 @@ def exported(case: Case, images: list[torch.Tensor]) -> torch.export.ExportedPro
         config = replace(config, input_activation=spec, output_activation=spec)
         quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
         prepared = prepare_pt2e(program.module(), quantizer)
-        for x in images:
+        # An output that is always 0 would get a scale that XNNPACK refuses for the last layer.
+        extremes = [torch.full_like(images[0], end) for end in case["range"]]
+        for x in [*images, *(extremes if case["after"] == "relu" else [])]:
             prepared(x)
         program = torch.export.export(convert_pt2e(prepared), example)
     return program.run_decompositions() if case["decomposed"] else program

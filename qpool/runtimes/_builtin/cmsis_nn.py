@@ -7,7 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from qpool.models import PoolingNode
-from qpool.runtimes import Axis, KernelPath, Layer, Lowering, Problem, Problems, Runtime, checks, defects
+from qpool.runtimes import (
+    Axis,
+    KernelPath,
+    Layer,
+    Lowering,
+    Problem,
+    Problems,
+    Runtime,
+    checks,
+    defects,
+)
 
 from .executorch.arm import on_cortex_m
 from .litert.micro import trusted_shape, trusted_shape_defects

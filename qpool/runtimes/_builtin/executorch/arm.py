@@ -107,7 +107,9 @@ def _cortex_m_limits(node: PoolingNode, call: Node) -> Limits:
     spec, config, name = node.spec, call.config, call.operator.removeprefix("aten.")
     assert config
     is_int8 = spec.src.dtype == spec.result_dtype == "int8"
-    if not is_int8 or any(each and each.axis is not None for each in (spec.src.quant, spec.out_quant)):
+    if not is_int8 or any(
+        each and each.axis is not None for each in (spec.src.quant, spec.out_quant)
+    ):
         yield "the pool is not in int8, with one scale", "Quantize it with CortexMQuantizer."
     is_to_one = name == "adaptive_avg_pool2d" and config.kernel == "global"
     if call.is_unbatched or not (is_to_one or name.startswith(("max_pool2d", "avg_pool2d"))):

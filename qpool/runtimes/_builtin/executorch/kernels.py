@@ -83,7 +83,9 @@ class Delegated(Portable):
         if self.layer.op == "max" or not isinstance(pool, FloatPool):
             return pool
         axes = self.layer.axes
-        is_open = is_mean(self.layer) or (len(axes) == 2 and swapped_rows(axes[0]))
+        if is_mean(self.layer):
+            return replace(pool, divide="reciprocal")
+        is_open = len(axes) == 2 and swapped_rows(axes[0])
         return replace(pool, add=None if is_open else "trees-of-nine", divide="reciprocal")
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from qpool.models import Graph, Node, PoolingNode
-from qpool.runtimes import Lowering, Problems, Runtime
+from qpool.runtimes import Lowering, Problems, Runtime, defects
 
 from .kernels import (
     USE_INT8,
@@ -35,7 +35,7 @@ def lower_node(runtime: Runtime, node: PoolingNode) -> Lowering:
         *_call_faults(runtime, call, kernel),
         *_pad_faults(runtime, graph, call),
         *_dtype_faults(runtime, graph, node),
-        *_order_faults(runtime, call, kernel),
+        *_order_faults(runtime, graph, call, kernel),
     ]
     if any(problem.severity == "error" for problem in problems):
         return Lowering((), problems)
@@ -51,7 +51,8 @@ def _kernel(graph: Graph, call: Node) -> type[Portable]:
     assert config
     quantized = DelegatedIntegers if _is_between_conversions(graph, call) else Delegated
     if name == "max_pool2d":
-        assert isinstance(config.kernel, tuple) and isinstance(config.stride, tuple)
+        assert isinstance(config.kernel, tuple)
+        assert isinstance(config.stride, tuple)
         is_dense = all(map(int.__le__, config.stride, config.kernel))
         is_dynamic_ceil = config.ceil_mode and None in (call.x.shape or ())
         return quantized if is_dense and not is_dynamic_ceil else Portable
@@ -81,7 +82,11 @@ def _call_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Proble
         return
     # The partitioner reads these of every call, and the delegate reads the rest.
     read = _LISTS if is_delegated else _LISTS[:1] if name == "avg_pool2d" else ()
-    if name == "max_pool2d" and not is_delegated and written["stride"][0] <= written["kernel_size"][0]:
+    if (
+        name == "max_pool2d"
+        and not is_delegated
+        and written["stride"][0] <= written["kernel_size"][0]
+    ):
         read = _LISTS[:2]
     for option in read:
         if len(sizes := written.get(option) or ()) == 1:
@@ -111,17 +116,22 @@ def _dtype_faults(runtime: Runtime, graph: Graph, node: PoolingNode) -> Problems
     first, last = node.operators[0], node.operators[-1]
     neighbours: list[tuple[Node, Node | None]] = []
     if first.kind == "dequantize" and (quantize := graph.producer(first.x, "quantize")):
+        clamp = graph.producer(quantize.x, "clamp")
+        neighbours.append((quantize, clamp and graph.producer(clamp.x, "layer")))
         neighbours.append((quantize, graph.producer(quantize.x)))
     if last.kind == "quantize":
         neighbours += [(dq, each) for dq in graph.readers(last.y) for each in graph.readers(dq.y)]
     for conversion, neighbour in neighbours:
-        if not (neighbour and conversion.quant and _is_between_conversions(graph, neighbour)):
+        if not (neighbour and conversion.quant and graph.producer(neighbour.x, "dequantize")):
+            continue
+        is_elementwise = neighbour.kind in ("clamp", "add", "multiply")
+        has_weights = "conv" in neighbour.operator or "linear" in neighbour.operator
+        if not (has_weights or (is_elementwise and _is_between_conversions(graph, neighbour))):
             continue
         dtype = (conversion.y if conversion.kind == "quantize" else conversion.x).dtype
-        is_elementwise = neighbour.kind in ("clamp", "add", "multiply")
-        if dtype == "uint8" and is_elementwise:  # a uint8 convolution is not delegated
+        if dtype == "uint8":
             yield from uint8_faults(runtime, int(np.max(conversion.quant.zero_point)))
-        elif dtype == "int16" and (is_elementwise or neighbour.kind == "layer"):
+        elif dtype == "int16":
             yield does_not_lower(runtime, f"the int16 {neighbour.operator} next to it", USE_INT8)
 
 
@@ -129,8 +139,32 @@ def _is_between_conversions(graph: Graph, node: Node) -> bool:
     return bool(graph.producer(node.x, "dequantize") and graph.only_reader(node.y, "quantize"))
 
 
-def _order_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Problems:
-    has_no_kernel = call.operator == "aten.amax" or "adaptive_avg_pool2d" in call.operator
-    if kernel is Portable and has_no_kernel and call.x.is_channels_last:
-        what = f"{call.operator.removeprefix('aten.')} of a channels-last tensor"
-        yield does_not_load(runtime, what, "Pool x.contiguous().")
+def _order_faults(runtime: Runtime, graph: Graph, call: Node, kernel: type[Portable]) -> Problems:
+    """List the faults of a portable kernel on a channels-last tensor."""
+    if kernel is not Portable or not call.x.is_channels_last:
+        return
+    name, hint = call.operator.removeprefix("aten."), "Pool x.contiguous()."
+    if name == "amax":
+        yield does_not_load(runtime, "amax of a channels-last tensor", hint)
+    elif "avg_pool2d" in name and (reader := _delegate_of_images(graph, call)):
+        # The delegate takes the axes in another order, and fails once it sees the wrong sizes.
+        what = f"a channels-last {name} before a delegated {reader.operator.removeprefix('aten.')}"
+        _, channels, height, width = call.y.shape or ()
+        may_run = channels == height == width or height == width == 1
+        yield defects.not_modelled(runtime, what) if may_run else does_not_load(runtime, what, hint)
+
+
+def _delegate_of_images(graph: Graph, call: Node) -> Node | None:
+    """Find a convolution or a delegated pool that gets a call's result, with its shape."""
+    reached, seen = [call], {call}
+    for node in reached:
+        for reader in graph.readers(node.y):
+            if reader in seen or not reader.outputs:
+                continue
+            is_pool = reader.kind in ("pool", "reduce") and reader.config
+            if "conv" in reader.operator or (is_pool and _kernel(graph, reader) is not Portable):
+                return reader
+            if reader.kind in ("quantize", "dequantize", "clamp", "add", "multiply"):
+                reached.append(reader)
+                seen.add(reader)
+    return None
