@@ -96,7 +96,7 @@ def capture(model: nn.Module, batches: Any, *, dequantize: bool = False) -> Iter
     return (_pool_inputs(model, batch, dequantize) for batch in batches)
 
 
-class _Recorder(TorchFunctionMode):  # type: ignore[misc]  # mypy does not follow torch
+class _Recorder(TorchFunctionMode):  # type: ignore[misc]
     """Keeps the pools' inputs in one pass. Hooks tell it which module is running."""
 
     def __init__(self, dequantize: bool) -> None:

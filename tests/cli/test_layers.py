@@ -100,7 +100,7 @@ def test_a_layer_file_survives_an_editor(encoding):
         ('"op": "avg"', '"op": "avg", "OP": "max"', "twice"),
         ('"op": "avg", ', "", "lacks the field 'op'"),
         ("[2, 2]", "[2, 2.5]", "integer"),
-        ('"version": 1', '"version": 4', "newer qpool"),
+        ('"version": 1', '"version": 5', "newer qpool"),
         ("qpool-layer", "qpool-calibration", "qpool-layer"),
         ("}", "", "line 1"),
         ('"scale": 0.1', '"scale": null', '"scale" is null'),

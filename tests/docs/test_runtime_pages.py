@@ -86,6 +86,10 @@ ACL_DEFECTS = [
     layer("int8", PoolConfig("max", 2), quant=UNIT, out_quant=QuantParams(1e-8)),
 ]
 # Layers with the defects that no recorded case has.
+QNNPACK_DEFECTS = [
+    *TORCH_DEFECTS,
+    layer("uint8", PoolConfig("avg", 2, divisor_override=3), quant=UNIT),
+]
 UNRECORDED = {
     **dict.fromkeys(["acl", "acl-sve2", "acl-52.6-sve2", "acl-25.02"], ACL_DEFECTS),
     "acl-20.08": ACL_DEFECTS[:1],
@@ -145,8 +149,8 @@ UNRECORDED = {
     "ethos-u85": [layer("int8", MEAN, shape=(1, 0, 4, 2), quant=UNIT)],
     "torch": TORCH_DEFECTS,
     "torch-avx2": TORCH_DEFECTS,
-    "torch-qnnpack": TORCH_DEFECTS,
-    "torch-arm": [*TORCH_DEFECTS, layer("int8", PoolConfig("avg", 5), quant=UNIT)],
+    "torch-qnnpack": QNNPACK_DEFECTS,
+    "torch-arm": [*QNNPACK_DEFECTS, layer("int8", PoolConfig("avg", 5), quant=UNIT)],
     "torch-pt2e": [
         layer("int32", PoolConfig("avg", 2), quant=UNIT),
         layer("float32", PoolConfig("avg", 2), out_dtype="int8", out_quant=UNIT),
