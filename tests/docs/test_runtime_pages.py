@@ -152,6 +152,7 @@ UNRECORDED = {
     "torch-avx2": TORCH_DEFECTS,
     "torch-qnnpack": QNNPACK_DEFECTS,
     "torch-arm": [*QNNPACK_DEFECTS, layer("int8", PoolConfig("avg", 5), quant=UNIT)],
+    "executorch": [layer("float32", PoolConfig("avg", 2, padding=1, divisor_override=4), **NCHW)],
     "torch-pt2e": [
         layer("int32", PoolConfig("avg", 2), quant=UNIT),
         layer("float32", PoolConfig("avg", 2), out_dtype="int8", out_quant=UNIT),

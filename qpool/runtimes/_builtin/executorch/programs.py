@@ -81,7 +81,7 @@ def _call_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Proble
         yield missing_stride(runtime, call)
         return
     # The partitioner reads these of every call, and the delegate reads the rest.
-    read = _LISTS if is_delegated else _LISTS[:1] if name == "avg_pool2d" else ()
+    read: tuple[str, ...] = _LISTS if is_delegated else _LISTS[:1] if name == "avg_pool2d" else ()
     if (
         name == "max_pool2d"
         and not is_delegated

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,7 +43,10 @@ class TorchPt2e(Torch):
     processor = "x86-64 with AVX2"
     prefers_channels_last = None
     mean_kernel = "own"
-    lacks = ("asymmetric padding", "same padding", "same_lower padding", "activation")
+    lacks: Collection[str] = (
+        *("asymmetric padding", "same padding", "same_lower padding"),
+        "activation",
+    )
     formats = ("pt2",)
 
     def lower(self, node: PoolingNode) -> Sequence[Lowering]:
