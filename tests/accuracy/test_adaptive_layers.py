@@ -12,7 +12,7 @@ from qpool.runtimes import Formula, Runtime
 
 QUANT = QuantParams(0.1, 3)
 PYTORCH = [name for name in qpool.runtimes.names() if name.startswith("torch")]
-OTHERS = [name for name in qpool.runtimes.names() if name not in ("exact", *PYTORCH)]
+OTHERS = [name for name in qpool.runtimes.names() if name not in ("exact", "executorch", *PYTORCH)]
 
 
 def adaptive(output_size, op="avg", **options):

@@ -121,7 +121,9 @@ def test_accepted_and_then_broken_is_an_error(code, runtime, src, config):
 )
 def test_an_ordinary_layer_draws_nothing(runtime, config):
     dtype = "uint8" if "uint8" in qpool.runtimes.get(runtime).dtypes else "int8"
-    src = tensor(dtype, "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
+    dtype = "int8" if runtime == "executorch" else dtype  # it misreads uint8
+    is_channels_first = runtime in ("mxnet", "onnxruntime-qdq", "openvino", "executorch")
+    src = tensor(dtype, "NCHW" if is_channels_first else "NHWC")
     if runtime == "tosa" and config.kernel == 3:  # its windows must end flush
         src = TensorInfo((1, 9, 9, 16), dtype, quant=Q)
     expected = ["mean-biased"] if runtime.endswith("sve2") and config == AVG else []

@@ -81,14 +81,10 @@ def _call_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Proble
         yield missing_stride(runtime, call)
         return
     # The partitioner reads these of every call, and the delegate reads the rest.
-    read: tuple[str, ...] = _LISTS if is_delegated else _LISTS[:1] if name == "avg_pool2d" else ()
-    if (
-        name == "max_pool2d"
-        and not is_delegated
-        and written["stride"][0] <= written["kernel_size"][0]
-    ):
-        read = _LISTS[:2]
-    for option in read:
+    read = ["kernel_size"]
+    if name == "max_pool2d":  # it stops at a first stride that is too long
+        read = [*read, "stride"] if written["stride"][0] <= written["kernel_size"][0] else []
+    for option in _LISTS if is_delegated else read:
         if len(sizes := written.get(option) or ()) == 1:
             hint = f"Pass {option}={sizes[0]}, or a size for each axis."
             yield does_not_lower(runtime, f"{name} with a {option} of one entry", hint)
