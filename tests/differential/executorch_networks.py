@@ -36,7 +36,10 @@ def archive_of(record):
 
 def judge(record):
     """One of "undecided", "contradicted" and "worse", or else the grade that held; and why."""
-    (layer,) = qpool.audit(archive_of(record), "executorch").layers
+    layers = qpool.audit(archive_of(record), "executorch").layers
+    if not layers:
+        return "undecided", "the pool is not listed"
+    (layer,) = layers
     if layer.node.problem:
         return "undecided", layer.node.problem
     finding = layer.findings["executorch"]
@@ -52,7 +55,7 @@ def judge(record):
     y, expected = np.float32(record["y"]), np.float32(record["expected"])
     quant = layer.node.dst.quant or layer.node.src.quant
     distance = np.abs(y - expected).max()
-    is_exact = distance <= FLOAT_ERROR
+    is_exact = distance <= FLOAT_ERROR + (0 if layer.spec.is_integer else later_lsb(layer.node))
     is_near = is_exact or bool(quant and distance < 1.5 * quant.scale)
     if grade in ("wrong", "refused"):
         return "worse" if is_near else grade, f"{said}; off by {distance}"
@@ -65,6 +68,12 @@ def judge(record):
     if layer.spec.is_integer and (wrong := wrong_bytes(record, layer.node, y)):
         return "contradicted", f"{wrong} of qpool's bytes differ"
     return grade, said
+
+
+def later_lsb(node):
+    """How far a quantize after a float pool may move an output, if a rounding error tips a tie."""
+    later = [each for each in node.graph.nodes if each.index > node.index]
+    return sum(each.quant.scale for each in later if each.kind == "quantize")
 
 
 def wrong_bytes(record, node, y):

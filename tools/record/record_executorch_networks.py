@@ -64,9 +64,12 @@ def draw(rng: Rng) -> Case:
         "decomposed": chance(rng, 0.25),
         "range": [-pick(rng, [0.0, 1.0, rng.uniform(0.1, 4)]), rng.uniform(0.5, 6)],
     }
-    return (
-        {**case, "before": False, "after": None} if rank == 3 else case
-    )  # it has no 3-D convolution
+    if rank == 3:  # ExecuTorch has no 3-D convolution
+        case.update(before=False, after=None)
+    options = case["options"]
+    if case["pad"] and min(options["kernel_size"]) <= 1 + max(options.get("padding", [0])):
+        case["pad"] = "0"  # a window of -inf alone cannot be calibrated
+    return case
 
 
 def draw_window(rng: Rng, function: str, rank: int) -> Case:

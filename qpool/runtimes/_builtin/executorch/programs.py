@@ -126,7 +126,10 @@ def _dtype_faults(runtime: Runtime, graph: Graph, node: PoolingNode) -> Problems
             continue
         dtype = (conversion.y if conversion.kind == "quantize" else conversion.x).dtype
         if dtype == "uint8":
-            yield from uint8_faults(runtime, int(np.max(conversion.quant.zero_point)))
+            clamp = graph.only_reader(neighbour.y, "clamp")
+            ends = graph.producer(neighbour.x), graph.only_reader((clamp or neighbour).y)
+            zero_points = [np.max(end.quant.zero_point) for end in ends if end and end.quant]
+            yield from uint8_faults(runtime, int(max(zero_points, default=0)))
         elif dtype == "int16":
             yield does_not_lower(runtime, f"the int16 {neighbour.operator} next to it", USE_INT8)
 
