@@ -37,6 +37,13 @@ WARNINGS = [
     ("mean-biased", "acl-20.08", tensor("int8"), AVG, None),
     ("rounded-twice", "acl", tensor("uint8", "NCHW"), PoolConfig("avg", 4), OTHER),
     ("kernel-shrunk", "mnn", tensor("uint8"), PoolConfig("avg", 9, stride=1, padding=4), None),
+    (
+        "divisor-ignored",
+        "torch-arm",
+        tensor("uint8"),
+        PoolConfig("avg", 3, divisor_override=5),
+        None,
+    ),
     ("padding-miscounted", "mnn", tensor("uint8"), COUNTED, None),
     ("padding-miscounted", "torch-qnnpack", tensor("uint8"), PoolConfig("avg", 3, padding=1), None),
     (
@@ -114,7 +121,9 @@ def test_accepted_and_then_broken_is_an_error(code, runtime, src, config):
 )
 def test_an_ordinary_layer_draws_nothing(runtime, config):
     dtype = "uint8" if "uint8" in qpool.runtimes.get(runtime).dtypes else "int8"
-    src = tensor(dtype, "NCHW" if runtime in ("mxnet", "onnxruntime-qdq", "openvino") else "NHWC")
+    dtype = "int8" if runtime == "executorch" else dtype  # it misreads uint8
+    is_channels_first = runtime in ("mxnet", "onnxruntime-qdq", "openvino", "executorch")
+    src = tensor(dtype, "NCHW" if is_channels_first else "NHWC")
     if runtime == "tosa" and config.kernel == 3:  # its windows must end flush
         src = TensorInfo((1, 9, 9, 16), dtype, quant=Q)
     expected = ["mean-biased"] if runtime.endswith("sve2") and config == AVG else []
