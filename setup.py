@@ -251,6 +251,7 @@ if __name__ == "__main__":
                 extension("_native.counting"),
                 extension("_native.floats"),
                 extension("_native.quantizing"),
+                extension("_native.settling"),
                 extension("_native.steps"),
                 Extension(SHARED_MODULE, [str(NATIVE / "cython_support.cpp")]),
             ],

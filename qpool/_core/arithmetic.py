@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from qpool._core.arguments import Array
 from qpool._core.geometry import Ints
@@ -221,6 +221,29 @@ class UnorderedSum(CellFormula):
     """A float sum in an order that is not known, which cannot matter to two terms among zeros."""
 
     zero_points: tuple[int, ...]  # the element that adds nothing: one for all channels, or one each
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowMajorSum(OrderedSum):
+    """An `OrderedSum` with the further options that the vector loops have, for a `FloatSum`."""
+
+    scale_reciprocal: bool = False  # multiply by `1 / out_scale`, whatever `reciprocals` says
+    zero_point_last: bool = False  # add it after rounding
+    is_fused: bool = (
+        False  # weigh each element and add it with one rounding; and round ties exactly
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloatSum(CellFormula):
+    """A float32 sum in a known order, in parts from which compiled kernels can be made."""
+
+    terms: Callable[[Ints, int], Array] = field(compare=False)  # of stored values, in a channel
+    add: Callable[[Array, Cells], Array] | None = field(
+        compare=False
+    )  # rows of terms, if it only adds
+    finish: Callable[[Array, Cells], Array] = field(compare=False)  # sums, as outputs
+    row_major: RowMajorSum | None = None  # the same bytes, where that can give them
 
 
 PlannedArithmetic = Exact | Formula | OrderedSum | CellFormula

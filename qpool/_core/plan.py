@@ -10,7 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import CellFormula, Cells, Exact, Formula, PlannedArithmetic, Windows
+from qpool._core.arithmetic import (
+    CellFormula,
+    Cells,
+    Exact,
+    FloatSum,
+    Formula,
+    OrderedSum,
+    PlannedArithmetic,
+    Windows,
+)
 from qpool._core.caching import cached_property
 from qpool._core.errors import InputValueError
 from qpool._core.geometry import Axis, Ints, distinct_outputs
@@ -128,6 +137,18 @@ class Plan:
         """The first channel of each run of channels that a formula treats alike."""
         splits = self.arithmetic.bands if isinstance(self.arithmetic, Formula | CellFormula) else ()
         return (0, *sorted({split for split in splits if 0 < split < self.channels}))
+
+    @property
+    def ordered(self) -> OrderedSum | None:
+        """Its arithmetic as a sum in row-major order, if it is one."""
+        rule = self.arithmetic
+        return (
+            rule.row_major
+            if isinstance(rule, FloatSum)
+            else rule
+            if isinstance(rule, OrderedSum)
+            else None
+        )
 
     def of_one_output(self, position: Sequence[int]) -> Plan:
         """The plan that reads the same input, and gives only the output at a spatial position."""

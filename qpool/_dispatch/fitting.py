@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import Exact, Formula, OrderedSum
+from qpool._core.arithmetic import Exact, Formula, OrderedSum, RowMajorSum
+from qpool._core.float_sums import is_power_of_two
 from qpool._core.plan import Plan
 from qpool._core.tensor import value_range
 from qpool._dispatch.stages import (
@@ -101,7 +102,7 @@ def window_sizes_of(plan: Plan) -> list[WindowSize]:
             for elements, divisor, shape in combined
             for more_elements, factor in sizes
         ]
-    reads_shape, is_ordered = plan.reads_shape, isinstance(plan.arithmetic, OrderedSum)
+    reads_shape, is_ordered = plan.reads_shape, plan.ordered is not None
     return [
         WindowSize(
             elements, divisor, shape if reads_shape else (), is_ordered and plan.is_whole(shape)
@@ -120,8 +121,8 @@ def _stage(
     plan: Plan, size: WindowSize, sums_in_doubles: bool, tries_float32: bool
 ) -> Stage | None:
     divisor = size.divisor
-    if isinstance(plan.arithmetic, OrderedSum):
-        return _ordered_stage(plan.arithmetic, max(divisor, 1), size.is_whole)
+    if plan.ordered:
+        return _ordered_stage(plan.ordered, max(divisor, 1), size.is_whole)
     if plan.dtype.itemsize > 1:
         return DivideStage(max(divisor, 1))
     by_band = []
@@ -144,22 +145,35 @@ def _stage(
 
 
 def _ordered_stage(ordered: OrderedSum, count: int, is_whole: bool) -> OrderedStage:
+    rule = ordered if isinstance(ordered, RowMajorSum) else RowMajorSum(**vars(ordered))
     one = np.float32(1)
-    weight, divisor, out_scale = one, np.float32(count), np.float32(ordered.out_scale)
-    if ordered.weigh_cells and is_whole:
+    weight, divisor, out_scale = one, np.float32(count), np.float32(rule.out_scale)
+    if rule.weigh_cells and is_whole:
         weight, divisor = one / divisor, one
-    if ordered.reciprocals:
-        with np.errstate(over="ignore"):
-            divisor, out_scale = one / divisor, one / out_scale
+    is_exact_step = is_power_of_two(float(divisor))  # so the faster product has the same bits
+    multiplies, scales = (
+        rule.reciprocals or is_exact_step,
+        rule.reciprocals or rule.scale_reciprocal,
+    )
+    with np.errstate(over="ignore"):
+        divisor, out_scale = (
+            one / divisor if multiplies else divisor,
+            one / out_scale if scales else out_scale,
+        )
+    half = np.nextafter(np.float32(0.5), np.float32(0)) if rule.is_fused else np.float32(0.5)
     return OrderedStage(
-        zero_point=ordered.zero_point,
-        scale=np.float32(ordered.scale),
-        weight=weight,
+        zero_point=rule.zero_point,
+        scale=np.float32(rule.scale),
+        weight=one if rule.is_fused else weight,
+        fused_weight=weight if rule.is_fused else one,
         divisor=divisor,
         out_scale=out_scale,
-        out_zero_point=np.float32(ordered.out_zero_point),
-        reciprocals=ordered.reciprocals,
-        ties_away=ordered.ties_away,
+        out_zero_point=np.float32(0 if rule.zero_point_last else rule.out_zero_point),
+        last_zero_point=rule.out_zero_point if rule.zero_point_last else 0,
+        half=half,
+        divisor_is_reciprocal=multiplies,
+        scale_is_reciprocal=scales,
+        ties_away=rule.ties_away,
     )
 
 

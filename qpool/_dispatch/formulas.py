@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,33 @@ class _Group(NamedTuple):
     skipped: int  # taps before the input, or 0 for all if the formula does not read that
 
 
+class AlikeWindows(NamedTuple):
+    """The windows of one size, as positions in a plane."""
+
+    cells: Cells  # with no values
+    starts: Ints
+    places: Ints  # in the output
+    offsets: Ints  # of a window's elements, from its start
+
+
+def alike_windows(plan: Plan) -> Iterator[AlikeWindows]:
+    along_axes = zip(plan.axes, plan.divisors, strict=True)
+    for groups in itertools.product(*(_groups(*each, plan.reads_skipped) for each in along_axes)):
+        sizes, counts = [axis.size for axis in plan.axes], [axis.count for axis in plan.axes]
+        shape = tuple(group.cells for group in groups)
+        taps = [
+            np.arange(elements) * a.dilation for elements, a in zip(shape, plan.axes, strict=True)
+        ]
+        offsets = _flat_positions(taps, sizes)
+        starts = _flat_positions([group.first_elements for group in groups], sizes)
+        places = _flat_positions([group.outputs for group in groups], counts)
+        divisor = math.prod(group.divisor for group in groups)
+        is_whole = plan.is_whole(shape)
+        skipped = tuple(group.skipped for group in groups) if plan.reads_skipped else ()
+        cells = Cells(offsets[:0], shape, divisor, 0, is_whole, skipped)
+        yield AlikeWindows(cells, starts, places, offsets)
+
+
 class CellKernel(calls.Kernel):
     """All in NumPy, on one thread."""
 
@@ -95,18 +123,17 @@ class CellKernel(calls.Kernel):
         self._plan = plan
 
     @cached_property
-    def _groups(self) -> list[list[_Group]]:
+    def _windows(self) -> list[AlikeWindows]:
         """Made at the first call, so that planning takes no memory for a long axis."""
-        along_axes = zip(self._plan.axes, self._plan.divisors, strict=True)
-        return [list(_groups(*each, self._plan.reads_skipped)) for each in along_axes]
+        return list(alike_windows(self._plan))
 
     @in_standard_floats
     def run(self, x: Array, y: Array, indices: Array | None, threads: int) -> int:
         plan = self._plan
         pixels = self._as_pixels(x, math.prod(axis.size for axis in plan.axes))
         outputs = self._as_pixels(y, math.prod(axis.count for axis in plan.axes))
-        for groups in itertools.product(*self._groups):
-            self._pool_alike_windows(groups, pixels, outputs)
+        for windows in self._windows:
+            self._pool(windows, pixels, outputs)
         if plan.bounds:
             np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)
         return 0
@@ -120,22 +147,8 @@ class CellKernel(calls.Kernel):
             return array.reshape(len(array), plane, plan.channels)
         return array.reshape(len(array), plan.channels, plane).swapaxes(1, 2)
 
-    def _pool_alike_windows(
-        self, groups: tuple[_Group, ...], pixels: Array, outputs: Array
-    ) -> None:
-        plan = self._plan
-        sizes, counts = [axis.size for axis in plan.axes], [axis.count for axis in plan.axes]
-        shape = tuple(group.cells for group in groups)
-        taps = [
-            np.arange(elements) * a.dilation for elements, a in zip(shape, plan.axes, strict=True)
-        ]
-        offsets = _flat_positions(taps, sizes)
-        starts = _flat_positions([group.first_elements for group in groups], sizes)
-        places = _flat_positions([group.outputs for group in groups], counts)
-        divisor = math.prod(group.divisor for group in groups)
-        is_whole = plan.is_whole(shape)
-        skipped = tuple(group.skipped for group in groups) if plan.reads_skipped else ()
-
+    def _pool(self, windows: AlikeWindows, pixels: Array, outputs: Array) -> None:
+        plan, (blank, starts, places, offsets) = self._plan, windows
         elements = max(len(offsets), 1)
         elements_at_once = min(
             max(_ELEMENTS_AT_ONCE, elements * _LEAST_WINDOWS_AT_ONCE), _MOST_ELEMENTS_AT_ONCE
@@ -149,7 +162,7 @@ class CellKernel(calls.Kernel):
                 images, numbers = np.divmod(np.arange(first, min(first + step, end)), len(starts))
                 gathered = pixels[images, offsets[:, None] + starts[numbers], channels]
                 values = gathered.reshape(len(offsets), len(images) * width).T
-                cells = Cells(values, shape, divisor, band, is_whole, skipped)
+                cells = replace(blank, values=values, channel=band)
                 results = plan.apply_cell_formula(cells)
                 outputs[images, places[numbers], channels] = results.reshape(-1, width)
 

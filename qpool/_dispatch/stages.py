@@ -97,8 +97,8 @@ class ThresholdStage:
 class OrderedStage:
     """A plan's `OrderedSum` for one size of window, with every step in float32.
 
-    total = sum((x - zero_point) * scale * weight);
-    output = round(total / divisor / out_scale + out_zero_point).
+    total = sum((x - zero_point) * scale * weight * fused_weight), with the last product fused;
+    output = round(total / divisor / out_scale + out_zero_point) + last_zero_point.
     """
 
     kind: ClassVar[str] = "ordered"
@@ -108,7 +108,11 @@ class OrderedStage:
     divisor: np.float32
     out_scale: np.float32
     out_zero_point: np.float32
-    reciprocals: bool  # `divisor` and `out_scale` hold reciprocals, to multiply by
+    fused_weight: np.float32
+    last_zero_point: int
+    half: np.float32  # what `ties_away` adds before it truncates
+    divisor_is_reciprocal: bool  # to multiply by
+    scale_is_reciprocal: bool
     ties_away: bool
 
 

@@ -19,6 +19,7 @@ from qpool._dispatch.geometry import geometry_of, with_unit_axes_first
 from qpool._dispatch.isa import enabled_isas
 from qpool._dispatch.lines import memoryview_kernel
 from qpool._dispatch.loops import LOOPS, NARROW_PIXEL_LOOPS, in_order
+from qpool._dispatch.settling import SettlingKernel
 from qpool._dispatch.transposed import swapped_kernel, transposed_kernel, transposing_loop
 from qpool._dispatch.vectors import is_compiled, vector_kernel
 from qpool._dispatch.walks import walk_kernel
@@ -62,6 +63,11 @@ def _enabled_builds() -> list[str]:
     return [build for build, isa in calls.ISA_OF_BUILD.items() if isa in enabled_isas()]
 
 
+def _prepare_settled(plan: Plan) -> calls.Kernel | None:
+    is_supported = SettlingKernel.supports(plan)
+    return SettlingKernel(plan, lambda bound: select(bound, None)[1]) if is_supported else None
+
+
 def _prepare_generic(plan: Plan) -> calls.Kernel:
     return CellKernel(plan) if isinstance(plan.arithmetic, CellFormula) else memoryview_kernel(plan)
 
@@ -98,6 +104,7 @@ TABLE = (
         for build, isa in calls.ISA_OF_BUILD.items()
         if has_buffered(build)
     ),
+    Implementation("settled", "baseline", "8-bit float sums in any known order", _prepare_settled),
     Implementation("generic", "baseline", "every plan", _prepare_generic),
 )
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import CellFormula, OrderedSum
+from qpool._core.arithmetic import CellFormula
 from qpool._core.caching import cached_property
 from qpool._core.floats import in_standard_floats
 from qpool._core.plan import Plan
@@ -108,7 +108,7 @@ def vector_reduction(plan: Plan) -> str | None:
 
 
 def _find_reduction(plan: Plan) -> str | None:
-    if isinstance(plan.arithmetic, CellFormula) or not suits_vectors(plan):
+    if (isinstance(plan.arithmetic, CellFormula) and not plan.ordered) or not suits_vectors(plan):
         return None
     if plan.dtype == np.float64 or any(len(bound) > 1 for bound in plan.bounds or ()):
         return None
@@ -116,7 +116,7 @@ def _find_reduction(plan: Plan) -> str | None:
         return "indexed" if plan.numbering else "max"
     if plan.reduction == "squares" or plan.numbering:
         return None
-    if isinstance(plan.arithmetic, OrderedSum):
+    if plan.ordered:
         return "ordered" if plan.out_dtype == plan.dtype else None
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.

@@ -56,12 +56,12 @@ cdef extern from "stages.h" namespace "qpool" nogil:
         const uint8_t *bands
 
     struct OrderedStage:
-        int32_t zero_point
-        float scale, weight, divisor, out_scale, out_zero_point
+        int32_t zero_point, last_zero_point
+        float scale, weight, fused_weight, divisor, out_scale, out_zero_point, half
         int32_t options
 
     enum OrderedOption:
-        kReciprocals, kTiesAway
+        kDivisorIsReciprocal, kScaleIsReciprocal, kTiesAway
 
     enum StageKind:
         kMultiplyHigh, kMultiplyHighEven, kFloatLine, kLookup, kDoubleLine, kThreshold

@@ -57,15 +57,17 @@ struct ThresholdStage {
 };
 
 enum OrderedOption : int32_t {
-    kReciprocals = 1,  // `divisor` and `out_scale` hold reciprocals, to multiply by
-    kTiesAway = 2,     // round by adding a half and truncating, and not to nearest even
+    kDivisorIsReciprocal = 1,  // to multiply by
+    kScaleIsReciprocal = 2,
+    kTiesAway = 4,  // round by adding `half` and truncating, and not to nearest even
 };
 
-// total = the sum of (x - zero_point) * scale * weight, in row-major order and in float32;
-// output = round(total / divisor / out_scale + out_zero_point), saturated.
+// total = the sum of (x - zero_point) * scale * weight * fused_weight, in row-major order and in
+// float32, with the last product fused into the sum;
+// output = round(total / divisor / out_scale + out_zero_point) + last_zero_point, saturated.
 struct OrderedStage {
-    int32_t zero_point;
-    float scale, weight, divisor, out_scale, out_zero_point;
+    int32_t zero_point, last_zero_point;
+    float scale, weight, fused_weight, divisor, out_scale, out_zero_point, half;
     int32_t options;  // bits of OrderedOption, which take the loop one register and not two
 };
 

@@ -96,8 +96,10 @@ cdef void read_stage(Stage *stage, described) except *:
     elif kind == "ordered":
         stage.kind = kOrdered
         stage.ordered = dict(vars(described), options=0)
-        if described.reciprocals:
-            stage.ordered.options |= kReciprocals
+        if described.divisor_is_reciprocal:
+            stage.ordered.options |= kDivisorIsReciprocal
+        if described.scale_is_reciprocal:
+            stage.ordered.options |= kScaleIsReciprocal
         if described.ties_away:
             stage.ordered.options |= kTiesAway
     else:

@@ -13,9 +13,11 @@ from qpool._core.arguments import Array, as_name
 from qpool._core.arithmetic import (
     CellFormula,
     Cells,
+    FloatSum,
     Formula,
     OrderedSum,
     PlannedArithmetic,
+    RowMajorSum,
     UnorderedSum,
     Windows,
 )
@@ -79,10 +81,22 @@ _QUANTIZERS: dict[str, Conversion] = {
     "reciprocal": lambda real, scale, zero: ties_even(real * reciprocal(scale)) + zero,
     "reciprocal-fused": lambda real, scale, zero: ties_even(fma(real, reciprocal(scale), zero)),
     "ties-away": lambda real, scale, zero: ties_away(real / scale) + zero,
+    "reciprocal-away": lambda real, scale, zero: ties_away(real * reciprocal(scale) + f32(zero)),
     "ties-away-float64": lambda real, scale, zero: (
         ties_away(np.float64(real) / float(scale)) + zero
     ),
 }
+
+# For each `divide` and `quantize` that the vector loops have.
+_ROW_MAJOR_OPTIONS: dict[object, dict[str, Any]] = {
+    ("divide", "divide"): {"zero_point_last": True},
+    ("divide", "reciprocal"): {"zero_point_last": True, "scale_reciprocal": True},
+    ("reciprocal", "reciprocal"): {"zero_point_last": True, "reciprocals": True},
+    ("weigh-fused", "reciprocal-away"): dict.fromkeys(
+        ("reciprocals", "weigh_cells", "ties_away", "is_fused"), True
+    ),
+}
+_MOST_SAFE_SUM = 1e38
 
 
 @dataclass(frozen=True)
@@ -129,7 +143,8 @@ class FloatPool:
         or, in a window wholly inside the input, add each term times that reciprocal with an FMA.
     quantize : str, callable, or a tuple of them, default "divide"
         "divide" and "reciprocal" scale, round ties to even, and add the zero point.
-        "reciprocal-fused" adds it with an FMA before it rounds. "ties-away" and
+        "reciprocal-fused" adds it with an FMA before it rounds, and "reciprocal-away" adds it
+        before it rounds ties away. "ties-away" and
         "ties-away-float64" divide. A callable takes the real values, the scale and the zero point.
         A tuple lists conversions of which any one may run.
     dequantize : str, callable, or a tuple of them, default "subtract-first"
@@ -234,11 +249,27 @@ class FloatPoolOnLayer:
         is_ordered = all(step.add for pool in pools for step in pool.steps or [pool])
         if is_ordered and self.pool.precision == "float32":
             reads_skipped = self.has_borders and any(p.add == "trees-of-nine" for p in pools)
-            return CellFormula(_ByValue(self), bands, self._bounds, reads_skipped=reads_skipped)
+            only_adds = not any(pool.steps or pool.divide == "weigh-fused" for pool in pools)
+            return FloatSum(
+                *(_ByValue(self), bands, self._bounds),
+                reads_skipped=reads_skipped,
+                terms=self._terms,
+                add=self._sums if only_adds else None,
+                finish=self._of_sums,
+                row_major=None if bands else self._row_major(pools[0]),
+            )
         zero_points = tuple(of_channel(self.quant, channel)[1] for channel in self.bands)
         if len(zero_points) < self.channels:
             zero_points = zero_points[:1]
         return UnorderedSum(self._of_elements, bands, self._bounds, False, zero_points=zero_points)
+
+    def _row_major(self, pool: FloatPool) -> RowMajorSum | None:
+        is_plain = (pool.add, pool.dequantize, pool.steps) == ("row-major", "subtract-first", ())
+        options = _ROW_MAJOR_OPTIONS.get((pool.divide, pool.quantize)) if is_plain else None
+        largest = self.largest_value(0) * math.prod(self.kernel)
+        if options is None or self.dtype.itemsize > 2 or not largest < _MOST_SAFE_SUM:
+            return None
+        return RowMajorSum(*of_channel(self.quant, 0), *of_channel(self.out_quant, 0), **options)
 
     def stored_bounds(self) -> tuple[Array, Array]:
         """The activation's bounds as stored values: for each channel, or one for all."""
@@ -303,27 +334,40 @@ class FloatPoolOnLayer:
     def _as_stored(self, real: Any) -> Any:
         return f32(real.astype(np.float16)) if self.pool.precision == "float16" else real
 
-    def _of_elements(self, elements: Cells) -> Any:
+    def _terms(self, values: Any, channel: int) -> Any:
+        return self._as_stored(self._dequantized(values, channel)[0])
+
+    def _sums(self, terms: Any, elements: Cells) -> Any:
         pool = self._pool_of(elements.channel)
-        terms = self._as_stored(self._dequantized(elements.values, elements.channel)[0])
         terms = terms.reshape(len(terms), *elements.shape)
         if elements.skipped and pool.add == "trees-of-nine":
             sizes = zip(elements.skipped, elements.shape, self.kernel, strict=True)
             terms = np.pad(terms, [(0, 0), *((s, taps - s - n) for s, n, taps in sizes)])
+        return _added(terms, pool.add)
+
+    def _of_sums(self, real: Any, elements: Cells) -> Any:
+        pool = self._pool_of(elements.channel)
+        is_by_axis = pool.divide == "by-axis" and math.prod(elements.shape) == elements.divisor
+        for size in elements.shape if is_by_axis else [elements.divisor]:
+            real = _divided(real, pool, size)
+        return self._quantized(self._as_stored(real), elements.channel)[0]
+
+    def _of_elements(self, elements: Cells) -> Any:
+        pool, terms = (
+            self._pool_of(elements.channel),
+            self._terms(elements.values, elements.channel),
+        )
         if pool.steps:
+            terms = terms.reshape(len(terms), *elements.shape)
             for step in pool.steps:
                 terms = _scaled(_added_along(terms, step), step)
             real = terms.ravel()
         elif pool.divide == "weigh-fused" and elements.is_whole:
             real = f32(0)
-            for column in _rows(terms).T:
+            for column in terms.T:
                 real = fma(column, _weight(elements.divisor), real)
-        elif pool.divide == "by-axis":
-            real = _added(terms, pool.add)
-            for size in elements.shape:
-                real = real / f32(size)
         else:
-            real = _divided(_added(terms, pool.add), pool, elements.divisor)
+            return self._of_sums(self._sums(terms, elements), elements)
         return self._quantized(self._as_stored(real), elements.channel)[0]
 
     def _of_accumulators(self, windows: Windows) -> Any:

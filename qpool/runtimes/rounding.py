@@ -254,6 +254,8 @@ def sum_in_order(terms: ArrayLike) -> Any:
     >>> qpool.runtimes.rounding.sum_in_order([[2**24, 1, 1], [1, 1, 2**24]]).tolist()
     [16777216.0, 16777218.0]
     """
+    if isinstance(terms, np.ndarray) and terms.dtype == object:  # qpool is tracing the additions
+        return np.add.reduce(terms, axis=-1, initial=0)
     floats = np.asarray(terms, np.float32)
     if floats.shape[-1] ** 2 > floats.size > 0:  # a few long rows, too slow for a Python loop
         return floats.cumsum(axis=-1, dtype=np.float32)[..., -1]

@@ -372,34 +372,38 @@ struct MaxConverted : Max<T> {
 // Plan's OrderedSum. Only loops that combine taps one by one, in row-major order, may use it.
 template <class T>
 struct SumInOrder : Storage<T, int32_t> {
-    using Acc = F32;
+    // A tap starts a sum with `total`, and joins one with its two factors. The compiler keeps only
+    // what is used.
+    struct Acc {
+        F32 total, term, weight;
+    };
     static constexpr int64_t kMaxTerms = kUnlimitedTerms;
-    int32_t options;
-    I32 zero_point;
-    F32 scale, weight, divisor, out_scale, out_zero_point;
+    OrderedStage stage;
 
-    explicit SumInOrder(const Stage &stage)
-        : options(stage.ordered.options),
-          zero_point(splat(stage.ordered.zero_point)),
-          scale(splat(stage.ordered.scale)),
-          weight(splat(stage.ordered.weight)),
-          divisor(splat(stage.ordered.divisor)),
-          out_scale(splat(stage.ordered.out_scale)),
-          out_zero_point(splat(stage.ordered.out_zero_point)) {}
-    QPOOL_INLINE I32 blank() const { return zero_point; }
+    explicit SumInOrder(const Stage &given) : stage(given.ordered) {}
+    QPOOL_INLINE I32 blank() const { return splat(stage.zero_point); }
     QPOOL_INLINE Acc start(I32 lanes) const {
-        return to_float(lanes - zero_point) * scale * weight;
+        const F32 term = to_float(lanes - stage.zero_point) * stage.scale * stage.weight;
+        return {term * stage.fused_weight, term, splat(stage.fused_weight)};
     }
-    static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
+    static QPOOL_INLINE Acc combine(Acc a, Acc b) {
+        a.total = multiply_add(b.term, b.weight, a.total);
+        return a;
+    }
 
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
-        constexpr float low = std::numeric_limits<T>::min(), high = std::numeric_limits<T>::max();
-        const F32 mean =
-            (options & kReciprocals) ? acc * divisor * out_scale : acc / divisor / out_scale;
-        F32 value = mean + out_zero_point;
+        const float low = std::numeric_limits<T>::min() - stage.last_zero_point;
+        const float high = std::numeric_limits<T>::max() - stage.last_zero_point;
+        F32 value = acc.total;
+        value =
+            stage.options & kDivisorIsReciprocal ? value * stage.divisor : value / stage.divisor;
+        value =
+            stage.options & kScaleIsReciprocal ? value * stage.out_scale : value / stage.out_scale;
+        value += stage.out_zero_point;
         value = lesser(value > low ? value : splat(low), splat(high));
-        if (!(options & kTiesAway)) return round_to_int(value);
-        return __builtin_convertvector(value + (value < 0 ? splat(-0.5f) : splat(0.5f)), I32);
+        if (!(stage.options & kTiesAway)) return round_to_int(value) + stage.last_zero_point;
+        value += value < 0 ? splat(-stage.half) : splat(stage.half);
+        return __builtin_convertvector(value, I32) + stage.last_zero_point;
     }
 };
 

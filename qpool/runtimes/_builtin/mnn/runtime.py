@@ -125,7 +125,7 @@ class _FloatKernel(FloatKernel):
         return ties_away(levels)
 
     def average(self) -> Arithmetic:
-        return FloatPool(divide="weigh-fused", quantize=lambda real, *_: self.quantize(real))
+        return FloatPool(divide="weigh-fused", quantize="reciprocal-away")
 
 
 class MnnArm(Mnn):
