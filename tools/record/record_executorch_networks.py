@@ -66,6 +66,8 @@ def draw(rng: Rng) -> Case:
     }
     if rank == 3:  # ExecuTorch has no 3-D convolution
         case.update(before=False, after=None)
+    if case["quantization"] == "uint8":  # its layers mix the channels
+        case["shape"][1] = max(case["shape"][1], 3)
     options = case["options"]
     if case["pad"] and min(options["kernel_size"]) <= 1 + max(options.get("padding", [0])):
         case["pad"] = "0"  # a window of -inf alone cannot be calibrated
@@ -120,7 +122,7 @@ class Network(torch.nn.Module):
             torch.nn.init.eye_(self.last.weight)
         if case["quantization"] == "uint8":  # a layer that keeps bytes hides a misread sign
             for layer in filter(None, (self.first, self.last)):
-                layer.weight.data.neg_()
+                layer.weight.data.add_(0.5)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         case = self.case

@@ -85,7 +85,7 @@ def _call_faults(runtime: Runtime, call: Node, kernel: type[Portable]) -> Proble
     if name == "max_pool2d":  # it stops at a first stride that is too long
         read = [*read, "stride"] if written["stride"][0] <= written["kernel_size"][0] else []
     for option in _LISTS if is_delegated else read:
-        if len(sizes := written.get(option) or ()) == 1:
+        if len(sizes := list(written.get(option) or ())) == 1:
             hint = f"Pass {option}={sizes[0]}, or a size for each axis."
             yield does_not_lower(runtime, f"{name} with a {option} of one entry", hint)
     if is_delegated and call.is_unbatched:
