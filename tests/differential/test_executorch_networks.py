@@ -9,7 +9,7 @@ RECORDS = read(RECORDING)
 def test_no_grade_is_contradicted_or_worse_than_the_truth():
     counts, faults = tally(RECORDS)
     assert faults == []
-    assert counts.total() >= 150
+    assert counts.total() >= 200
     assert counts["undecided"] <= (1 - LEAST_DECIDED) * counts.total()
     assert {"same", "rounding", "wrong", "refused"} <= set(counts)
 
