@@ -80,7 +80,7 @@ def wrong_bytes(record, node, y):
     """Count the real outputs that qpool's differ from, where it claims to know them."""
     low, high = record["case"]["range"]
     real = np.float32(low + np.array(record["x"]) * (high - low) / 255)
-    src, dst = node.src.quant, node.dst.quant
+    src, dst = node.src.quant, node.dst.quant or node.src.quant  # a max may be left in float
     limits = np.iinfo(node.src.dtype)
     x = np.rint(real * (1 / np.float32(src.scale))) + src.zero_point
     x = x.clip(limits.min, limits.max).astype(node.src.dtype).reshape(-1, *node.src.shape[1:])
