@@ -459,6 +459,10 @@ def cases(draw, **limits):
     return draw_case(HypothesisChoices(draw), **limits)
 
 
+# The row "settled" takes only a runtime's float sums, on which kernels/test_float_sums.py holds it.
+EXACT_ROWS = [row for row in qpool.implementations() if row != "settled"]
+
+
 @st.composite
 def cases_for_row(draw, row, dtypes=None, converts=True, adaptive=False):
     """Layers that the named implementation supports."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import qpool
 from qpool import PoolConfig
 
-FLOAT_ROWS = [row for row in qpool.implementations() if not row.startswith("running_")]
+FLOAT_ROWS = [row for row in EXACT_ROWS if not row.startswith("running_")]
 FLOAT_MAX_ROWS = [row for row in FLOAT_ROWS if not row.startswith("separable64_")]
 
 

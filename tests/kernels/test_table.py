@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import qpool
 
 
-@pytest.mark.parametrize("row", qpool.implementations())
+@pytest.mark.parametrize("row", EXACT_ROWS)
 @given(data=st.data(), at_end=st.booleans())
 def test_row_matches_the_oracle_within_its_arrays(row, data, at_end):
     case = data.draw(cases.cases_for_row(row))

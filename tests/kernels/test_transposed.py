@@ -14,7 +14,7 @@ import qpool
 STEM = qpool.PoolConfig("max", 3, stride=2, padding=1)
 SMOOTHING = qpool.PoolConfig("avg", 3, stride=1, padding="same")
 needs_loops = pytest.mark.skipif(
-    qpool.implementations() == ("copy", "generic"), reason="there are no vector loops"
+    qpool.implementations() == ("copy", "settled", "generic"), reason="there are no vector loops"
 )
 
 

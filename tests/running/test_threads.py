@@ -47,7 +47,7 @@ def helpers_after(call):
     return in_a_child(count)
 
 
-@pytest.mark.parametrize("row", qpool.implementations())
+@pytest.mark.parametrize("row", EXACT_ROWS)
 @settings(max_examples=6)
 @given(data=st.data(), threads=st.integers(2, 7))
 def test_the_count_changes_no_byte(row, data, threads):
