@@ -38,4 +38,4 @@ def test_build_info_follows_the_cap(monkeypatch):
     monkeypatch.setenv("QPOOL_MAX_ISA", "baseline")
     info = qpool.build_info()
     assert (info.available_isas, info.enabled_isas) == (available, ("baseline",))
-    assert [row.name for row in info.implementations] == ["copy", "generic"]
+    assert [row.name for row in info.implementations] == ["copy", "settled", "generic"]

@@ -1,6 +1,7 @@
 import cases
 import numpy as np
 import pytest
+from cases import EXACT_ROWS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -3,6 +3,7 @@
 import cases
 import numpy as np
 import pytest
+from cases import EXACT_ROWS
 from guarded import beside_a_hole
 from hypothesis import given
 from hypothesis import strategies as st

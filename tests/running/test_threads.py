@@ -9,6 +9,7 @@ from pathlib import Path
 import cases
 import numpy as np
 import pytest
+from cases import EXACT_ROWS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
