@@ -114,7 +114,7 @@ class Deployment(Chain):
         for way in ways if self.is_native else ():
             _check_output(way)
         first, *others = sorted(ways, key=lambda way: not way.status)
-        super().__init__(layer, runtime, first.lowering, first.translations)
+        vars(self).update(vars(first))  # this is that chain, whose ops need no second review
         self.origin = node.operators if node and self.is_native else None
         self.notes = tuple(first.lowering.notes) if first.lowering else ()
         self.converted = self.pools[0].operator

@@ -63,13 +63,17 @@ def mismatches(
 
 def count_differences(y: Array, wanted: Array) -> Counter[int]:
     """How many of some integers are at each difference from others."""
-    differs = y != wanted
-    steps, counts = np.unique(
-        np.subtract(y[differs], wanted[differs], dtype=np.int64), return_counts=True
-    )
+    differs = np.flatnonzero(y != wanted)
+    found = np.subtract(y.take(differs), wanted.take(differs), dtype=np.int64)
+    if y.itemsize == wanted.itemsize == 1:  # counting is quicker than sorting
+        least = found.min(initial=0)
+        counts = np.bincount(found - least)
+        steps, counts = np.flatnonzero(counts) + least, counts[counts > 0]
+    else:
+        steps, counts = np.unique(found, return_counts=True)
     return +Counter(
         {
-            0: differs.size - int(counts.sum()),
+            0: y.size - int(counts.sum()),
             **dict(zip(steps.tolist(), counts.tolist(), strict=True)),
         }
     )
@@ -111,18 +115,20 @@ class QuarterErrors:
 
     def __init__(self, output_range: tuple[int, int]) -> None:
         lowest, highest = output_range
-        self._starts = np.linspace(lowest, highest + 1, _QUARTERS + 1)[1:-1]  # but for the first
+        quarter = (highest + 1 - lowest) / _QUARTERS
+        self._starts = lowest + quarter * np.arange(1, _QUARTERS)  # but for the first
         self._counts, self._least, self._most = np.zeros((3, _QUARTERS))
 
     def add(self, ideal: Array, low: Array, high: Array) -> None:
         """Count outputs that lie from `low` to `high`. The ideal values must be in rising order."""
-        cuts = [0, *ideal.searchsorted(self._starts), len(ideal)]
+        cuts = [0, *ideal.searchsorted(self._starts).tolist(), len(ideal)]
+        is_exact = low is high
         for quarter, (start, end) in enumerate(itertools.pairwise(cuts)):
             if start < end:
-                wanted = ideal[start:end].sum()
+                wanted, least = ideal[start:end].sum(), low[start:end].sum()
                 self._counts[quarter] += end - start
-                self._least[quarter] += low[start:end].sum() - wanted
-                self._most[quarter] += high[start:end].sum() - wanted
+                self._least[quarter] += least - wanted
+                self._most[quarter] += (least if is_exact else high[start:end].sum()) - wanted
 
     @property
     def mean(self) -> float:

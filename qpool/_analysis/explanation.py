@@ -272,7 +272,7 @@ class _Element:
         x, index = (
             (self.batch, self.index) if target.depends_on_batch else (self.x, (0, *self.index[1:]))
         )
-        value = target.output(x)[index]
+        value = target.output(x, is_once=True)[index]
         if doubt := self._doubt(target, value):
             return Outcome(None, "unknown", doubt)
         if not unequal(value, self.result):

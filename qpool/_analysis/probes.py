@@ -20,6 +20,7 @@ MAX_MADE_ELEMENTS = 2**26
 _AIMED_WINDOWS = 2048  # in one image; each is filled by a step of a Python loop
 # Added to the sum that lies on a tie, so that cases fall on it and on both sides of it.
 _TIE_OFFSETS = (0, 0, -0.5, 0.5, -1, 1)
+_DRAWN_AT_ONCE = 2**15  # elements, whose doubles stay in the cache
 _STRIPES = 17  # widths, along each axis
 _FLOAT_LIMITS = (-100, 100)  # so that no runtime's sum overflows
 # A sample ends at the first of these that it reaches.
@@ -75,8 +76,16 @@ def typical_input(target: Chain, rng: Generator) -> Array:
         ends = _stored_input(target, np.array(value_range(target.layer.dst.dtype))[:, None])
         least, most = np.clip(ends, low, high)
     levels = rng.uniform(least, most, pixels.shape[-1])
-    noise = np.minimum(levels - least, most - levels) * rng.uniform(-1, 1, pixels.shape)
-    pixels[...] = levels + noise if x.dtype.kind == "f" else np.rint(levels + noise)
+    reach, rows = np.minimum(levels - least, most - levels), pixels[0]
+    step = max(_DRAWN_AT_ONCE * len(rows) // max(rows.size, 1), 1)
+    for first in range(0, len(rows), step):
+        part = rows[first : first + step]
+        values = rng.random(part.shape)  # scaled as `uniform(-1, 1)` does, in half its time
+        values *= 2
+        values -= 1
+        values *= reach
+        values += levels
+        part[...] = values if x.dtype.kind == "f" else np.rint(values, out=values)
     return x
 
 
@@ -92,7 +101,7 @@ def typical_inputs(target: Chain) -> Iterator[Array]:
 def level_windows(sums: Array, elements: int) -> Array:
     """For each sum, a row of elements that differ by at most 1, the larger ones first."""
     whole, rest = np.divmod(sums[:, None], max(elements, 1))
-    return np.where(np.arange(elements) < rest, whole + 1, whole)
+    return np.asarray(whole + (np.arange(elements) < rest))
 
 
 def windows_with_sums(rng: Generator, sums: Array, elements: int, low: int, high: int) -> Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,7 @@ _MOST_OPEN_SUMS = 2**16
 _SEARCHED_ELEMENTS = 2**18
 _SEARCHED_WINDOWS = 8192
 _LARGEST_SEARCHED_WINDOW = 2**22
+_FEWEST_KEPT_ELEMENTS = 2**10  # fewer are drawn again
 _FIRST_SHARE = 16  # one window in so many is tried before the others are made
 _LEAST_FIRST_WINDOWS = 16  # fewer take as long as all do
 # The budgets of one layer, which keep it to seconds.
@@ -111,7 +114,12 @@ class Prover:
             return np.repeat(sums[:, None], elements, axis=1)
         if elements > _SEARCHED_ELEMENTS:  # shuffling so many takes seconds
             return level_windows(sums, elements)
-        return windows_with_sums(self._rng, sums, elements, *value_range(function.chain.read_dtype))
+        limits = value_range(function.chain.read_dtype)
+        if not _FEWEST_KEPT_ELEMENTS <= len(sums) * elements <= _SEARCHED_ELEMENTS:
+            return windows_with_sums(self._rng, sums, elements, *limits)
+        state = json.dumps(self._rng.bit_generator.state)
+        windows, self._rng.bit_generator.state = _drawn(state, sums.tobytes(), elements, limits)
+        return windows.astype(np.int64)
 
     def _in_any_order(
         self, kind: WindowKind, unordered: WindowFunction, sums: Array
@@ -193,6 +201,15 @@ class Prover:
             return False
         self._extreme_steps_left -= steps
         return True
+
+
+@lru_cache(maxsize=32)  # a layer's targets have the same near ties, and search the same windows
+def _drawn(state: str, sums: bytes, elements: int, limits: tuple[int, int]) -> tuple[Array, Any]:
+    """`windows_with_sums` from a generator in this state, and the state that it leaves."""
+    rng = np.random.default_rng(0)
+    rng.bit_generator.state = json.loads(state)
+    windows = windows_with_sums(rng, np.frombuffer(sums, np.int64), elements, *limits)
+    return windows.astype(np.int16 if limits[1] < 2**15 else np.int64), rng.bit_generator.state
 
 
 def _first_apart(kind: WindowKind, windows: Array) -> Array | None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import CellFormula, Exact, OrderedSum, UnorderedSum
+from qpool._core.caching import cached_property
 from qpool._core.tensor import accumulators, of_channel, scales_of
 from qpool._execution.chain import Chain, WindowEdge, paired_edges
 from qpool._execution.ops import BoundOp, Bounds, MapOp, ReduceOp, Site
@@ -55,7 +56,7 @@ class WindowFunction:
                 site = op.after(site)
         return way
 
-    @property
+    @cached_property
     def key(self) -> object:
         """Equal for the windows and channels that one chain treats alike."""
         return self.window.cells, *(op.key(site) for way in self._ways for op, site in way)
@@ -130,7 +131,10 @@ class WindowFunction:
         out_scale, out_zero_point = of_channel(layer.dst.quant, self.channel)
         centred = sums - zero_point * (1 if self.is_max else elements)
         ratio = scale / out_scale
-        return np.asarray(centred * ratio / max(self.window.divisor, 1) + out_zero_point)
+        values = np.asarray(centred * ratio)
+        values /= max(self.window.divisor, 1)
+        values += out_zero_point
+        return values
 
     def accumulators_for(self, outputs: Array) -> Array:
         """The accumulators whose unrounded outputs lie nearest to these."""
@@ -215,6 +219,8 @@ class Chunk(NamedTuple):
 
 def are_apart(ours: Range, theirs: Range) -> Array:
     """Where two ranges have no output in common."""
+    if ours[0] is ours[1] and theirs[0] is theirs[1]:
+        return np.asarray(ours[0] != theirs[0])
     return np.asarray((ours[1] < theirs[0]) | (theirs[1] < ours[0]))
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from qpool import models, runtimes
 from qpool._analysis.deployment import Deployment
 from qpool._audit.effects import with_effects
-from qpool._audit.repairs import repair_for
+from qpool._audit.repairs import RepairSearch
 from qpool._audit.report import AuditReport
 from qpool._audit.results import Finding, LayerAudit
 from qpool._audit.scale_search import ScaleSearch
@@ -199,12 +199,13 @@ class _Auditor:
     def _audited(self, node: PoolingNode, deployed: dict[int, Deployment]) -> LayerAudit:
         reference = deployed.get(id(self._home)) or Deployment(node, self._home)
         grader, search, findings = AnySizeGrader(reference), ScaleSearch(reference), {}
+        repairs = RepairSearch(reference)
         for runtime in self._targets:
             target = reference if runtime is self._home else deployed.get(id(runtime))
             target = target or Deployment(node, runtime)
             finding = grader.finding_for(target)
             if node.graph and node.graph.format == "onnx":  # no other format is edited
-                repair = repair_for(reference, target, finding)
+                repair = repairs.repair_for(target, finding)
                 finding = replace(finding, fix=search.fix_for(finding, target), repair=repair)
             findings[runtime.name] = finding
         notes = (*node.notes, *reference.notes)

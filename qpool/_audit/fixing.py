@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -10,7 +11,7 @@ from qpool import runtimes
 from qpool._analysis.deployment import Deployment
 from qpool._audit.auditing import audit
 from qpool._audit.gate import check_level, fails
-from qpool._audit.repairs import repair_for
+from qpool._audit.repairs import RepairSearch
 from qpool._audit.report import AuditReport
 from qpool._audit.results import FailOn, Finding, Grade, LayerAudit, Repair, is_worse, noise_db
 from qpool._audit.scale_search import ScaleSearch
@@ -202,7 +203,10 @@ class _Fixer:
         if self._fail_on == "any":  # a proof needs the kernels that run the edited operators
             copy = EditedModel(copy.finish()) if self._changes else copy
             self._edit_each(copy, is_proving=True)
-        report = audit(edited := copy.finish(), self._target, home=self._home)
+        edited = copy.finish()
+        del copy
+        gc.collect()  # the editor's graph has cycles, and holds the original's weights
+        report = audit(edited, self._target, home=self._home)
         unfixed = tuple(
             (layer.node.name, self._obstacles.get(number) or _why_no_edit_helps(layer))
             for number, layer in enumerate(report.layers)
@@ -244,12 +248,13 @@ class _Fixer:
         )
         key = spec, node.details, reference.notes, reference.status, is_proving
         if key not in self._findings:
-            finding = AnySizeGrader(reference).finding_for(target)
+            finding = AnySizeGrader(reference, grades_only=not is_proving).finding_for(target)
             if is_proving:
                 finding = replace(finding, fix=ScaleSearch(reference).fix_for(finding, target))
             else:
                 goal: Grade = "same" if self._fail_on == "any" else "rounding"
-                finding = replace(finding, repair=repair_for(reference, target, finding, goal))
+                repair = RepairSearch(reference).repair_for(target, finding, goal)
+                finding = replace(finding, repair=repair)
             self._findings[key] = finding
         return self._findings[key]
 

@@ -83,8 +83,23 @@ class _Distance:
             else _Grading(grade, None, self.shift, worst)
         )
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether no difference that an image may show could change the grade."""
+        least, most = (
+            grade_of_distance(steps, is_biased=self.is_biased)
+            for steps in (self.least_steps, self.most_steps)
+        )
+        return least == "wrong" or (least == most and not self.is_sampled)
+
     def add_steps(self, chunk: Chunk) -> None:
         _, (a_low, a_high), (b_low, b_high) = chunk
+        if a_low is a_high and b_low is b_high:
+            above = b_low - a_low
+            steps = max(above.max(), -above.min())
+            self.least_steps = max(self.least_steps, steps)
+            self.most_steps = max(self.most_steps, steps)
+            return
         least_above, most_above = b_low - a_high, b_high - a_low
         self.least_steps = max(self.least_steps, least_above.max(), -most_above.min())
         self.most_steps = max(self.most_steps, most_above.max(), -least_above.min())
@@ -94,25 +109,28 @@ class _Distance:
         output_range = value_range(ideal.chain.out.dtype)
         ours, theirs = QuarterErrors(output_range), QuarterErrors(output_range)
         for chunk in chunks:
-            sums, (a_low, a_high), (b_low, b_high) = chunk
             self.add_steps(chunk)
             if self.least_steps > BIAS_STEPS:  # so a bias no longer matters
                 continue
             # Saturated outputs have no rounding error, and would hide that of the others.
-            values, (lowest, highest) = ideal.ideal(sums), ideal.limits
+            values, (lowest, highest) = ideal.ideal(chunk.totals), ideal.limits
             inside = slice(values.searchsorted(lowest), values.searchsorted(highest, "right"))
-            ours.add(values[inside], a_low[inside], a_high[inside])
-            theirs.add(values[inside], b_low[inside], b_high[inside])
+            for errors, (low, high) in ((ours, chunk.ours), (theirs, chunk.theirs)):
+                least = low[inside]
+                errors.add(values[inside], least, least if high is low else high[inside])
         self.is_biased |= ours.is_biased or theirs.is_biased
         self.may_be_biased |= ours.may_be_biased or theirs.may_be_biased
         self.shift = max(self.shift, theirs.mean - ours.mean, key=abs)
 
 
 class Grader:
-    """Makes the findings of one layer. Its targets share a sample, and the reference's side."""
+    """Makes the findings of one layer. Its targets share a sample, and the reference's side.
 
-    def __init__(self, reference: Deployment) -> None:
-        self._reference = reference
+    With `grades_only`, findings have no `differences`, so a sample is pooled only to settle a grade.
+    """
+
+    def __init__(self, reference: Deployment, *, grades_only: bool = False) -> None:
+        self._reference, self._grades_only = reference, grades_only
         self._kept: Kept = {}
 
     def finding_for(self, target: Deployment) -> Finding:
@@ -124,10 +142,8 @@ class Grader:
         else:
             result = decide(self._reference, target, self._kept)
             verdict, reason = "close" if result._is_close else result.verdict, result.reason
-            if result.index is not None and target.spec.is_integer:
-                differences = shares_of(
-                    count_differences(self._sample_of(target), self._own_sample)
-                )
+            if result.index is not None and target.spec.is_integer and not self._grades_only:
+                differences = self._differences(target)
             if result._is_unproved_agreement:
                 verdict, grading = "agrees", _Grading("same")
             elif verdict == "unknown":
@@ -186,6 +202,9 @@ class Grader:
         grade = grade_of_distance(seen.steps, is_biased=seen.is_biased)
         return "unknown", _Grading(max(own, grade, key=GRADES.index), _SEEN)
 
+    def _differences(self, target: Chain) -> dict[int, float]:
+        return shares_of(count_differences(self._sample_of(target), self._own_sample))
+
     def _sample_of(self, side: Chain) -> Array:
         if side.depends_on_batch:
             return np.concatenate([side.output(image[None]) for image in self._images])
@@ -208,14 +227,18 @@ class Grader:
 
     def _grade(self, target: Chain, result: Equivalence, differences: dict[int, float]) -> _Grading:
         """Grade outputs that are known to differ. Floats do so only beyond rounding error."""
-        reference, steps_seen = self._reference, max(map(abs, differences), default=0)
+        reference = self._reference
         has_bounds_only = reference.has_bounds_only or target.has_bounds_only
         has_other_shape = result.index is None
         if has_other_shape or target.spec.result_dtype.kind == "f":
             return _Grading("wrong")
-        steps_seen = 0 if has_bounds_only else steps_seen
-        if _can_be_swept(reference, target):
-            found = self._distance(target, draws_elements=False)
+        can_be_swept = _can_be_swept(reference, target)
+        found = self._distance(target, draws_elements=False) if can_be_swept else None
+        is_settled = has_bounds_only or (found and found.is_settled)
+        if self._grades_only and target.spec.is_integer and not is_settled:
+            differences = self._differences(target)
+        steps_seen = 0 if has_bounds_only else max(map(abs, differences), default=0)
+        if found:
             found.least_steps = max(found.least_steps, steps_seen)
             return self._grade_by_sums(target, found)
         if steps_seen > BIAS_STEPS:

@@ -20,30 +20,39 @@ _JUST_BELOW = np.float32(1 - 2**-22)
 _HARMLESS_OFFSET = 0.2  # in LSBs: what may be dropped without a bias
 
 
-def repair_for(
-    reference: Deployment, target: Deployment, finding: Finding, goal: Grade = "rounding"
-) -> Repair | None:
-    """The first edits that leave no more than rounding, or else those that come nearest.
+class RepairSearch:
+    """The search for one layer. The targets share the reference's side of each edit."""
 
-    For the `goal` "same", a rewrite that costs nothing is made too, since a proof may need it.
-    """
-    if not is_worse(finding.grade, than=goal) or finding.grade == "runs":
-        return None
-    best = None
-    grade: Grade = finding.grade
-    for rewrite, spec in _edited_layers(reference, target):
-        after = AnySizeGrader(reference.with_spec(spec)).finding_for(target.with_spec(spec)).grade
-        if is_worse(grade, than=after) or (rewrite and after == grade == "rounding"):
-            old, new = (of_channel(each.out_quant, 0)[0] for each in (reference.spec, spec))
-            best, grade = Repair(rewrite, old, new, after), after
-            if not is_worse(after, than="rounding"):
-                break
-    return best
+    def __init__(self, reference: Deployment) -> None:
+        self._reference = reference
+        self._graders: dict[LayerSpec, AnySizeGrader] = {}
+
+    def repair_for(
+        self, target: Deployment, finding: Finding, goal: Grade = "rounding"
+    ) -> Repair | None:
+        """The first edits that leave no more than rounding, or else those that come nearest.
+
+        For the `goal` "same", a rewrite that costs nothing is made too, since a proof may need it.
+        """
+        if not is_worse(finding.grade, than=goal) or finding.grade == "runs":
+            return None
+        reference, best = self._reference, None
+        grade: Grade = finding.grade
+        for rewrite, edited in _edited_targets(reference, target):
+            if (spec := edited.spec) not in self._graders:
+                self._graders[spec] = AnySizeGrader(reference.with_spec(spec), grades_only=True)
+            after = self._graders[spec].finding_for(edited).grade
+            if is_worse(grade, than=after) or (rewrite and after == grade == "rounding"):
+                old, new = (of_channel(each.out_quant, 0)[0] for each in (reference.spec, spec))
+                best, grade = Repair(rewrite, old, new, after), after
+                if not is_worse(after, than="rounding"):
+                    break
+        return best
 
 
-def _edited_layers(
+def _edited_targets(
     reference: Deployment, target: Deployment
-) -> Iterator[tuple[Rewrite | None, LayerSpec]]:
+) -> Iterator[tuple[Rewrite | None, Deployment]]:
     """The smallest edits first. A rewrite is tried only if it ends one of the target's problems."""
     spec = reference.spec
     if not (reference.node and spec.is_integer and spec.src.quant and spec.out_quant):
@@ -56,11 +65,11 @@ def _edited_layers(
         if rewrite:
             if not deployed.status or not _runs_otherwise(target, deployed):
                 continue
-            yield rewrite, edited
+            yield rewrite, deployed
         if "offset-rounded" in _codes(deployed) | _codes(reference.with_spec(edited)):
             for quant in _unbiased(edited):
-                rescaled = replace(edited, out_quant=quant)
-                if _codes(target.with_spec(rescaled)) <= _codes(deployed):
+                rescaled = target.with_spec(replace(edited, out_quant=quant))
+                if _codes(rescaled) <= _codes(deployed):
                     yield rewrite, rescaled
 
 

@@ -30,12 +30,14 @@ _NAME_THE_SIZES = "give the input's shape with --input-shape"
 class AnySizeGrader:
     """Makes the findings of one layer, as `Grader` does, whatever its sizes."""
 
-    def __init__(self, reference: Deployment) -> None:
-        spec, self._grader = reference.spec, Grader(reference)
+    def __init__(self, reference: Deployment, *, grades_only: bool = False) -> None:
+        spec, self._grader = reference.spec, Grader(reference, grades_only=grades_only)
         self._is_open = None in spec.src.shape[1:]
         others = _with_sizes_filled(spec) if self._is_open else _smaller(spec)
         self._others = {
-            each: Grader(reference.with_spec(each)) for each in others if reference.status
+            each: Grader(reference.with_spec(each), grades_only=grades_only)
+            for each in others
+            if reference.status
         }
 
     def finding_for(self, target: Deployment) -> Finding:

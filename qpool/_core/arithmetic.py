@@ -83,8 +83,8 @@ class Formula:
         Whether the function needs `Windows.shape`, as one that divides by each size in turn does.
         Windows of 2x3 and of 3x2 elements are then told apart.
     never_falls : bool, default False
-        Your word that a larger sum never gives a smaller output. qpool then checks a kernel for
-        int16 at the output's steps, and not on every sum, so large windows get a fast one too.
+        Your word that a larger sum never gives a smaller output. qpool then looks only at the
+        output's steps, and not at every sum, so large windows get a fast kernel, and get it sooner.
 
     Examples
     --------

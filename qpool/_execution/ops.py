@@ -364,7 +364,11 @@ class MapOp(ElementwiseOp):
         if self.depends_on_position:
             return self._saturated(self._results_for(x.ravel())[0]).reshape(x.shape)
         # With the table turned so that a value is its own index, no wide copy of `x` is made.
-        return np.asarray(np.roll(self._results[0], self._every.start)[x])
+        table = np.roll(self._results[0], self._every.start)
+        if x.itemsize == table.itemsize == 1:  # several times as fast as indexing
+            mapped = bytearray(x.tobytes()).translate(table.tobytes())
+            return np.frombuffer(mapped, table.dtype).reshape(x.shape)
+        return np.asarray(table[x])
 
     def push(self, bounds: Bounds) -> Bounds:
         if bounds.site.cells == 1 and self.pool.plan.out_dtype != self.pool.dst.dtype:
@@ -375,7 +379,7 @@ class MapOp(ElementwiseOp):
         return Bounds(*self._table.push(*bounds), bounds.site)
 
     def apply(self, values: Array, site: Site) -> Array:
-        return np.asarray(self._table.least[values - self._every.start])
+        return np.asarray(self._table.least.take(values - self._every.start))
 
     def identity(self, site: Site) -> object:
         return self._table.content

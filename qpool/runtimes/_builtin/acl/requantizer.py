@@ -47,7 +47,8 @@ def by_channel_blocks(layer: Layer) -> Formula:
             return requantizer.offset_first(windows.total)
         return requantizer.by_division(windows.total)
 
-    return Formula(requantized, bands=(end_of_sixteens, end_of_eights))
+    never_falls = layer.scale > 0 and layer.out_scale > 0
+    return Formula(requantized, bands=(end_of_sixteens, end_of_eights), never_falls=never_falls)
 
 
 def stored_offset(layer: Layer) -> float:

@@ -151,7 +151,7 @@ class Assembly(_Path):
         return "zero" if is_half_max and self._runs_tiles else "skip"
 
     def formula(self) -> Formula:
-        return Formula(self._average)
+        return Formula(self._average, never_falls=True)
 
     def high_half(self, products: Any) -> Any:
         """Drop the 31 bits that the multiplier added."""

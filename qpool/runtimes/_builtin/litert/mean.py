@@ -148,8 +148,13 @@ class Mean(KernelPath):
         layer = self.layer
         return Rescaler.of(layer.scale / layer.out_scale).divided_by(max(layer.kernel_cells, 1))
 
+    def never_falls(self) -> bool:
+        layer = self.layer
+        is_plain = layer.kernel_cells > 0 and layer.scale > 0 and layer.out_scale > 0
+        return is_plain and not self.can_overflow()
+
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output)
+        return Formula(self._output, never_falls=self.never_falls())
 
     def _output(self, windows: Windows) -> Any:
         centred = windows.total - windows.cells * self.centre()
@@ -186,7 +191,7 @@ class EightBitMean(Mean):
             return Rescaler.of(float(f32(layer.scale) / (f32(elements) * f32(layer.out_scale))))
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output, bands=(self._end_of_vectors(),))
+        return Formula(self._output, bands=(self._end_of_vectors(),), never_falls=self.never_falls())
 
     def _output(self, windows: Windows) -> Any:
         if windows.channel < self._end_of_vectors():

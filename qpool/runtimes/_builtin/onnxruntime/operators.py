@@ -164,7 +164,8 @@ class QLinearWholeImage(QLinearAverage):
         return ()
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output)
+        can_wrap = self.layer.kernel_cells >= 2**23  # elements of 8 bits, in a sum of 32
+        return Formula(self._output, never_falls=bool(self._multiplier() > 0) and not can_wrap)
 
     def _output(self, windows: Windows) -> Any:
         centred = f32(wrap(windows.total - windows.cells * self.layer.zero_point))
