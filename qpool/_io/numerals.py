@@ -16,6 +16,10 @@ from qpool._core.tensor import dtype_name
 SEPARATORS = " \t\n\v\f,;|[]{}()\"'"
 _SPACED = bytes.maketrans(f"_{SEPARATORS}".encode(), b"?".ljust(1 + len(SEPARATORS)))
 _NESTING = bytes(((code in b"[{(") - (code in b"]})")) % 256 for code in range(256))
+_FORM = bytes(
+    dict(zip(b"0123456789 +-.e", b"0000000000   ..", strict=True)).get(code, ord("?"))
+    for code in range(256)
+)
 _PIECE = re.compile(rb".{1,16384}\S*", re.DOTALL)  # split one at a time, to bound the memory
 _C_SUFFIX = re.compile(rb"(?<=\d)[ul]{1,3}$|^([^.e]*[.e].*)f$")
 _MOST_AXES, _TOO_LONG = 8, 19  # no single number in hex has so many characters
@@ -95,7 +99,8 @@ def read_numbers(text: str, expected: Expected, is_hex: bool, is_typed: bool = F
     encode, data = functools.cache(functools.partial(_encoded, expected, is_hex)), bytearray()
     try:
         for piece in _PIECE.finditer(plain):
-            data += b"".join(map(encode, piece[0].split()))
+            at_once = None if is_hex else _decimals(piece[0], expected.dtype)
+            data += at_once or b"".join(map(encode, piece[0].split()))
     except ValueError as error:
         raise fault(text, plain.find(b" %s " % error.args[0]), error.args[1]) from None
     values = from_bytes(data, expected.dtype)
@@ -127,6 +132,24 @@ def _are_bytes(plain: bytes, expected: Expected, is_hex: bool) -> bool:
     if expected.dtype.kind != "f" and not expected.shape[0]:
         raise InputValueError("each hex number may be a value or a byte of one: state the batch")
     return expected.dtype.kind == "f" or not expected.fits(plain.count(b"x"))
+
+
+def _decimals(words: bytes, dtype: np.dtype[Any]) -> bytes | None:
+    """Return the bytes of plain decimal numbers that fit the dtype. Others need `_encoded`."""
+    is_float, form = dtype.kind == "f", words.translate(_FORM)
+    if b"?" in form or b"0" not in form:
+        return None
+    if not is_float and (b"." in form or b"0" * 19 in form):  # NumPy 1 would only warn of these
+        return None
+    try:
+        numbers = np.loadtxt([words.decode()], np.float64 if is_float else np.int64, ndmin=1)
+    except ValueError:
+        return None
+    with np.errstate(all="ignore"):
+        values = numbers.astype(dtype.newbyteorder("<"))
+    return (
+        values.tobytes() if (np.isfinite(values) if is_float else values == numbers).all() else None
+    )
 
 
 def _encoded(expected: Expected, is_hex: bool, word: bytes) -> bytes:

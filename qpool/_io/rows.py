@@ -47,7 +47,8 @@ def read_rows(text: str, expected: Expected, suffix: str) -> Array:
         text = _with_decimal_points(text, expected, doubts)
     for mark in filter(text.__contains__, ',;"\t' if suffix in (".csv", ".tsv") else ",;"):
         gap = '""(?<![^\n]"")\n' if mark == '"' else rf'{mark}(?<=[\w."].)[ "]*{mark}+[ "]*[-\d]'
-        refuse(gap, text, "shows that a value is missing")
+        if mark * 2 in text or " " in text or '"' in text:  # which is far quicker than the search
+            refuse(gap, text, "shows that a value is missing")
     values = read_numbers(text, expected, suffix == ".hex")
     if not expected.confirms(values.size):
         for doubt in doubts or _column_doubts(text, values, expected, suffix):

@@ -44,7 +44,8 @@ def read_text(text: str, suffix: str, key: str | None, expected: Expected) -> Ar
     if address := re.search(_ADDRESS, "\n" + text[:4096]):
         return from_bytes(_listed_bytes(text, address.start()), expected.dtype)
     text = re.sub(_COMMENT, _blank, text) if any(mark in text for mark in "/#=") else text
-    refuse(r"['\xa0\u202f](?<=\d.)\d{3}\b", text, "follows the thousands: join the digits")
+    if "'" in text or not text.isascii():
+        refuse(r"['\xa0\u202f](?<=\d.)\d{3}\b", text, "follows the thousands: join the digits")
     arrays = []
     for body in re.finditer(_INITIALIZER, text):
         declaration = text[max(body.start() - 500, 0) : body.start()].rpartition(";")[2]

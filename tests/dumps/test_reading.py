@@ -194,3 +194,19 @@ def test_a_compressed_array_counts_at_its_full_size(tmp_path):
 
 def test_what_fits_in_memory_passes():
     require_memory(2**26, "a model")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "word", [*"+7 -0 128 -1 1-2 - 1e2 2.5 1e e1 1.2.3 65520 1e39 1e999 1e-46".split(), "9" * 30]
+)
+def test_numbers_parsed_at_once_are_those_parsed_one_by_one(read, monkeypatch, dtype, word):
+    def outcome():
+        try:
+            return repr(read(f"txt {dtype} 1x3x3", f"1 -0 3\n4 {word} 6\n7 8 9\n"))
+        except qpool.InputError as error:
+            return str(error)
+
+    at_once = outcome()
+    monkeypatch.setattr("qpool._io.numerals._decimals", lambda words, dtype: None)
+    assert at_once == outcome()
