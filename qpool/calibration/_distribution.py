@@ -12,9 +12,9 @@ from qpool.calibration._histogram import Histogram
 
 FLOAT32_LOWEST = float(np.finfo(np.float32).min)
 # An extreme this many times beyond all other values leaves them no code but zero in 8 bits.
-_STRAY_RATIO = 512
+STRAY_RATIO = 512
 # Values within this share of an extreme may be the extreme itself, seen at the middle of its bin.
-_SAME_BIN_SHARE = 0.98
+SAME_BIN_SHARE = 0.98
 # The mean squared error of rounding values that spread evenly is step**2 / 12.
 UNIFORM_ERROR_DIVISOR = 12
 _POSITIVE, _NEGATIVE = 0, 1
@@ -105,8 +105,8 @@ class Distribution:
         """An extreme that lies alone, far beyond all other values."""
         magnitudes = np.abs(self.values)
         largest = magnitudes.max()
-        rest = magnitudes[magnitudes < _SAME_BIN_SHARE * largest].max(initial=0)
-        if 0 < rest < largest / _STRAY_RATIO:
+        rest = magnitudes[magnitudes < SAME_BIN_SHARE * largest].max(initial=0)
+        if 0 < rest < largest / STRAY_RATIO:
             return float(self.values[magnitudes.argmax()])
         return None
 
@@ -120,7 +120,7 @@ def squared_distance(moments: Array, point: Any) -> Array:
 def drops_padding(histogram: Histogram, channels: int | slice) -> Any:
     """Whether float32's lowest value occurs, far beyond the other values."""
     paddings, rest = histogram.paddings[channels], histogram.extents[channels].view(np.float32)
-    is_far = rest.max(axis=-1) < -FLOAT32_LOWEST / _STRAY_RATIO
+    is_far = rest.max(axis=-1) < -FLOAT32_LOWEST / STRAY_RATIO
     kept = histogram.total - histogram.omitted[channels]
     return (paddings > 0) & (paddings < kept) & is_far
 

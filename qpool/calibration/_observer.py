@@ -17,6 +17,7 @@ from qpool._core.floats import in_standard_floats
 from qpool._core.tensor import QuantParams
 from qpool._io.writing import StrPath
 from qpool.calibration._distribution import Distribution, drops_padding
+from qpool.calibration._extremes import plain_ranges
 from qpool.calibration._grids import Codes, Grid
 from qpool.calibration._histogram import Histogram
 from qpool.calibration._methods import choose, parse_options
@@ -197,8 +198,7 @@ class Observer:
         self._warn_of_padding(strays)
         if method == "entropy" and is_used:
             self._warn_if_far_worse(grids, codes)
-        scales = [grid.scale for grid in grids]
-        return QuantParams(scales, [codes.lowest + grid.below for grid in grids], axis=self.axis)
+        return _as_params(grids, codes, self.axis)
 
     @in_standard_floats
     def histogram(self, edges: ArrayLike) -> Array:
@@ -322,6 +322,11 @@ class Observer:
             warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
+def _as_params(grids: list[Grid], codes: Codes, axis: int | None) -> QuantParams:
+    scales = [grid.scale for grid in grids]
+    return QuantParams(scales, [codes.lowest + grid.below for grid in grids], axis=axis)
+
+
 def _masked_as_nan(batch: np.ma.MaskedArray[Any, Any], name: str, allow_nan: bool) -> Array:
     """The batch with NaN for its masked values."""
     values, is_masked = as_real_values(batch.data, name), np.ma.getmaskarray(batch)
@@ -386,5 +391,7 @@ def calibrate(
     )
     nan_policy = as_name(nan_policy, NAN_POLICIES, "nan_policy")
     whole_axes = () if axis is None else (as_int(axis, "axis"),)
+    if whole_axes and method == "minmax" and (ranges := plain_ranges(batches, *whole_axes)):
+        return _as_params([codes.covering(low, high) for low, high in ranges], codes, axis)
     observer = summarize(batches, partial(Observer, axis=axis, nan_policy=nan_policy), whole_axes)
     return observer._choose(codes, method, percentile, is_used=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.status import Problem, Status
-from qpool._core.tensor import QuantParams, scales_of, zero_points_of
+from qpool._core.tensor import QuantParams, scales_of, value_range, zero_points_of
 from qpool._execution.functions import pool
 from qpool._execution.quantization import dequantize, quantize
 from qpool.calibration._distribution import UNIFORM_ERROR_DIVISOR, Distribution
@@ -168,6 +168,8 @@ class PairSearch:
         (self.output,) = survey.output.observer._distributions()
         self.full = given or codes.covering(self.input.low, self.input.high)
         self.samples = _stacked([sample.values for sample in survey.kept])
+        self.pooled_samples = [survey.pooled(x) for x in self.samples]
+        self.kept_range = min(x.min() for x in self.samples), max(x.max() for x in self.samples)
         self.ceilings = self._ceilings()
         self.input_forecasts = [
             Forecast(side, self.input, _record_input(side), survey.count)
@@ -333,7 +335,7 @@ class PairSearch:
         return _Input(
             grid,
             quantized=[self._quantized(x, grid) for x in self.samples],
-            ideals=[self._pooled_within(x, grid) for x in self.samples],
+            ideals=self._pooled_within(grid),
             passed_on=self._clipping(self.input_forecasts, grid) * shares,
             # Unless the input may be clipped, no pair cuts more of it than the default does.
             exposure=self._input_exposure(grid) if may_clip else 0.0,
@@ -343,6 +345,8 @@ class PairSearch:
         return self._within_codes(quantize(x, self.params(grid), self.target.dtype))
 
     def _within_codes(self, q: Array) -> Array:
+        if (self.codes.lowest, self.codes.highest) == value_range(q.dtype):
+            return q
         return np.asarray(q.clip(self.codes.lowest, self.codes.highest))
 
     def _priced(self, source: _Input, out_grid: Grid) -> Pair:
@@ -381,17 +385,20 @@ class PairSearch:
                 continue
             cut = np.float32(side.sign * bound)
             before = after = 0.0
-            for x in [*self.samples, _record_input(side)]:
+            record = _record_input(side)
+            pairs = zip(self.samples, self.pooled_samples, strict=True)
+            for x, y in [*pairs, (record, self.survey.pooled(record))]:
                 clipped = np.minimum(x, cut) if side.sign > 0 else np.maximum(x, cut)
                 before += len(x) * _mean_squared_error(x, clipped)
-                after += len(x) * _mean_squared_error(
-                    self.survey.pooled(x), self.survey.pooled(clipped)
-                )
+                after += len(x) * _mean_squared_error(y, self.survey.pooled(clipped))
             shares.append(after / before if before else 0)
         return shares
 
-    def _pooled_within(self, x: Array, grid: Grid) -> Array:
-        return self.survey.pooled(np.clip(x, *_in_float32(self.codes.ends(grid))))
+    def _pooled_within(self, grid: Grid) -> list[Array]:
+        low, high = _in_float32(self.codes.ends(grid))
+        if low <= self.kept_range[0] and self.kept_range[1] <= high:
+            return self.pooled_samples
+        return [self.survey.pooled(np.clip(x, low, high)) for x in self.samples]
 
     def _rounding(self, source: _Input, out_grid: Grid) -> float:
         """The runtime's mean squared error on the kept samples, with clipping left out of it."""

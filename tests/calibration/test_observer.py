@@ -1,5 +1,6 @@
 import copy
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -263,3 +264,26 @@ def test_an_observer_that_needs_nothing_newer_is_saved_as_version_1(tmp_path):
 def test_a_batch_may_be_a_scalar(dtype):
     scalar = np.array(7, dtype)
     assert calibrate([scalar], "uint8") == calibrate([scalar.reshape(1)], "uint8")
+
+
+def outcome(batches, **options):
+    """The parameters or the error, and the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = calibrate(batches, **options)
+        except InputError as error:
+            result = str(error)
+    return result, [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rest", [1, 0, 1e-42])
+@pytest.mark.parametrize("odd", [1, 0, 900, -1300, 1500, 1e9, 1e-36, LOWEST, np.inf, np.nan])
+def test_arrays_in_memory_calibrate_per_channel_as_a_stream_does(dtype, rest, odd):
+    x = np.random.default_rng(0).uniform(-2.5, 2.5, (6, 20, 7)).astype(dtype)
+    x[:, 3] *= rest
+    x[4, 3, 2] = odd
+    for options in ({"axis": 1}, {"axis": -2, "symmetric": True, "power_of_two": True}):
+        expected = outcome(iter([x[:2], x[2:]]), **options)
+        assert outcome([x[:2], x[2:]], **options) == expected
