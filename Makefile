@@ -92,6 +92,8 @@ bench: .venv/with-bench $(QPOOL_BENCH_DNNL)
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/effects.py
+	$(BIN)/python benchmarks/waits.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/cliffs.py
 
 bench-arm: .venv/with-native

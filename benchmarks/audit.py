@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import time
 from collections import Counter
@@ -33,20 +34,20 @@ class Pool(NamedTuple):
     own_quant: tuple[float, int]  # the output's, where a quantizer gives it parameters of its own
 
 
-def pools() -> Iterator[Pool]:
-    rng = np.random.default_rng(0)
-    for side, channels in STAGES:
-        for number, (op, kernel, stride) in enumerate(POOLS_OF_A_STAGE):
-            scale = rng.uniform(0.01, 0.2)
-            zero_point = int(rng.integers(-100, 20)) if number % 2 else -128
-            narrower = scale * rng.uniform(0.2, 0.9), zero_point
-            yield Pool(op, kernel, stride, side, channels, (scale, zero_point), narrower)
+def pools(count: int = 20, seed: int = 0) -> Iterator[Pool]:
+    rng = np.random.default_rng(seed)
+    places = itertools.cycle(itertools.product(STAGES, enumerate(POOLS_OF_A_STAGE)))
+    for (side, channels), (number, (op, kernel, stride)) in itertools.islice(places, count):
+        scale = rng.uniform(0.01, 0.2)
+        zero_point = int(rng.integers(-100, 20)) if number % 2 else -128
+        narrower = scale * rng.uniform(0.2, 0.9), zero_point
+        yield Pool(op, kernel, stride, side, channels, (scale, zero_point), narrower)
 
 
-def onnx_network() -> bytes:
+def onnx_network(count: int = 20, seed: int = 0) -> bytes:
     """QDQ pairs round each pool. An average has an output scale of its own."""
     inputs, outputs, constants, nodes = [], [], [], []
-    for n, pool in enumerate(pools()):
+    for n, pool in enumerate(pools(count, seed)):
         out_scale, _ = pool.quant if pool.op == "max" else pool.own_quant
         operator = "GlobalAveragePool"
         if k := pool.kernel:

@@ -20,8 +20,7 @@ import numpy as np
 import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
-from peers.case import Peer
-from racing import race
+from racing import time_ratio
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
@@ -70,11 +69,6 @@ class Layer:
         src = TensorInfo(x.shape, x.dtype, self.layout, self.quant)
         call = partial(qpool.PoolingLayer(src, self.config, threads=1, **self.options), x)
         return call, x.nbytes + call().nbytes
-
-
-def time_ratio(call: Call, baseline: Call) -> float:
-    times = race({"call": Peer(call, call), "baseline": Peer(baseline, baseline)}, seconds=0.015)
-    return times["call"] / times["baseline"]
 
 
 def cost_ratio(changed: Layer, plain: Layer) -> float:

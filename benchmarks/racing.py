@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 import time
 import timeit
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from peers.case import Case, Peer, after, is_right, reference
 
@@ -48,6 +50,36 @@ def race(
             best[name] = min(best[name], timer.timeit(calls) / calls)
         rounds += 1
     return best
+
+
+def time_ratio(call: Callable[[], Any], baseline: Callable[[], Any]) -> float:
+    times = race({"call": Peer(call, call), "baseline": Peer(baseline, baseline)}, seconds=0.015)
+    return times["call"] / times["baseline"]
+
+
+class Usage(NamedTuple):
+    seconds: float  # of processor time
+    megabytes: float  # at the peak of the largest process
+
+
+# A process inherits its parent's peak memory, so a small one starts the one that is measured.
+_METER = """
+import os, subprocess, sys
+child = subprocess.Popen([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL)
+_, status, used = os.wait4(child.pid, 0)
+print(os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
+
+
+def usage(*arguments: str) -> Usage:
+    """What a new Python with these arguments uses, with its children. It needs Linux."""
+    done = subprocess.run(
+        [sys.executable, "-c", _METER, *arguments], capture_output=True, text=True
+    )
+    status, seconds, megabytes = map(float, done.stdout.split())
+    if status not in (0, 1) or "Traceback" in done.stderr:  # a command's finding is 1
+        raise RuntimeError(f"{arguments} failed: {done.stderr}")
+    return Usage(seconds, megabytes)
 
 
 def settle(timer: timeit.Timer) -> None:

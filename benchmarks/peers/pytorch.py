@@ -52,3 +52,29 @@ def pytorch(case: Case, engine: str) -> Peer:
         return (y.int_repr() if y.is_quantized else y).permute(0, 2, 3, 1).numpy()
 
     return Peer(run, result, select=select)
+
+
+def pytorch_pt2e(case: Case) -> Peer:
+    """A pool in float between PT2E's dequantize and quantize, on a channels_last tensor."""
+    import torch
+    import torch.ao.quantization.fx._decomposed  # registers the operators
+
+    layer, q, operators = case.layer, case.quant, torch.ops.quantized_decomposed
+    if not q or not layer.is_padded_evenly:
+        raise Unsupported
+    torch.set_num_threads(case.threads)
+    x = torch.from_numpy(case.x).permute(0, 3, 1, 2)
+    codes = (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max, x.dtype)
+    window = (layer.kernel, layer.stride, layer.pads[:2])
+
+    def run() -> Any:
+        real = operators.dequantize_per_tensor(x, q.in_scale, q.in_zero, *codes)
+        if layer.op == "max":
+            real = torch.max_pool2d(real, *window)
+        elif layer.is_global:
+            real = torch._C._nn.adaptive_avg_pool2d(real, (1, 1))
+        else:
+            real = torch._C._nn.avg_pool2d(real, *window, False, False)
+        return operators.quantize_per_tensor(real, q.out_scale, q.out_zero, *codes)
+
+    return Peer(run, lambda: run().permute(0, 2, 3, 1).numpy())
