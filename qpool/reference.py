@@ -33,7 +33,7 @@ def pool(
 ) -> Array:
     """Pool real values in float64, with the windows and divisors of the runtime "exact".
 
-    It is slow, and shares no arithmetic with the kernels, so it serves to check them.
+    It shares no arithmetic with the kernels, so it serves to check them.
 
     Parameters
     ----------
@@ -95,9 +95,22 @@ def pool_along(x: Array, axes: dict[int, Axis], config: PoolConfig) -> Array:
 
 
 def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
-    y = np.empty((axis.count, *x.shape[1:]))
-    for output in range(axis.count):
-        start, span = output * axis.stride - axis.before, axis.span
+    y = np.empty_like(x, shape=(axis.count, *x.shape[1:]))
+    divides = config.op in ("avg", "mean", "rms") and not config.divisor_override
+    # The windows that lie wholly inside are pooled a tap at a time, if that takes fewer steps.
+    starts = range(-axis.before, axis.count * axis.stride - axis.before, axis.stride)
+    first, end = bisect_left(starts, 0), bisect_left(starts, axis.size - axis.span + 1)
+    if axis.table or end - first < axis.kernel:
+        first = end = 0
+    else:
+        whole, combine = y[first:end], np.maximum if config.op == "max" else np.add
+        whole[...] = -np.inf if config.op == "max" else 0
+        for tap in range(0, axis.span, axis.dilation):
+            combine(whole, x[starts[first] + tap :: axis.stride][: len(whole)], out=whole)
+        if divides:
+            whole /= axis.kernel
+    for output in (*range(first), *range(end, axis.count)):
+        start, span = starts[output], axis.span
         if axis.table:
             start, span = axis.table[output]
         taps = range(start, start + span, axis.dilation)
@@ -106,7 +119,7 @@ def _pool_first_axis(x: Array, axis: Axis, config: PoolConfig) -> Array:
             raise InputValueError(f"along the {axis.name}, window {output} holds no input element")
         window = x[inside.start : inside.stop : inside.step]
         y[output] = window.max(axis=0) if config.op == "max" else window.sum(axis=0)
-        if config.op in ("avg", "mean", "rms") and not config.divisor_override:
+        if divides:
             padded = _within(taps, -axis.before, axis.size + axis.after)
             y[output] /= len(padded if config.count_include_pad else inside)
     return y

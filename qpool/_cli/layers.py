@@ -21,7 +21,6 @@ from qpool._core.text import printable
 from qpool._io.dumps import SELF_DESCRIBING, read_dump
 from qpool._io.layers import FIELDS, Fields, fields_of, read_fields, spec_from
 from qpool._io.vectors import holds_cases, holds_vectors
-from qpool.calibration import load_calibration
 from qpool.models import PoolingNode
 from qpool.runtimes import Runtime
 
@@ -272,7 +271,7 @@ def _chosen_node(path: Path, wanted: str | None) -> PoolingNode:
 
 
 def _calibrated(path: Path, prefix: str, dtype: str | None) -> Fields:
-    saved = load_calibration(path)
+    saved = qpool.calibration.load_calibration(path)
     quant, its_dtype = saved.quant, saved.dtype
     if dtype and dtype_named(dtype) != dtype_named(its_dtype):
         raise Mistake(f"{path} was calibrated for {its_dtype}, not {dtype}")

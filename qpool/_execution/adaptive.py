@@ -7,9 +7,9 @@ from typing import Any, Literal, overload
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array
-from qpool._core.config import Activation, OutputSize, PoolConfig
+from qpool._core.config import Activation, OutputSize
 from qpool._core.tensor import QuantParams
-from qpool._execution.functions import pool
+from qpool._execution.functions import run
 from qpool.runtimes import Runtime
 
 
@@ -50,17 +50,11 @@ def adaptive_avg_pool(
     >>> qpool.adaptive_avg_pool(x, 3, layout="NWC").ravel().tolist()  # of 2, 3 and 2 cells
     [15, 30, 45]
     """
-    return pool(
-        x,
-        PoolConfig("avg", "adaptive", output_size=output_size, activation=activation),
-        layout=layout,
-        quant=quant,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        out=out,
-        threads=threads,
+    window = ("avg", "adaptive", activation, True, output_size)
+    y: Array = run(
+        x, None, window, layout, quant, out_quant, out_dtype, runtime, False, out, threads
     )
+    return y
 
 
 @overload
@@ -147,15 +141,8 @@ def adaptive_max_pool(
     >>> y.ravel().tolist(), indices.ravel().tolist()
     ([5, 7, 4], [1, 2, 4])
     """
-    return pool(
-        x,
-        PoolConfig("max", "adaptive", output_size=output_size, activation=activation),
-        layout=layout,
-        quant=quant,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        return_indices=return_indices,
-        out=out,
-        threads=threads,
+    window = ("max", "adaptive", activation, True, output_size)
+    y: Array | tuple[Array, Array] = run(
+        x, None, window, layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
     )
+    return y

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import marshal
 from functools import lru_cache
-from typing import Any, Literal, overload
+from types import NoneType
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +18,14 @@ from qpool.runtimes import Runtime
 from qpool.runtimes._registry import is_built_in
 
 _CACHED_LAYERS = 128
+_CACHED_BATCHES = 64  # of each layer
+
+# PoolConfig's arguments, unchecked: the op, the kernel, and then as many of `_OPTIONS` as needed.
+Window = tuple[Any, ...]
+_OPTIONS = (
+    *("activation", "keep_dims", "output_size", "stride", "padding", "dilation"),
+    *("ceil_mode", "count_include_pad", "divisor_override"),
+)
 
 
 class _NotShared(Exception):
@@ -79,8 +89,9 @@ def pool(
 ) -> Array | tuple[Array, Array]:
     """Pool an array, exactly or as another runtime would.
 
-    The last 128 plans for built-in runtimes are reused. A runtime of your own is asked afresh on
-    each call, so a change to it shows at once. To plan once, make a `PoolingLayer`.
+    The plans of the last 128 layers for built-in runtimes are reused, at any batch size. A runtime
+    of your own is asked afresh on each call, so a change to it shows at once. To plan once, make a
+    `PoolingLayer`.
 
     Parameters
     ----------
@@ -128,68 +139,90 @@ def pool(
     >>> qpool.pool(x, config, quant=qpool.QuantParams(0.1), runtime="tflite").item()
     3
     """
-    x = as_array(x)
-    request: tuple[Any, ...] = (
-        runtime,
-        x.shape,
-        x.dtype,
-        config,
-        layout,
-        quant,
-        out_quant,
-        out_dtype,
-        return_indices,
-        threads,
+    result: Array | tuple[Array, Array] = run(
+        x, config, None, layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
     )
-    layer = None
-    try:
-        layer = _cached_layer(*request)
-    except _NotShared:
-        pass
-    except TypeError:
-        if _is_hashable(request):  # so the error came from planning, and not from the cache
-            raise
-    if layer is None:  # for a user's runtime, or an argument that cannot be hashed
-        layer = _new_layer(*request)
-    result: Array | tuple[Array, Array] = layer(x, out)
     return result
 
 
-def _new_layer(
-    runtime: str | Runtime,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    config: PoolConfig,
+def run(
+    x: Any,
+    config: PoolConfig | None,
+    window: Window | None,
     layout: str,
     quant: QuantParams | None,
     out_quant: QuantParams | None,
     out_dtype: DTypeLike | None,
+    runtime: str | Runtime,
     return_indices: bool,
+    out: Array | None,
     threads: int | None,
-) -> PoolingLayer:
-    return PoolingLayer(
-        TensorInfo(shape, dtype, layout, quant),
-        config,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        return_indices=return_indices,
-        threads=threads,
-    )
+) -> Any:
+    """`pool`, by a `config` or else a `window`. Making a config takes longer than a small pool."""
+    if type(x) is not np.ndarray:
+        x = as_array(x)
+    shape = x.shape
+    try:
+        # marshal tells (1, 1) from (1, True) and (1, 1.0), and copies what a list holds now.
+        key = config if window is None else marshal.dumps(window, 2)
+        layers = _cached_layer(
+            runtime,
+            window is None,
+            shape[1:],
+            x.dtype,
+            key,
+            layout,
+            quant,
+            out_quant,
+            out_dtype,
+            return_indices,
+            threads,
+        )
+        layer = layers.get(shape[0])
+    except (_NotShared, TypeError, ValueError, IndexError):  # nothing to look up, or to keep
+        layers, layer = {}, None
+    if layer is not None:
+        return layer(x, out)
+
+    if window is not None and not _is_plain(window):  # marshal takes NumPy's numbers for bytes
+        options = (layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads)
+        return run(x, _config_of(window), None, *options)
+    layer = next(iter(layers.copy().values()), None)  # a copy, as other threads may add to it
+    if layer is None or not layer._serves_batch(shape[0]):
+        config = config if window is None else _config_of(window)
+        layer = PoolingLayer(
+            TensorInfo(shape, x.dtype, layout, quant),
+            cast(PoolConfig, config),
+            out_quant=out_quant,
+            out_dtype=out_dtype,
+            runtime=runtime,
+            return_indices=return_indices,
+            threads=threads,
+        )
+    if len(layers) >= _CACHED_BATCHES:
+        layers.clear()
+    layers[shape[0]] = layer
+    return layer(x, out)
 
 
 # Typed, so that `threads=1.0` is refused even when the layer for `threads=1` is in the cache.
 @lru_cache(maxsize=_CACHED_LAYERS, typed=True)
-def _cached_layer(runtime: str | Runtime, *description: Any) -> PoolingLayer:
-    """A layer that later calls share. The runtime is checked here, so that a hit pays nothing."""
-    if not is_built_in(runtime):
+def _cached_layer(runtime: str | Runtime, *description: Any) -> dict[int, PoolingLayer]:
+    """Where calls share a layer, by each batch size at which it has been found valid."""
+    if not is_built_in(runtime):  # checked here, so that a hit pays nothing
         raise _NotShared
-    return _new_layer(runtime, *description)
+    return {}
 
 
-def _is_hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
+def _config_of(window: Window) -> PoolConfig:
+    op, kernel, *options = window
+    return PoolConfig(op, kernel, **dict(zip(_OPTIONS, options, strict=False)))
+
+
+def _is_plain(values: Window | list[Any]) -> bool:
+    """Whether these are all of Python's own types, which marshal keeps apart."""
+    return all(
+        type(each) in (int, bool, str, float, NoneType)
+        or (type(each) in (tuple, list) and _is_plain(each))
+        for each in values
+    )

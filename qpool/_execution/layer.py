@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array, as_array, as_bool
+from qpool._core.caching import cached_property
+from qpool._core.checks import MAX_ELEMENTS
 from qpool._core.config import PoolConfig
 from qpool._core.errors import InputTypeError, InputValueError, NotModelledError
-from qpool._core.floats import in_standard_floats
+from qpool._core.floats import Floats, in_standard_floats
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.plan import Numbering, Plan
 from qpool._core.status import Status
@@ -226,6 +228,31 @@ class PoolingLayer(calls.Caller):
             return y
         return y, _renumbered(indices, self._numbering, self.dst.layout)
 
+    def _serves_batch(self, batch: int) -> bool:
+        """Whether a built-in runtime finds the layer valid at a batch size, and by the same plan."""
+        src, dst, options = self.src, self.dst, self._options
+        if self._depends_on_batch or not self._planned_batch:
+            return False
+        if self._runtime_name == "exact" and not self._pad:  # its only limit is on the size
+            return batch * self._image_elements <= MAX_ELEMENTS
+        spec = LayerSpec(
+            TensorInfo((batch, *src.shape[1:]), src.dtype, src.layout, src.quant),
+            self.config,
+            **{name: options[name] for name in ("out_quant", "out_dtype", "return_indices")},
+        )
+        with Floats(standard=True):
+            other = review(spec, options["runtime"])
+            if other.layer is None or not other.status or other.status._unknown:
+                return False
+            is_alike = other.status == self.status and other.dst.shape[1:] == dst.shape[1:]
+            return is_alike and not other.runtime.depends_on_batch(other.layer)
+
+    @cached_property
+    def _image_elements(self) -> int:
+        """The elements of one image of the input or of the output, whichever has more."""
+        shapes = self.src.shape[1:], self.dst.shape[1:]
+        return max(math.prod(size or 1 for size in shape) for shape in shapes)
+
     def _for_batch(self, batch: int) -> PoolingLayer:
         """The same layer, planned for another batch size. The latest one is kept."""
         layer = self._other_batch
@@ -237,11 +264,14 @@ class PoolingLayer(calls.Caller):
 
     def _checked_input(self, x: Array) -> Array:
         """`x` as the kernels read it: contiguous, aligned and in native byte order."""
-        if x.dtype.newbyteorder("=") != self.src.dtype:
+        is_native = x.dtype == self.src.dtype
+        if not is_native and x.dtype.newbyteorder("=") != self.src.dtype:
             raise InputValueError(f"the layer takes {self.src.dtype}, and x is {x.dtype}")
         if x.shape[1:] != self.src.shape[1:]:
             expected = ", ".join(map(str, ("N", *self.src.shape[1:])))
             raise InputValueError(f"the layer takes shape ({expected}), and x has {x.shape}")
+        if is_native and (flags := x.flags).c_contiguous and flags.aligned:
+            return x
         return np.require(x, self.src.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def _check_out(self, out: object, batch: int) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, cast, overload
+from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array
-from qpool._core.config import Activation, Padding, PoolConfig, Sizes
+from qpool._core.config import Activation, Padding, Sizes
 from qpool._core.tensor import QuantParams
-from qpool._execution.functions import pool
+from qpool._execution.functions import run
 from qpool.runtimes import Runtime
 
 
@@ -133,29 +133,22 @@ def max_pool(
     >>> y.ravel().tolist(), indices.ravel().tolist()
     ([5, 7], [1, 2])
     """
-    config = PoolConfig(
+    window = (
         "max",
         kernel,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        activation=activation,
-        keep_dims=keep_dims,
+        activation,
+        keep_dims,
+        None,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        count_include_pad,
     )
-    return pool(
-        x,
-        config,
-        layout=layout,
-        quant=quant,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        return_indices=return_indices,
-        out=out,
-        threads=threads,
+    y: Array | tuple[Array, Array] = run(
+        x, None, window, layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
     )
+    return y
 
 
 def avg_pool(
@@ -222,31 +215,23 @@ def avg_pool(
     >>> qpool.avg_pool(x, 3, **window, count_include_pad=True).ravel().tolist()
     [6, 12, 10]
     """
-    config = PoolConfig(
+    window = (
         "avg",
         kernel,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        divisor_override=divisor_override,
-        activation=activation,
-        keep_dims=keep_dims,
+        activation,
+        keep_dims,
+        None,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
     )
-    y = pool(
-        x,
-        config,
-        layout=layout,
-        quant=quant,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        return_indices=return_indices,
-        out=out,
-        threads=threads,
+    y: Array = run(
+        x, None, window, layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
     )
-    return cast(Array, y)  # an average with indices has been refused
+    return y
 
 
 def global_avg_pool(
@@ -289,17 +274,8 @@ def global_avg_pool(
     >>> qpool.global_avg_pool(x, keep_dims=False).tolist()
     [[3.0, 4.0]]
     """
-    config = PoolConfig("avg", "global", keep_dims=keep_dims, activation=activation)
-    y = pool(
-        x,
-        config,
-        layout=layout,
-        quant=quant,
-        out_quant=out_quant,
-        out_dtype=out_dtype,
-        runtime=runtime,
-        return_indices=return_indices,
-        out=out,
-        threads=threads,
+    window = ("avg", "global", activation, keep_dims)
+    y: Array = run(
+        x, None, window, layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads
     )
-    return cast(Array, y)  # an average with indices has been refused
+    return y

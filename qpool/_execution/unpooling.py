@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,23 +57,79 @@ def max_unpool(
     [0, 5, 7, 0]
     """
     y, indices = as_array(y, "y"), as_array(indices, "indices")
-    target = TensorInfo(shape, y.dtype, layout, quant)
+    request = (y.shape, y.dtype, indices.shape, indices.dtype, layout, quant)
+    # Only what is checked by its type and cannot change is remembered.
+    is_plain = type(shape) is tuple and {*map(type, shape)} == {int} and type(layout) is str
+    if is_plain and (quant is None or type(quant) is QuantParams):
+        plan = _cached_plan(shape, *request)
+    else:
+        plan = _plan(shape, *request)
+
+    positions = indices.astype(np.int64, copy=False)
+    if y.size and positions.view(np.uint64).max() >= plan.cells:  # as a negative one is, unsigned
+        raise InputValueError(
+            f"indices run from {indices.min()} to {indices.max()}, "
+            f"and a plane has {plan.cells} elements"
+        )
+    x = np.zeros(plan.shape, plan.dtype)
+    if plan.zero_points is not None:
+        x[...] = plan.zero_points
+    if y.size:
+        places = positions.reshape(plan.merged) * plan.step
+        places += plan.channel_starts
+        if len(x) > 1:
+            places += np.arange(0, x.size, x.size // len(x)).reshape(-1, 1, 1)
+        x.ravel()[places.ravel()] = y.ravel()
+    return x
+
+
+class _Plan(NamedTuple):
+    """Where an index points in the flattened result."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    zero_points: Array | None
+    cells: int  # of a plane
+    merged: tuple[int, int, int]  # the shape of `y` with its spatial axes as one
+    step: int  # from one position of a plane to the next
+    channel_starts: Array  # within an image
+
+
+def _plan(
+    shape: Sequence[int],
+    pooled: tuple[int, ...],
+    dtype: np.dtype[Any],
+    index_shape: tuple[int, ...],
+    index_dtype: np.dtype[Any],
+    layout: str,
+    quant: QuantParams | None,
+) -> _Plan:
+    target = TensorInfo(shape, dtype, layout, quant)
     shape = tuple(as_int(size, "each size in shape") for size in target.shape)
     _check_target(target)
-    _check_pooled(y, indices, shape, target.layout)
+    if index_dtype.kind not in "iu":
+        raise InputTypeError(f"indices must be integers, not {index_dtype}")
+    if index_shape != pooled:
+        raise InputValueError(f"indices have shape {index_shape}, and y has {pooled}")
+    axis = target.layout.index("C")
+    batch, channels = shape[0], shape[axis]
+    keeps_dims = len(pooled) == len(shape)  # a global pool may have dropped its spatial axes
+    if ((pooled[0], pooled[axis]) if keeps_dims else pooled) != (batch, channels):
+        raise InputValueError(f"y's shape {pooled} and {shape} differ in batch, channels or rank")
 
-    x = np.zeros(shape, target.dtype)
+    zero_points = None
     if quant:
-        x[...] = broadcast_zero_points(quant, shape, target.dtype)
-    if y.size:
-        # With the spatial axes merged into one, an index is a position along that axis.
-        if target.layout in CHANNELS_FIRST:
-            merged, axis = (shape[0], shape[1], -1), 2
-        else:
-            merged, axis = (shape[0], -1, shape[-1]), 1
-        positions = indices.reshape(merged).astype(np.intp)
-        np.put_along_axis(x.reshape(merged), positions, y.reshape(merged), axis)
-    return x
+        zero_points = broadcast_zero_points(quant, shape, target.dtype).astype(target.dtype)
+    cells = math.prod(shape[each] for each in spatial_axes(target.layout))
+    starts = np.arange(channels if batch else 0)
+    if target.layout in CHANNELS_FIRST:
+        merged, step, starts = (batch, channels, -1), 1, starts[:, None] * cells
+    else:
+        merged, step = (batch, -1, channels), channels
+    return _Plan(shape, target.dtype, zero_points, cells, merged, step, starts)
+
+
+_cached_plan = lru_cache(maxsize=32)(_plan)
 
 
 def _check_target(target: TensorInfo) -> None:
@@ -84,21 +141,3 @@ def _check_target(target: TensorInfo) -> None:
         faults += checks.quant_faults(target, "tensor", channels)
     if faults:
         raise ValidationError(Status(tuple(faults), accepted=False))
-
-
-def _check_pooled(y: Array, indices: Array, shape: tuple[int, ...], layout: str) -> None:
-    """`y` and `indices` must be what a max pool could have made of an input of `shape`."""
-    if indices.dtype.kind not in "iu":
-        raise InputTypeError(f"indices must be integers, not {indices.dtype}")
-    if indices.shape != y.shape:
-        raise InputValueError(f"indices have shape {indices.shape}, and y has {y.shape}")
-    channel_axis = layout.index("C")
-    keeps_dims = y.ndim == len(shape)  # a global pool may have dropped its spatial axes
-    batch_and_channels = (y.shape[0], y.shape[channel_axis]) if keeps_dims else y.shape
-    if batch_and_channels != (shape[0], shape[channel_axis]):
-        raise InputValueError(f"y's shape {y.shape} and {shape} differ in batch, channels or rank")
-    cells = math.prod(shape[axis] for axis in spatial_axes(layout))
-    if indices.size and not 0 <= indices.min() <= indices.max() < cells:
-        raise InputValueError(
-            f"indices run from {indices.min()} to {indices.max()}, and a plane has {cells} elements"
-        )

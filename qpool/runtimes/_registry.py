@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
-import hashlib
 import os
 import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -28,26 +26,37 @@ _GROUPS = ("all", "arm", "x86", "micro")
 _TYPO = 0.75  # how like a name, by difflib's measure, a word must be to count as a slip of it
 
 # Both are keyed by the name in lower case, since names are typed in any case.
-_built_in: dict[str, Runtime] = {}
+_built_in: dict[str, Runtime] = {}  # those that have been used
 _added: dict[str, Runtime] = {}
 _plug_ins_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # the thread that held it is not in the child
     os.register_at_fork(after_in_child=lambda: globals().update(_plug_ins_lock=threading.RLock()))
 _plug_ins_are_loaded = False
+_built_in_names: Collection[str] = ()
+_new_built_in: Callable[[str], Runtime]
 _device_in: Callable[[Path, bytes], Runtime]
 
 
-def start(runtimes: Iterable[Runtime], load_device: Callable[[Path], Runtime]) -> None:
+def start(
+    built_in: Collection[str],
+    new_built_in: Callable[[str], Runtime],
+    load_device: Callable[[Path], Runtime],
+) -> None:
     """Take the built-in runtimes and the reader of devices, whose own files import this package."""
-    global _device_in
+    global _built_in_names, _new_built_in, _device_in
+    _built_in_names, _new_built_in = built_in, in_standard_floats(new_built_in)
     # By the file's content, so that two mentions of it are one runtime, until it changes.
     _device_in = lru_cache(maxsize=16)(lambda path, _content: load_device(path))
-    _built_in.update({runtime.name: runtime for runtime in runtimes})
+
+
+def _built_in_named(name: str) -> Runtime:
+    """The one instance, even if two threads ask for it first."""
+    return _built_in.get(name) or _built_in.setdefault(name, _new_built_in(name))
 
 
 def is_built_in(name: object) -> bool:
     """Whether `name` is the name of a built-in runtime, whose answers never change."""
-    return isinstance(name, str) and name.lower() in _built_in
+    return isinstance(name, str) and name.lower() in _built_in_names
 
 
 def is_group(name: object) -> bool:
@@ -96,23 +105,28 @@ def get(name: str | os.PathLike[str] | Runtime) -> Runtime:
     if isinstance(name, type) and issubclass(name, Runtime):
         raise InputTypeError(f"pass an instance, {name.__name__}(), and not the class")
     if is_built_in(name):  # so no plug-in has to load
-        return _built_in[str(name).lower()]
+        return _built_in_named(str(name).lower())
     if isinstance(name, str | os.PathLike) and is_device_file(name):
         path = Path(name).expanduser()
         if not path.is_file():
             raise InputValueError(f"there is no device file {name}")
+        import hashlib  # slow to import, and seldom needed
+
         with path.open("rb") as file:
             return _device_in(path, hashlib.file_digest(file, "sha256").digest())
-    known = _every_runtime()
+    _load_plug_ins()
     if not isinstance(name, str):
         raise InputTypeError(f"runtime must be a name or a Runtime, not {name!r}")
-    if name.lower() not in known:
-        raise InputValueError(f"unknown runtime {name!r}. {_suggestion(name.lower(), known)}")
-    return known[name.lower()]
+    if (added := _added.get(name.lower())) is None:
+        suggestion = _suggestion(name.lower(), _every_runtime())
+        raise InputValueError(f"unknown runtime {name!r}. {suggestion}")
+    return added
 
 
 def _suggestion(name: str, known: dict[str, Runtime]) -> str:
     """What the user may have meant by a name that no runtime has."""
+    import difflib
+
     if name in _GROUPS:
         return f"It is a group, and one runtime is needed: choose from {', '.join(names(name))}."
     if written_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=1, cutoff=_TYPO):
@@ -191,7 +205,7 @@ def checked_name(name: object) -> str:
         raise InputValueError(
             f"a runtime's name must be letters, digits and any of . _ + -, not {name!r}"
         )
-    if name.lower() in _built_in or name.lower() in _GROUPS:
+    if is_built_in(name) or is_group(name):
         raise InputValueError(f"the name {name!r} is qpool's own: give yours another `name`")
     return name
 
@@ -260,7 +274,7 @@ def load(reference: str) -> Runtime:
 
 def _every_runtime() -> dict[str, Runtime]:
     _load_plug_ins()
-    return _built_in | _added
+    return {name: _built_in_named(name) for name in _built_in_names} | _added
 
 
 def _load_plug_ins() -> None:

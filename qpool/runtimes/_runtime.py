@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +19,11 @@ from qpool._core.ops import Lowering, Reduce
 from qpool._core.plan import Numbering, Outside
 from qpool._core.status import Problems, not_modelled
 from qpool._core.tensor import DTYPES, POOLED_LAYOUTS
-from qpool.models import PoolingNode
 from qpool.runtimes import checks
 from qpool.runtimes._float_pool import Arithmetic, FloatPool
+
+if TYPE_CHECKING:
+    from qpool.models import PoolingNode
 
 
 class KernelPath:

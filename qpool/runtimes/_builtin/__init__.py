@@ -3,20 +3,9 @@
 They import the public names of `qpool.runtimes` and `qpool.models` alone, as a plug-in would.
 """
 
-from qpool.runtimes import Runtime
+from importlib import import_module
 
-from .acl import Acl, Acl526Sve2, Acl2008, Acl2502, AclSve2
-from .cmsis_nn import CmsisNn
-from .ethos_u import EthosU55, EthosU85
-from .executorch import ExecuTorch
-from .litert import LiteRt, LiteRtArm, LiteRtMicro, LiteRtXnnpack, LiteRtXnnpackArm
-from .mnn import Mnn, MnnArm
-from .mxnet import MxNet
-from .onednn import OneDnn
-from .onnxruntime import OnnxRuntime, OnnxRuntimeArm, OnnxRuntimeQdq
-from .openvino import OpenVino
-from .pytorch import Torch, TorchArm, TorchAvx2, TorchPt2e, TorchQnnpack
-from .tosa import Tosa
+from qpool.runtimes import Runtime
 
 
 class ExactRuntime(Runtime):
@@ -30,12 +19,41 @@ class ExactRuntime(Runtime):
     is_converted = False
 
 
-RUNTIMES: tuple[Runtime, ...] = (
-    ExactRuntime(),
-    *(Acl(), AclSve2(), Acl526Sve2(), Acl2502(), Acl2008()),
-    *(LiteRt(), LiteRtXnnpack(), LiteRtArm(), LiteRtXnnpackArm(), LiteRtMicro()),
-    *(OnnxRuntime(), OnnxRuntimeArm(), OnnxRuntimeQdq()),
-    *(Torch(), TorchAvx2(), TorchQnnpack(), TorchArm(), TorchPt2e(), ExecuTorch()),
-    *(CmsisNn(), EthosU55(), EthosU85(), Tosa()),
-    *(Mnn(), MnnArm(), MxNet(), OneDnn(), OpenVino()),
-)
+# Each name, with its module in this folder and its class. A module loads when it is first needed.
+RUNTIMES = {
+    "exact": ":ExactRuntime",
+    "acl": "acl:Acl",
+    "acl-sve2": "acl:AclSve2",
+    "acl-52.6-sve2": "acl:Acl526Sve2",
+    "acl-25.02": "acl:Acl2502",
+    "acl-20.08": "acl:Acl2008",
+    "tflite": "litert:LiteRt",
+    "tflite-xnnpack": "litert:LiteRtXnnpack",
+    "tflite-arm": "litert:LiteRtArm",
+    "tflite-xnnpack-arm": "litert:LiteRtXnnpackArm",
+    "tflite-micro": "litert:LiteRtMicro",
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "onnxruntime-arm": "onnxruntime:OnnxRuntimeArm",
+    "onnxruntime-qdq": "onnxruntime:OnnxRuntimeQdq",
+    "torch": "pytorch:Torch",
+    "torch-avx2": "pytorch:TorchAvx2",
+    "torch-qnnpack": "pytorch:TorchQnnpack",
+    "torch-arm": "pytorch:TorchArm",
+    "torch-pt2e": "pytorch:TorchPt2e",
+    "executorch": "executorch:ExecuTorch",
+    "cmsis-nn": "cmsis_nn:CmsisNn",
+    "ethos-u55": "ethos_u:EthosU55",
+    "ethos-u85": "ethos_u:EthosU85",
+    "tosa": "tosa:Tosa",
+    "mnn": "mnn:Mnn",
+    "mnn-arm": "mnn:MnnArm",
+    "mxnet": "mxnet:MxNet",
+    "onednn": "onednn:OneDnn",
+    "openvino": "openvino:OpenVino",
+}
+
+
+def new_runtime(name: str) -> Runtime:
+    module, _, kind = RUNTIMES[name].partition(":")
+    runtime: Runtime = getattr(import_module(f".{module}", __name__), kind)()
+    return runtime
