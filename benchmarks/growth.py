@@ -47,7 +47,10 @@ def kernel(x, spec):
     return qpool.pool(x, spec.config, quant=spec.src.quant, out_quant=spec.out_quant)
 qpool.testing.check_kernel(kernel, dtypes={}, ops={})
 """
-CHECKED = {1: (["int8"], ["avg"]), 10: ("uint8 int8 int16 int32 float32".split(), ["max", "avg"])}
+CHECKED = {
+    1: (["int8"], ["avg"]),
+    10: (["uint8", "int8", "int16", "int32", "float32"], ["max", "avg"]),
+}
 
 
 class Program(torch.nn.Module):

@@ -126,7 +126,7 @@ class _Distance:
 class Grader:
     """Makes the findings of one layer. Its targets share a sample, and the reference's side.
 
-    With `grades_only`, findings have no `differences`, so a sample is pooled only to settle a grade.
+    With `grades_only`, findings have no `differences`: a sample is pooled only to settle a grade.
     """
 
     def __init__(self, reference: Deployment, *, grades_only: bool = False) -> None:

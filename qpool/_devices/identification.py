@@ -228,7 +228,11 @@ def _identified(
         patterns = filter(None, [f"{dtype} bytes read as {y.dtype}", found.pattern])
         found = replace(found, matches=[], pattern="; ".join(patterns))
     elif not (found.matches or convert):
-        converted = deploy_on_each(spec, runtimes, convert=True)
+        converted = {
+            name: target
+            for name, target in deploy_on_each(spec, runtimes, convert=True).items()
+            if target.translations or name not in outputs  # the others have been compared
+        }
         mismatched = symptoms.compared(converted, symptoms.known_outputs(converted, x), x, y)
         found = replace(found, converted_matches=tuple(_matches(mismatched)))
     unknown = tuple(name for name in targets if targets[name].status and name not in outputs)
@@ -270,12 +274,10 @@ def _nearest(
         causes = symptoms.of_shape(targets, outputs, x, y)
         return Identification([], [], 1.0, None, "; ".join([pattern, *causes]))
 
-    counts = {name: np.count_nonzero(differs) for name, differs in mismatched.items()}
-    reordered = [
-        name
-        for name, count in counts.items()
-        if count >= symptoms.ENOUGH and symptoms.is_reordering(y, outputs[name])
-    ]
+    counts = {name: int(np.count_nonzero(differs)) for name, differs in mismatched.items()}
+    reordered = symptoms.reorderings(
+        y, {name: outputs[name] for name in counts if counts[name] >= symptoms.ENOUGH}
+    )
     best = min(reordered or counts, key=counts.__getitem__)
     own, differs = outputs[best], mismatched[best]
     y = y.reshape(own.shape)
@@ -286,16 +288,21 @@ def _nearest(
         fingerprint = fingerprint_of(targets[best], x, y, differs, channels)
     if fingerprint and fingerprint.overflow == "wrap":
         patterns.append("wraps around instead of saturating")
+    theirs, ours = y[differs], own[differs]
     return Identification(
         [],
-        [name for name in mismatched if outputs[name].tobytes() == own.tobytes()],
-        float(differs.mean()),
-        largest_step(steps_between(y[differs], own[differs]), own.dtype),
+        [name for name in counts if counts[name] == counts[best] and _is_same(outputs[name], own)],
+        counts[best] / differs.size,
+        largest_step(steps_between(theirs, ours), own.dtype),
         "; ".join(patterns) or _NO_PATTERN,
-        tuple(np.argwhere(differs)[0].tolist()),
+        tuple(map(int, np.unravel_index(differs.argmax(), differs.shape))),
         fingerprint=fingerprint,
-        max_difference=_largest_difference(y[differs], own[differs]),
+        max_difference=_largest_difference(theirs, ours),
     )
+
+
+def _is_same(a: Array, b: Array) -> bool:
+    return a.tobytes() == b.tobytes()
 
 
 @np.errstate(all="ignore")

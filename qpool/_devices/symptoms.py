@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,11 +79,13 @@ def _is_varied(y: Array) -> bool:
     return any(len(np.unique(part)) >= ENOUGH for part in (y.flat[:_FIRST_LOOK], y))
 
 
-def is_reordering(y: Array, own: Array) -> bool:
-    """Return whether two arrays hold the same values."""
-    if y.dtype.kind != "f" and y.sum(dtype=np.int64) != own.sum(dtype=np.int64):
-        return False
-    return np.array_equal(np.sort(y, None), np.sort(own, None))
+def reorderings(y: Array, outputs: Mapping[str, Array]) -> list[str]:
+    """Name the outputs that hold the same values as `y`."""
+    if y.dtype.kind != "f":  # a sum that wraps rules out most of them, and is quick
+        checksum = partial(np.sum, dtype=y.dtype.type)
+        wanted = checksum(y)
+        outputs = {name: own for name, own in outputs.items() if checksum(own) == wanted}
+    return [n for n, own in outputs.items() if np.array_equal(np.sort(y, None), np.sort(own, None))]
 
 
 def of_shape(

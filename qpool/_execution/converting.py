@@ -178,7 +178,10 @@ def _forms_by_ops(
     can_requantize = _can_requantize_afterwards(spec) and not spec.return_indices
     has_mean = runtime.mean_kernel == "own" and _is_global_average(exact)
     prefers_mean = has_mean and runtime.global_average == "mean" and config.kernel == "global"
-    for requantizes in (False, True) if can_requantize else (False,):
+    ways = [False, True] if can_requantize else [False]
+    if can_requantize and "requantization" in runtime.lacks and exact.layer.requantizes:
+        ways = [True]  # every other form would be refused
+    for requantizes in ways:
         for each in configs:
             mean = PoolConfig(
                 "mean", "global", activation=each.activation, keep_dims=each.keep_dims

@@ -18,7 +18,7 @@ from qpool.runtimes import Runtime
 from qpool.runtimes._registry import is_built_in
 
 _CACHED_LAYERS = 128
-_CACHED_BATCHES = 64  # of each layer
+_by_call: dict[tuple[Any, ...], PoolingLayer] = {}  # for a call just like an earlier one
 
 # PoolConfig's arguments, unchecked: the op, the kernel, and then as many of `_OPTIONS` as needed.
 Window = tuple[Any, ...]
@@ -26,10 +26,6 @@ _OPTIONS = (
     *("activation", "keep_dims", "output_size", "stride", "padding", "dilation"),
     *("ceil_mode", "count_include_pad", "divisor_override"),
 )
-
-
-class _NotShared(Exception):
-    """Keeps a plan out of the cache: a user's runtime may answer differently next time."""
 
 
 @overload
@@ -161,37 +157,39 @@ def run(
     """`pool`, by a `config` or else a `window`. Making a config takes longer than a small pool."""
     if type(x) is not np.ndarray:
         x = as_array(x)
-    shape = x.shape
     try:
         # marshal tells (1, 1) from (1, True) and (1, 1.0), and copies what a list holds now.
-        key = config if window is None else marshal.dumps(window, 2)
-        layers = _cached_layer(
+        call: tuple[Any, ...] = (
+            x.shape,
             runtime,
-            window is None,
-            shape[1:],
             x.dtype,
-            key,
+            config,
+            window and marshal.dumps(window, 2),
             layout,
             quant,
             out_quant,
             out_dtype,
             return_indices,
+            type(return_indices),
             threads,
+            type(threads),
         )
-        layer = layers.get(shape[0])
-    except (_NotShared, TypeError, ValueError, IndexError):  # nothing to look up, or to keep
-        layers, layer = {}, None
+        layer = _by_call.get(call)
+    except (TypeError, ValueError):  # an argument that cannot be a key
+        call, layer = (), None
     if layer is not None:
         return layer(x, out)
 
     if window is not None and not _is_plain(window):  # marshal takes NumPy's numbers for bytes
         options = (layout, quant, out_quant, out_dtype, runtime, return_indices, out, threads)
         return run(x, _config_of(window), None, *options)
-    layer = next(iter(layers.copy().values()), None)  # a copy, as other threads may add to it
-    if layer is None or not layer._serves_batch(shape[0]):
+    is_kept = bool(call) and is_built_in(runtime)
+    known = _at_any_batch(x.shape[1:], call[1:]) if is_kept and x.ndim else []
+    layer = next(iter(known), None)
+    if layer is None or not layer._serves_batch(len(x)):
         config = config if window is None else _config_of(window)
         layer = PoolingLayer(
-            TensorInfo(shape, x.dtype, layout, quant),
+            TensorInfo(x.shape, x.dtype, layout, quant),
             cast(PoolConfig, config),
             out_quant=out_quant,
             out_dtype=out_dtype,
@@ -199,19 +197,18 @@ def run(
             return_indices=return_indices,
             threads=threads,
         )
-    if len(layers) >= _CACHED_BATCHES:
-        layers.clear()
-    layers[shape[0]] = layer
+        known[:] = [layer]
+    if is_kept:
+        if len(_by_call) >= _CACHED_LAYERS:
+            _by_call.clear()
+        _by_call[call] = layer
     return layer(x, out)
 
 
-# Typed, so that `threads=1.0` is refused even when the layer for `threads=1` is in the cache.
-@lru_cache(maxsize=_CACHED_LAYERS, typed=True)
-def _cached_layer(runtime: str | Runtime, *description: Any) -> dict[int, PoolingLayer]:
-    """Where calls share a layer, by each batch size at which it has been found valid."""
-    if not is_built_in(runtime):  # checked here, so that a hit pays nothing
-        raise _NotShared
-    return {}
+@lru_cache(maxsize=_CACHED_LAYERS)
+def _at_any_batch(*call_less_its_batch: Any) -> list[PoolingLayer]:
+    """A place for the layer that was planned last for such a call."""
+    return []
 
 
 def _config_of(window: Window) -> PoolConfig:

@@ -229,7 +229,7 @@ class PoolingLayer(calls.Caller):
         return y, _renumbered(indices, self._numbering, self.dst.layout)
 
     def _serves_batch(self, batch: int) -> bool:
-        """Whether a built-in runtime finds the layer valid at a batch size, and by the same plan."""
+        """Whether a built-in runtime finds the layer valid at a batch size, by the same plan."""
         src, dst, options = self.src, self.dst, self._options
         if self._depends_on_batch or not self._planned_batch:
             return False

@@ -211,6 +211,8 @@ class ReduceOp(BoundOp):
 
     def estimate_once(self, x: Array) -> Array:
         """As `estimate`, but fits no fast kernel where that would take longer than pooling."""
+        if self.plan.dtype.kind == "f" or self.plan.ordered:
+            return self.estimate(x)  # nothing is fitted to those
         low, high = self.plan.sum_range(self.plan.max_elements)
         outputs = len(x) * math.prod(self.layer.output_shape()[1:])
         is_few = outputs < high - low  # fitting goes through every accumulator

@@ -51,7 +51,8 @@ def _may_have_stray(arrays: list[Array], axis: int, largest: Array) -> bool:
     views = [np.moveaxis(x, axis, 0) for x in arrays]
     first = views[0][..., None]
     places = np.linspace(0, first[0].size - 1, _SAMPLED).astype(np.intp)
-    sample = np.abs(first[:, *np.unravel_index(places, first.shape[1:])]).T
+    index: Any = (slice(None), *np.unravel_index(places, first.shape[1:]))
+    sample = np.abs(first[index]).T
     for channel in np.flatnonzero(~((far < sample) & (sample < near)).any(axis=0)):
         has_small = False
         for magnitudes in (np.abs(view[channel]) for view in views):

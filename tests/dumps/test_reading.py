@@ -198,7 +198,27 @@ def test_what_fits_in_memory_passes():
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "float16", "float32", "float64"])
 @pytest.mark.parametrize(
-    "word", [*"+7 -0 128 -1 1-2 - 1e2 2.5 1e e1 1.2.3 65520 1e39 1e999 1e-46".split(), "9" * 30]
+    "word",
+    [
+        *[
+            "+7",
+            "-0",
+            "128",
+            "-1",
+            "1-2",
+            "-",
+            "1e2",
+            "2.5",
+            "1e",
+            "e1",
+            "1.2.3",
+            "65520",
+            "1e39",
+            "1e999",
+            "1e-46",
+        ],
+        "9" * 30,
+    ],
 )
 def test_numbers_parsed_at_once_are_those_parsed_one_by_one(read, monkeypatch, dtype, word):
     def outcome():

@@ -19,6 +19,7 @@ SOURCES = {
     "qpool/_native/calls.pyx": "",
     "qpool/_native/floats.pyx": "",
     "qpool/_native/quantizing.pyx": "",
+    "qpool/_native/settling.pyx": "",
     "qpool/_native/steps.pyx": "",
     "qpool/_native/threads.cpp": "",
     "qpool/_native/vector/catalogue.cpp": "",

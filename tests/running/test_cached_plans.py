@@ -67,15 +67,64 @@ def test_a_subclass_that_keeps_a_built_in_name_shares_no_plan():
     assert qpool.pool(X, CONFIG, runtime=npu).item() == 3
 
 
-def test_pool_reuses_its_plans_and_keeps_only_so_many():
-    plans = functions._cached_layer
-    plans.cache_clear()
-    for _ in range(3):
-        qpool.max_pool(X, 2)
-    assert (plans.cache_info().misses, plans.cache_info().hits) == (1, 2)
+@pytest.fixture
+def no_plans():
+    functions._by_call.clear()
+    functions._at_any_batch.cache_clear()
+
+
+def test_pool_reuses_its_plans_and_keeps_only_so_many(no_plans, monkeypatch):
+    planned = []
+
+    def plan(*arguments, **options):
+        planned.append(PoolingLayer(*arguments, **options))
+        return planned[-1]
+
+    monkeypatch.setattr(functions, "PoolingLayer", plan)
+    for batch in (1, 1, 5, 1):
+        assert qpool.max_pool(X.repeat(batch, axis=0), 2).shape == (batch, 1, 1, 1)
+    assert len(planned) == 1
     for width in range(2, 140):
         qpool.max_pool(np.zeros((1, 2, width, 1), np.uint8), 2)
-    assert plans.cache_info().currsize == 128
+    assert len(functions._by_call) <= functions._at_any_batch.cache_info().currsize == 128
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ({"threads": 1}, {"threads": 1.0}),
+        ({"stride": (1, 1)}, {"stride": (1, 1.0)}),
+        ({"stride": 1}, {"stride": True}),
+    ],
+)
+def test_a_kept_plan_lets_no_bad_argument_pass(good, bad):
+    qpool.max_pool(X, 2, **good)
+    with pytest.raises(qpool.InputError, match=next(iter(bad))):
+        qpool.max_pool(X, 2, **bad)
+
+
+def test_a_list_that_has_changed_gives_a_new_plan():
+    kernel = [2, 2]
+    assert qpool.max_pool(X, kernel).size == 1
+    kernel[0] = 1
+    assert qpool.max_pool(X, kernel).size == 2
+
+
+def test_a_limit_on_the_batch_holds_for_a_kept_plan():
+    x, options = np.zeros((1, 4, 4, 1), np.int8), {"quant": qpool.QuantParams(0.5)}
+    for name in qpool.runtimes.names():
+        for batch in (1, 3):
+            src = TensorInfo((batch, 4, 4, 1), "int8", quant=options["quant"])
+            outcomes = []
+            for run in (
+                lambda y: PoolingLayer(src, CONFIG, runtime=name)(y),  # noqa: B023
+                lambda y: qpool.pool(y, CONFIG, runtime=name, **options),  # noqa: B023
+            ):
+                try:
+                    outcomes.append(run(x.repeat(batch, axis=0)).tolist())
+                except qpool.InputError as error:
+                    outcomes.append(str(error))
+            assert outcomes[0] == outcomes[1]
 
 
 def test_an_argument_that_cannot_be_hashed_is_taken_or_named():
@@ -85,14 +134,13 @@ def test_an_argument_that_cannot_be_hashed_is_taken_or_named():
 
 
 @pytest.mark.parametrize("runtime", ["exact", Npu()], ids=["cached", "not cached"])
-def test_a_type_error_in_planning_is_not_tried_again(runtime, monkeypatch):
+def test_a_type_error_in_planning_is_not_tried_again(runtime, no_plans, monkeypatch):
     attempts = []
 
     def broken_layer(*arguments, **options):
         attempts.append(arguments)
         raise TypeError("a bug")
 
-    functions._cached_layer.cache_clear()
     monkeypatch.setattr(functions, "PoolingLayer", broken_layer)
     with pytest.raises(TypeError, match="a bug"):
         qpool.pool(X, CONFIG, runtime=runtime)

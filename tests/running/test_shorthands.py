@@ -8,7 +8,7 @@ import pytest
 
 import qpool
 from qpool import PoolConfig, QuantParams
-from qpool._execution import shorthands
+from qpool._execution import functions, shorthands
 
 X = np.random.default_rng(0).integers(-99, 99, (2, 7, 7, 3)).astype(np.int8)
 # For each keyword, a value that is not its default.
@@ -46,7 +46,11 @@ def keywords(function):
 
 @pytest.mark.parametrize(("shorthand", "arguments", "op", "kernel", "window"), SHORTHANDS)
 def test_each_keyword_is_passed_on(shorthand, arguments, op, kernel, window, monkeypatch):
-    monkeypatch.setattr(shorthands, "pool", lambda x, config, **options: (config, options))
+    def run(x, config, window, *options):
+        names = list(inspect.signature(functions.run).parameters)[3:]
+        return functions._config_of(window), dict(zip(names, options, strict=True))
+
+    monkeypatch.setattr(shorthands, "run", run)
     defaults = keywords(qpool.pool)
     for name, value in window.items():
         config = PoolConfig(op, kernel, **{name: value})

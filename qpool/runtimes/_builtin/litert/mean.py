@@ -191,7 +191,9 @@ class EightBitMean(Mean):
             return Rescaler.of(float(f32(layer.scale) / (f32(elements) * f32(layer.out_scale))))
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output, bands=(self._end_of_vectors(),), never_falls=self.never_falls())
+        return Formula(
+            self._output, bands=(self._end_of_vectors(),), never_falls=self.never_falls()
+        )
 
     def _output(self, windows: Windows) -> Any:
         if windows.channel < self._end_of_vectors():

@@ -16,7 +16,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,6 +70,7 @@ class _Question:
 @lru_cache(maxsize=4)  # every pool and every build asks about the same model
 def _answers(question: _Question, import_path: tuple[str, ...]) -> dict[str, Answer] | str:
     graph, answers = question.graph, {}
+    pools_in = cache(partial(_pools_in, graph=graph))  # two sessions often make the same model
     with tempfile.TemporaryDirectory(prefix="qpool-") as name:
         folder = Path(name)
         (folder / "model.onnx").write_bytes(_tagged(graph))
@@ -82,7 +83,8 @@ def _answers(question: _Question, import_path: tuple[str, ...]) -> dict[str, Ans
                 return str(why)
             for session, error in zip(sessions, errors, strict=False):
                 if error is None:
-                    answers[session] = Answer(version, _pools_in(folder / f"{session}.onnx", graph))
+                    optimized = (folder / f"{session}.onnx").read_bytes()
+                    answers[session] = Answer(version, pools_in(optimized))
                 else:
                     answers[session] = _failure(version, error.replace(str(folder), "."), graph)
     return answers
@@ -200,11 +202,11 @@ def _rename(body: Any, names: dict[str, str]) -> None:
             _rename(graph, names)
 
 
-def _pools_in(path: Path, graph: Graph) -> dict[Place, PoolingNode]:
+def _pools_in(content: bytes, graph: Graph) -> dict[Place, PoolingNode]:
     """The pools of an optimized model. One that has merged with another, or vanished, is absent."""
     import onnx
 
-    model = onnx.ModelProto.FromString(path.read_bytes())
+    model = onnx.ModelProto.FromString(content)
     for value in model.graph.value_info:
         if value.name.startswith(_ADDED_CAST):
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
