@@ -25,6 +25,7 @@ from qpool.models._errors import Inexpressible
 from qpool.models._read import path_or_content
 
 MOST_BYTES, MOST_RUNS = 16_000_000, 1024
+_MOST_SHARERS = 20  # of those bytes. With less each, pools would need a slow search for their rule.
 _WORKING_BYTES = 40  # for each element, while inputs are drawn
 
 
@@ -112,7 +113,8 @@ def _runs_of(cases: Sequence[ProbeCase]) -> Mapping[int, int]:
     needs = [aiming.sweep_runs(case.layer) for case in cases]
     runs = {number: least for number, (least, _) in enumerate(needs)}
     more = [max(min(most, MOST_RUNS) - least, 0) for least, most in needs]
-    left = max(MOST_BYTES - sum(sizes[number] * runs[number] for number in runs), 0)
+    budget = MOST_BYTES * max(len(cases), _MOST_SHARERS) // _MOST_SHARERS
+    left = max(budget - sum(sizes[number] * runs[number] for number in runs), 0)
     for done, number in enumerate(sorted(runs, key=lambda at: more[at] * sizes[at])):
         added = min(more[number], left // (len(cases) - done) // sizes[number])
         runs[number] += added

@@ -158,9 +158,9 @@ def probe(
     ----------
     model : str, path-like, bytes or onnx.ModelProto, optional
         A .tflite or .onnx model. Each of its distinct integer pools becomes a case, with inputs
-        that reach every sum of every size of window. Beyond 16 MB in all, or 1024 runs of a case,
-        only the sums round the output's thresholds are taken. Without a model, the probe is the
-        general one, from which a rule for any model can be learned.
+        that reach every sum of every size of window. Beyond 1024 runs of a case, or 16 MB in all
+        (0.8 MB a pool, for over 20), only the sums round the output's thresholds are taken. Without
+        a model, the probe is the general one, from which a rule for any model can be learned.
     format : {"tflite", "onnx"}, optional
         The format of the files: the model's own, or by default "tflite".
     input_shapes : mapping of str to sequence of int, optional
