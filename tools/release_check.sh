@@ -23,7 +23,7 @@ from importlib.resources import files
 import qpool
 
 rows = qpool.implementations()
-assert any(row.startswith("direct_") for row in rows) == (sys.argv[1] == "yes"), rows
+assert any(row.startswith("fixed_") for row in rows) == (sys.argv[1] == "yes"), rows
 for name in ("py.typed", "_kernels.pyi", "_audit/presentation/audit.html"):
     assert files("qpool").joinpath(name).is_file(), f"{name} was not installed"
 PYTHON
