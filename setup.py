@@ -38,6 +38,9 @@ KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
 VECTOR_FLAGS = ["-O2", "-ftree-vectorize", "-ftrapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
 VECTOR_FLAGS += ["-fno-exceptions"]  # nothing in them throws, and they compile faster
 VECTOR_FLAGS += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]  # GCC 12 faults its own headers
+# Short loops of 16-byte vectors gain by it. The limits keep GCC quick, and clang ignores them.
+UNROLL_TWICE = ["-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60"]
+UNROLL_TWICE += ["--param=max-completely-peel-times=0", "-fno-web", "-fno-rename-registers"]
 if CHECKS_BOUNDS:  # instrumented code takes far too long to optimize further
     KERNEL_FLAGS.append("-O1")
     VECTOR_FLAGS.append("-O1")
@@ -168,7 +171,7 @@ def units_of(ext: Extension) -> list[Unit]:
     if ext.name == SHARED_MODULE:  # no loop over data is in it
         flags.append("-O1")
     if ext.name == "qpool._kernels" and not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
-        flags += ["-O2", "-ftree-vectorize"]
+        flags += ["-O2", "-ftree-vectorize", *UNROLL_TWICE]
     own = [Unit(source, flags) for source in ext.sources]
     return own + [unit for build in builds for unit in vector_units(build)]
 

@@ -15,6 +15,9 @@ LAYERS = {
     "dilated-blocks": ((1, 5, 2500, 3), {"kernel": 3, "stride": 1, "padding": 2, "dilation": 2}),
     "picked": ((2, 7, 4500, 1), {"kernel": (2, 5), "stride": 3, "padding": (1, 2)}),
     "far-apart": ((1, 6, 90, 9), {"kernel": 2, "stride": (2, 11)}),
+    "apart": ((2, 11, 300, 21), {"kernel": (5, 3), "stride": 3, "padding": 1, "dilation": (2, 1)}),
+    "apart-in-one-run": ((1, 9, 7, 19), {"kernel": (7, 1), "stride": 1, "padding": (2, 0)}),
+    "apart-and-global": ((2, 5, 7, 259), {"kernel": "global"}),
     "256-cells": ((1, 18, 19, 17), {"kernel": 16, "stride": 1}),
     "257-cells": ((1, 258, 3, 17), {"kernel": (257, 1), "stride": 1}),
     "deep": ((2, 6, 7, 8, 5), {"kernel": 3, "stride": 1, "padding": 1, "dilation": (2, 1, 1)}),
@@ -63,7 +66,7 @@ def test_small_terms_after_a_large_one_keep_the_float32_bound(kernel):
     np.testing.assert_allclose(got, want, rtol=cases.FLOAT_BOUNDS["float32"])
 
 
-@pytest.mark.parametrize("taps", range(2, 10))
+@pytest.mark.parametrize("taps", range(2, 16))
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_max_sees_nan_at_every_tap(dtype, taps):
     x = np.where(np.eye(taps * taps, dtype=bool), np.nan, 1).astype(dtype)

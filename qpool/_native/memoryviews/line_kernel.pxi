@@ -13,9 +13,10 @@ cdef extern from * nogil:
     void release "qpool_release"(char *flag)
 
 cdef enum:
-    # So many bytes fit a sum of 16 bits. Taken four at a time, so many float32 keep their bound.
+    # So many bytes fit a sum of 16 bits. Taken eight at a time, so many float32 keep their bound.
     LINE_TAPS = 256
     MOST_SCRATCH_BYTES = 1 << 26  # of all threads together
+    STACK_DOUBLES = 1 << 11  # so little scratch space is not worth an allocation
     CACHE_LINE = 64
     NARROW_BYTES = 16  # a pixel of up to this many is moved by one load and one store
 
@@ -46,7 +47,7 @@ cdef class LineKernel(Kernel):
     cdef int64_t line_itemsize, total_itemsize, out_itemsize
     cdef int64_t line_bytes, totals_bytes, scratch_bytes  # for one thread
     cdef int64_t fold_columns
-    cdef bint is_max, clamps, picks
+    cdef bint is_max, clamps, picks, skips_line
     cdef vector[Stage] stages
     cdef Kernel fallback
     cdef object binding  # owns what `stages` point to
@@ -61,6 +62,7 @@ cdef class LineKernel(Kernel):
         self.out_itemsize = binding.out_dtype.itemsize
         self.is_max, self.fold_columns = binding.is_max, binding.fold_columns
         self.total_itemsize, self.picks = binding.total_dtype.itemsize, binding.picks
+        self.skips_line = binding.line_dtype == binding.total_dtype and self.gains_nothing_by_line()
         self.line_bytes = room_for(binding.line_items, self.line_itemsize)
         self.totals_bytes = room_for(self.layer.block_columns * self.layer.channels,
                                      self.total_itemsize)
@@ -75,14 +77,22 @@ cdef class LineKernel(Kernel):
             read_stage(&self.stages[number], stage)
             self.stages[number].flip = kInt8Flip if self.out_type == cnp.NPY_INT8 else 0
 
+    cdef bint gains_nothing_by_line(self) noexcept:
+        """Whether windows of one plane share no column, and a pixel fills a vector by itself."""
+        cdef const Axis *columns = &self.layer.columns
+        return (self.layer.depth.kernel == self.layer.depth.size == 1 and self.fold_columns <= 1
+                and (columns.kernel <= columns.stride or columns.count == 1)
+                and self.layer.channels * self.dtype.itemsize >= NARROW_BYTES)
+
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
         cdef LineCall views = LineCall.__new__(LineCall)
+        cdef double stack[STACK_DOUBLES]
         cdef int64_t blocks = (self.layer.columns.count - 1) // self.layer.block_columns + 1
         self.begin(&views.call, x, y, indices, threads)
         blocks *= views.call.images * self.layer.depth.count * self.layer.rows.count
         views.call.threads = max(min(threads, blocks, MOST_SCRATCH_BYTES // self.scratch_bytes), 1)
         views.kernel, views.x = self, view_of(x, self.dtype)
-        views.make_scratch()
+        views.make_scratch(<char *> stack)
         with nogil:
             run_in_parallel(&views.call, blocks, views.call.images * self.layer.nanoseconds,
                             line_task, <void *> views)
@@ -98,6 +108,8 @@ cdef inline int64_t room_for(int64_t items, int64_t itemsize) noexcept:
 
 @cython.final
 @cython.internal
+@cython.no_gc
+@cython.freelist(4)
 cdef class LineCall:
     """One call, as its tasks see it."""
 
@@ -105,13 +117,17 @@ cdef class LineCall:
     cdef Call call
     cdef View x, scratch
     cdef char *scratch_data
+    cdef cnp.ndarray heap
 
-    cdef void make_scratch(self) except *:
+    cdef void make_scratch(self, char *stack) except *:
         cdef int64_t thread, each = self.kernel.scratch_bytes
-        cdef cnp.npy_intp size = self.call.threads * each // self.kernel.line_itemsize
-        cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &size, self.kernel.line_dtype.type_num, 0)
-        self.scratch = view_of(memory, self.kernel.line_dtype)
-        self.scratch_data = cnp.PyArray_BYTES(memory)
+        cdef cnp.npy_intp size = self.call.threads * each
+        self.scratch_data = stack
+        if size > STACK_DOUBLES * <int64_t> sizeof(double):
+            self.heap = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+            self.scratch_data = cnp.PyArray_BYTES(self.heap)
+        self.scratch = view_at(self.scratch_data, size // self.kernel.line_itemsize,
+                               self.kernel.line_dtype)
         for thread in range(self.call.threads):
             release(self.scratch_data + thread * each)
 
@@ -137,7 +153,9 @@ cdef class LineCall:
         for _ in range(begin, end):
             rows = self.rows_under(row)
             stop = min(column + layer.block_columns, layer.columns.count)
-            if self.kernel.fold_columns:
+            if self.kernel.skips_line:
+                self.pool_windows(&rows, column, stop, &scratch)
+            elif self.kernel.fold_columns:
                 self.pool_long_window(&rows, column, &scratch)
             else:
                 self.pool_block(&rows, column, stop, &scratch)
@@ -162,8 +180,8 @@ cdef class LineCall:
         cdef Rows rows
         rows.taps = taps_at(first * row_items, deep.taps * tall.taps,
                             layer.rows.dilation * row_items, 0)
-        rows.taps.per_plane = tall.taps
-        rows.taps.plane_step = layer.depth.dilation * layer.rows.size * row_items
+        rows.taps.per_group = tall.taps
+        rows.taps.group_step = layer.depth.dilation * layer.rows.size * row_items
         rows.divisor, rows.stage = deep.divisor * tall.divisor, deep.stage + tall.stage
         rows.outputs = <char *> self.call.y
         rows.outputs += out_row * layer.columns.count * layer.channels * self.kernel.out_itemsize
@@ -182,7 +200,7 @@ cdef class LineCall:
         cdef Taps taps = rows.taps
         left, right = columns_under(columns, begin, end)
         taps.first, taps.length = taps.first + left * channels, (right - left) * channels
-        self.fill_line(&taps, scratch)
+        self.reduce_input(&taps, scratch.line)
         while column < end:
             slot, alike = &slot_at(columns[0], column), outputs_alike(columns, column, end)
             taps = taps_at(
@@ -198,6 +216,26 @@ cdef class LineCall:
             else:
                 taps.repeats, taps.repeat_step = alike, columns.stride * channels
                 self.reduce_line(&taps, totals)
+            self.finish(rows, column, alike, scratch)
+            column += alike
+
+    cdef void pool_windows(self, const Rows *rows, int64_t column, int64_t end,
+                           const Scratch *scratch) noexcept nogil:
+        """Like `pool_block`, but straight from the input, for windows that share no column."""
+        cdef const Axis *columns = &self.kernel.layer.columns
+        cdef int64_t channels = self.kernel.layer.channels, alike
+        cdef const Slot *slot
+        cdef Taps taps
+        while column < end:
+            slot, alike = &slot_at(columns[0], column), outputs_alike(columns, column, end)
+            taps = taps_at(rows.taps.first + first_tap(columns[0], column, slot[0]) * channels,
+                           rows.taps.count * slot.taps, columns.dilation * channels, channels)
+            taps.per_group, taps.group_step = slot.taps, rows.taps.step
+            if columns.stride == 1:
+                taps.length *= alike
+            else:
+                taps.repeats, taps.repeat_step = alike, columns.stride * channels
+            self.reduce_input(&taps, self.totals_at(rows, column, scratch))
             self.finish(rows, column, alike, scratch)
             column += alike
 
@@ -225,25 +263,25 @@ cdef class LineCall:
         cdef Taps down, across = taps_at(scratch.line_start, 0, channels, channels)
         for row in range(rows.taps.count):
             first = rows.taps.first + first_tap(columns[0], column, slot[0]) * channels
-            first += row // rows.taps.per_plane * rows.taps.plane_step
-            first += row % rows.taps.per_plane * rows.taps.step
+            first += row // rows.taps.per_group * rows.taps.group_step
+            first += row % rows.taps.per_group * rows.taps.step
             left = slot.taps
             while left:
                 width = min(left, self.kernel.fold_columns)
                 down = taps_at(first, min(left // width, <int64_t> LINE_TAPS), width * step,
                                width * channels)
-                self.fill_line(&down, scratch)
-                across.count = across.per_plane = width
+                self.reduce_input(&down, scratch.line)
+                across.count = across.per_group = width
                 self.reduce_line(&across, self.totals_at(rows, column, scratch))
                 across.accumulates = True
                 first, left = first + down.count * down.step, left - down.count * width
         self.finish(rows, column, 1, scratch)
 
-    cdef inline void fill_line(self, const Taps *taps, const Scratch *scratch) noexcept nogil:
+    cdef inline void reduce_input(self, const Taps *taps, char *totals) noexcept nogil:
         if self.kernel.is_max:
-            maxima_of(self.x, taps, scratch.line)
+            maxima_of(self.x, taps, totals)
         else:
-            sums_of(self.x, taps, scratch.line, self.scratch.type_number)
+            sums_of(self.x, taps, totals, self.scratch.type_number)
 
     cdef inline void reduce_line(self, const Taps *taps, char *totals) noexcept nogil:
         if self.kernel.is_max:

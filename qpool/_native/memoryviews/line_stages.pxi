@@ -1,10 +1,6 @@
 # The line kernel's way from a run of totals, all of one size of window, to stored outputs.
 # `stages.h` has the formulas of the 8-bit stages.
 
-from libc.float cimport FLT_MAX
-from libc.math cimport fabsf
-
-
 ctypedef fused wide_integer_t:
     int16_t
     int32_t
@@ -25,13 +21,27 @@ cdef inline uint16_t multiply_high(uint16_t a, uint16_t b) noexcept nogil:
     return (<uint32_t> a * <uint32_t> b) >> 16
 
 
-cdef void codes_of_shorts(const uint16_t *totals, int64_t count, int64_t channels,
-                          const Stage *stage, uint8_t *out) noexcept nogil:
+cdef inline uint32_t bits_of(float value) noexcept nogil:
+    cdef uint32_t bits
+    memcpy(&bits, &value, sizeof(float))
+    return bits
+
+
+cdef inline uint32_t line_code(int32_t total, FloatLineStage line) noexcept nogil:
+    """The code less the zero point, in the low 16 bits."""
+    cdef float lowest = -<int16_t> line.zero_point, highest = lowest + (kCodes - 1)
+    cdef float shifter = 1.5 * 2 ** 23  # adding it rounds to a whole number, in the lowest bits
+    cdef float value = (<float> total - line.centre) * line.slope + line.bias
+    value = value if value > lowest else lowest
+    return bits_of((value if value < highest else highest) + shifter)
+
+
+cdef void codes_of_shorts(uint16_t *totals, int64_t count, int64_t channels,
+                          const Stage *stage, uint8_t *restrict out) noexcept nogil:
     cdef uint8_t flip = stage.flip
     cdef uint16_t bias, multiplier, parity_bias, is_odd, zero_point
     cdef FloatLineStage line
-    cdef float value, lowest, highest
-    cdef float shifter = 1.5 * 2 ** 23  # adding it rounds a float32 to a whole number
+    cdef uint32_t pair
     cdef int64_t i, band
     if stage.kind == kMultiplyHigh:
         bias, multiplier = stage.multiply_high.bias, short_in(&stage.multiply_high.multiplier)
@@ -46,12 +56,13 @@ cdef void codes_of_shorts(const uint16_t *totals, int64_t count, int64_t channel
     elif stage.kind == kFloatLine:
         line = stage.float_line
         zero_point = line.zero_point
-        lowest = -<int16_t> zero_point
-        highest = lowest + (kCodes - 1)
+        totals[count] = 0  # the scratch space has room to complete a pair
+        for i in range((count + 1) // 2):  # two to a word, so that no vector needs shuffling
+            memcpy(&pair, totals + 2 * i, sizeof(pair))
+            pair = line_code(pair >> 16, line) << 16 | <uint16_t> line_code(<uint16_t> pair, line)
+            memcpy(totals + 2 * i, &pair, sizeof(pair))
         for i in range(count):
-            value = (<float> totals[i] - line.centre) * line.slope + line.bias
-            value = (min(max(value, lowest), highest) + shifter) - shifter
-            out[i] = <uint8_t> (<int32_t> value + zero_point) ^ flip
+            out[i] = <uint8_t> (totals[i] + zero_point) ^ flip
     else:
         for i in range(count):
             band = stage.lookup.bands[i % channels]
@@ -86,6 +97,14 @@ cdef inline bint is_power_of_two(int64_t number) noexcept nogil:
     return number & (number - 1) == 0
 
 
+cdef inline int32_t nearest_int32(double value) noexcept nogil:
+    """Ties go to even. The sum has the result in its lowest bits, which saves a conversion."""
+    cdef int64_t bits
+    value += 1.5 * 2.0 ** 52
+    memcpy(&bits, &value, sizeof(double))
+    return <int32_t> bits
+
+
 cdef void integer_means(const double *totals, int64_t count, int64_t divisor,
                         wide_integer_t *out) noexcept nogil:
     cdef double reciprocal = 1.0 / divisor
@@ -93,27 +112,27 @@ cdef void integer_means(const double *totals, int64_t count, int64_t divisor,
     # The product is within 2**-21 of the mean, which for an odd divisor is further from any tie.
     if is_power_of_two(divisor) or (divisor % 2 == 1 and divisor < 1 << 19):
         for i in range(count):
-            out[i] = <wide_integer_t> round_to_even(totals[i] * reciprocal)
+            out[i] = <wide_integer_t> nearest_int32(totals[i] * reciprocal)
     else:
         for i in range(count):
-            out[i] = <wide_integer_t> round_to_even(totals[i] / divisor)
+            out[i] = <wide_integer_t> nearest_int32(totals[i] / divisor)
 
 
 cdef bint float_means(const real_total_t *totals, int64_t count, int64_t divisor,
-                      float *out) noexcept nogil:
+                      float *restrict out) noexcept nogil:
     """Returns whether all the means are finite."""
     cdef real_total_t by = divisor, reciprocal = 1.0 / divisor
     cdef float mean
     cdef int64_t i
-    cdef int not_finite = 0
+    cdef uint32_t not_finite = 0
     if is_power_of_two(divisor):
         for i in range(count):
             out[i] = mean = totals[i] * reciprocal
-            not_finite |= not fabsf(mean) <= FLT_MAX
+            not_finite |= bits_of(mean - mean)
     else:
         for i in range(count):
             out[i] = mean = totals[i] / by
-            not_finite |= not fabsf(mean) <= FLT_MAX
+            not_finite |= bits_of(mean - mean)
     return not not_finite
 
 

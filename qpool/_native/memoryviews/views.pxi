@@ -1,5 +1,13 @@
 # An array as a flat typed memoryview, in a form that a task on another thread can be handed.
 
+cdef extern from *:
+    """
+    #define qpool_borrow(view, items, size) (view.data = (char *)items, view.shape[0] = size)
+    """
+    # Points a memoryview at items that it does not own. The buffer protocol would cost more than
+    # a small layer does.
+    void borrow "qpool_borrow"(...)
+
 # The dtypes that the processor compares by itself.
 ctypedef fused native_t:
     uint8_t
@@ -12,6 +20,7 @@ ctypedef fused native_t:
 
 @cython.final
 @cython.internal
+@cython.freelist(8)
 cdef class View:
     """Only the memoryview of the array's dtype is set."""
 
@@ -30,26 +39,27 @@ cdef int type_number_of(cnp.dtype dtype):
     return cnp.NPY_INT32 if dtype.kind == b"i" and dtype.itemsize == 4 else dtype.type_num
 
 
-cdef View view_of(cnp.ndarray array, cnp.dtype dtype):
+cdef inline View view_of(cnp.ndarray array, cnp.dtype dtype):
     """The memory of a C-contiguous array, read as items of `dtype`."""
+    return view_at(cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array), dtype)
+
+
+cdef View view_at(void *data, Py_ssize_t size, cnp.dtype dtype):
+    """The caller keeps the memory alive."""
     cdef View view = View.__new__(View)
     view.type_number = type_number_of(dtype)
-    cdef int stored = cnp.NPY_UINT16 if view.type_number == cnp.NPY_FLOAT16 else view.type_number
-    cdef cnp.npy_intp size = cnp.PyArray_SIZE(array)
-    items = cnp.PyArray_SimpleNewFromData(1, &size, stored, cnp.PyArray_DATA(array))
-    cnp.set_array_base(items, array)
-    if stored == cnp.NPY_UINT8:
-        view.uint8 = items
-    elif stored == cnp.NPY_INT8:
-        view.int8 = items
-    elif stored == cnp.NPY_UINT16:
-        view.uint16 = items
-    elif stored == cnp.NPY_INT16:
-        view.int16 = items
-    elif stored == cnp.NPY_INT32:
-        view.int32 = items
-    elif stored == cnp.NPY_FLOAT32:
-        view.float32 = items
+    if view.type_number == cnp.NPY_UINT8:
+        borrow(view.uint8, data, size)
+    elif view.type_number == cnp.NPY_INT8:
+        borrow(view.int8, data, size)
+    elif view.type_number == cnp.NPY_UINT16 or view.type_number == cnp.NPY_FLOAT16:
+        borrow(view.uint16, data, size)
+    elif view.type_number == cnp.NPY_INT16:
+        borrow(view.int16, data, size)
+    elif view.type_number == cnp.NPY_INT32:
+        borrow(view.int32, data, size)
+    elif view.type_number == cnp.NPY_FLOAT32:
+        borrow(view.float32, data, size)
     else:
-        view.float64 = items
+        borrow(view.float64, data, size)
     return view
