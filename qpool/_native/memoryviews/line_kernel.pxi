@@ -78,11 +78,14 @@ cdef class LineKernel(Kernel):
             self.stages[number].flip = kInt8Flip if self.out_type == cnp.NPY_INT8 else 0
 
     cdef bint gains_nothing_by_line(self) noexcept:
-        """Whether windows of one plane share no column, and a pixel fills a vector by itself."""
+        """Whether windows of one plane share no column, and a pixel fills vectors by itself."""
         cdef const Axis *columns = &self.layer.columns
+        cdef int64_t pixel_bytes = self.layer.channels * self.dtype.itemsize
+        if pixel_bytes % NARROW_BYTES and self.layer.rows.kernel > 2:
+            return False  # the channels left over would be taken singly, for every row
         return (self.layer.depth.kernel == self.layer.depth.size == 1 and self.fold_columns <= 1
                 and (columns.kernel <= columns.stride or columns.count == 1)
-                and self.layer.channels * self.dtype.itemsize >= NARROW_BYTES)
+                and pixel_bytes >= NARROW_BYTES)
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray indices, int threads) except -1:
         cdef LineCall views = LineCall.__new__(LineCall)
