@@ -216,6 +216,7 @@ NARROW = [count for count in CHANNELS if count <= 31]
 WIDE = [count for count in CHANNELS if count >= 7]
 BYTE_SUMS = {"ops": ["avg", "avg", "sum"], "dtypes": ["uint8", "int8"]}
 SUMS_IN_DOUBLES = {"ops": ["avg"], "dtypes": ["float32", "int16"]}
+ONE_LONG_ROW = {"kernel": 17, "stride": 1, "ranks": [1], "widest": 60}
 UNROLLED = [
     *({"kernel": kernel, "ranks": [2]} for kernel in (2, 2, 3, 3, (1, 3), (2, 1))),
     {"kernel": 4, "ranks": [1]},
@@ -243,12 +244,25 @@ LAYERS_FOR_LOOP = {
         {
             "kernel": kernel,
             "stride": 1,
-            "ranks": [2],
+            "ranks": [rank],
             "channels": [1, 1, 2, 3, 5],
             "ops": ["max"],
             "widest": 140,
         }
-        for kernel in (2, 3, 7, (2, 5))
+        for kernel, rank in ((2, 2), (3, 2), (7, 2), ((2, 5), 2), (19, 1), ((2, 2, 3), 3))
+    ]
+    + [{"kernel": 3, "stride": 1, "ranks": [3], "channels": WIDE[:6], "ops": ["max"], "widest": 6}],
+    "box": [
+        {
+            "kernel": kernel,
+            "stride": 1,
+            "ranks": [rank],
+            "channels": [1, 2, 3, 3, 5],
+            "ops": ["avg", "avg", "sum"],
+            "dtypes": ["uint8", "int8", "float32"],
+            "widest": 140,
+        }
+        for kernel, rank in ((5, 2), (8, 2), ((3, 23), 2), (27, 1), (67, 1), ((3, 3, 8), 3))
     ],
     "global": [
         {"kernel": "global", "channels": WIDE},
@@ -266,18 +280,21 @@ LAYERS_FOR_LOOP = {
     "running": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[9:18], **BYTE_SUMS}
         for k in (5, 7, (3, 8), (11, 2), (17, 18))
-    ],
+    ]
+    + [{**ONE_LONG_ROW, "channels": CHANNELS[9:18], **BYTE_SUMS}],
     "separable64": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": CHANNELS[5:11], **SUMS_IN_DOUBLES}
         for k in (5, 4, (3, 8), (11, 2))
-    ],
+    ]
+    + [{**ONE_LONG_ROW, "channels": CHANNELS[5:11], **SUMS_IN_DOUBLES}],
     "transposed": [
         {**limits, "channels": CHANNELS[5:], "channels_first": True}
         for limits in [{}, {}, *UNROLLED, {"kernel": 3, "stride": 1, "ranks": [2]}]
     ],
     "separable": [
         {"kernel": k, "stride": 1, "ranks": [2], "channels": WIDE} for k in (5, 7, (3, 8), (11, 2))
-    ],
+    ]
+    + [{**ONE_LONG_ROW, "channels": WIDE}],
     "planes": [
         {"kernel": "global", "channels": [1, 1, 2, 3, 9]},
         {"kernel": "adaptive", "axes": LONG_PLANES, "ranks": [1], "channels": [1, 1, 2, 3]},

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from qpool._core.geometry import covers_input
+from qpool._core.geometry import Axis, covers_input
 from qpool._core.plan import Plan
 from qpool._native.calls import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
 
@@ -20,10 +20,17 @@ _PAGE_BYTES = 4096
 _ROWWISE_FEWEST_PIXEL_BYTES = 512
 NARROWEST_VECTOR_BYTES = 16
 
-# "flat" reads each tap along either axis, and keeps a row in scratch memory.
-_FLAT_MOST_TAPS = 128
-_FLAT_MOST_COLUMNS = 1 << 16
+# The least task of "flat" and "box" is a segment of a row, a few windows wide or more, which they
+# keep in scratch memory.
+_FLAT_SEGMENT_COLUMNS = 2048
+_FLAT_MOST_LINE_ITEMS = 1 << 20
+_FLAT_MOST_SEGMENT_ITEMS = 1 << 26
+_FLAT_FEWEST_ELEMENTS_IN_3D = 27
+_FLAT_FEWEST_COLUMNS_IN_3D = 3
+_FLAT_FEWEST_ELEMENTS_IN_1D = 12
+_BOX_FEWEST_FLOATS, _BOX_FEWEST_BYTES = 25, 64  # in a window
 
+_ONE_ROW = Axis("height", size=1, kernel=1, count=1)
 _SEPARABLE_FEWEST_ELEMENTS = 16
 _SEPARABLE_FEWEST_READS = 8  # how often the direct loop would read each input
 _SEPARABLE_MOST_TILES = 1 << 16  # of scratch memory, each of up to four vectors
@@ -70,9 +77,19 @@ def _fits_lanes(plan: Plan, loop: CompiledLoop) -> bool:
     return terms <= loop.max_terms
 
 
-def _is_dense_2d(plan: Plan, stride: int) -> bool:
+def _is_dense(plan: Plan, stride: int) -> bool:
     is_dense = all(axis.stride == stride and axis.dilation == 1 for axis in plan.axes)
-    return len(plan.axes) == 2 and plan.is_regular and is_dense
+    return plan.is_regular and is_dense
+
+
+def _is_dense_2d(plan: Plan, stride: int) -> bool:
+    return len(plan.axes) == 2 and _is_dense(plan, stride)
+
+
+def _rows_and_columns(plan: Plan) -> tuple[Axis, Axis]:
+    """A 1-D pool reaches the loops as one row."""
+    rows, columns = (_ONE_ROW, *plan.axes)[-2:]
+    return rows, columns
 
 
 def is_global(plan: Plan) -> bool:
@@ -125,16 +142,31 @@ def _rowwise5x5_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 
 def _flat_takes(plan: Plan, loop: CompiledLoop) -> bool:
-    if not _is_dense_2d(plan, stride=1) or _pixel_bytes(plan) >= NARROWEST_VECTOR_BYTES:
+    # No other loop reuses taps in 3-D, so there it pays on wide pixels too.
+    is_large_3d = len(plan.axes) == 3 and plan.max_elements >= _FLAT_FEWEST_ELEMENTS_IN_3D
+    is_narrow = _pixel_bytes(plan) < NARROWEST_VECTOR_BYTES
+    if not (is_narrow or is_large_3d) or not _is_dense(plan, stride=1):
         return False
-    columns = plan.axes[-1]
-    shorter_row, longer_row = sorted((columns.size, columns.count))
+    *outer, columns = plan.axes
+    rows = math.prod(int(axis.cells.max()) for axis in outer)
+    line = min(columns.count, 2 * max(2 * columns.kernel, _FLAT_SEGMENT_COLUMNS)) + columns.kernel
+    line_items = line * plan.pixel_channels
     return (
         columns.before >= 0
-        and all(axis.kernel <= _FLAT_MOST_TAPS for axis in plan.axes)
-        and shorter_row * plan.pixel_channels >= loop.lanes
-        and longer_row <= _FLAT_MOST_COLUMNS
+        and (bool(outer) or columns.kernel >= _FLAT_FEWEST_ELEMENTS_IN_1D)
+        and bool(columns.cells.all())
+        and min(columns.size, columns.count) * plan.pixel_channels >= loop.lanes
+        and (is_narrow or columns.count >= columns.kernel >= _FLAT_FEWEST_COLUMNS_IN_3D)
+        and line_items <= _FLAT_MOST_LINE_ITEMS
+        and rows * line_items <= _FLAT_MOST_SEGMENT_ITEMS
     )
+
+
+def _box_takes(plan: Plan, loop: CompiledLoop) -> bool:
+    fewest = _BOX_FEWEST_FLOATS if plan.dtype.kind == "f" else _BOX_FEWEST_BYTES
+    is_narrow = _pixel_bytes(plan) < NARROWEST_VECTOR_BYTES
+    pays = plan.max_elements >= fewest if is_narrow else not _fits_lanes(plan, loop)
+    return pays and _flat_takes(plan, loop) and _fits_doubles(plan)
 
 
 def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
@@ -145,9 +177,9 @@ def _global_takes(plan: Plan, loop: CompiledLoop) -> bool:
 
 def _overlaps_widely(plan: Plan, loop: CompiledLoop) -> bool:
     """Whether a pixel fills a vector, and it pays to pool the rows and then the columns."""
-    if not _is_dense_2d(plan, stride=1) or plan.pixel_channels < loop.lanes:
+    if len(plan.axes) > 2 or plan.pixel_channels < loop.lanes or not _is_dense(plan, stride=1):
         return False
-    rows, columns = plan.axes
+    rows, columns = _rows_and_columns(plan)
     taps = rows.count * columns.count * plan.max_elements
     return (
         plan.max_elements >= _SEPARABLE_FEWEST_ELEMENTS
@@ -166,7 +198,7 @@ def _running_takes(plan: Plan, loop: CompiledLoop) -> bool:
 def _separable64_takes(plan: Plan, loop: CompiledLoop) -> bool:
     if not (_overlaps_widely(plan, loop) and _fits_doubles(plan)):
         return False
-    rows, columns = plan.axes
+    rows, columns = _rows_and_columns(plan)
     return min(rows.kernel, rows.count) * columns.size <= _SEPARABLE_MOST_TILES
 
 
@@ -254,7 +286,16 @@ BINNED = Loop(
     _binned_takes,
     sums_in_doubles=True,
 )
-FLAT = Loop("flat", "a 2-D max with stride 1 on narrow pixels", _flat_takes, reuses_taps=True)
+FLAT = Loop(
+    "flat", "a max with stride 1, on narrow pixels or in 3-D", _flat_takes, reuses_taps=True
+)
+BOX = Loop(
+    "box",
+    "8-bit and float32 sums over large windows with stride 1, on narrow pixels or in 3-D",
+    _box_takes,
+    sums_in_doubles=True,
+    reuses_taps=True,
+)
 LOOPS = (
     Loop("global", "global pooling with the channels last", _global_takes),
     _sliding("sliding3x3", "3x3 windows with stride 1", _sliding3x3_takes),
@@ -262,6 +303,7 @@ LOOPS = (
     _sliding("rowwise5x5", "5x5 windows with stride 1, on wide pixels", _rowwise5x5_takes),
     _sliding("sliding5x5", "5x5 windows with stride 1", _sliding5x5_takes),
     FLAT,
+    BOX,
     Loop(
         "fixed",
         f"windows of {_in_words(UNROLLED_TAPS)} elements, unrolled",
@@ -270,14 +312,15 @@ LOOPS = (
     ),
     Loop(
         "separable",
-        f"overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements or more with stride 1",
+        f"overlapping 1-D or 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements or more "
+        "with stride 1",
         _separable_takes,
         reuses_taps=True,
     ),
     Loop(
         "running",
-        f"8-bit sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements or more "
-        "with stride 1",
+        f"8-bit sums over overlapping 1-D or 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} elements "
+        "or more with stride 1",
         _running_takes,
         sums_in_doubles=True,
         tries_float32=True,
@@ -285,8 +328,8 @@ LOOPS = (
     ),
     Loop(
         "separable64",
-        f"float32 and int16 sums over overlapping 2-D windows of {_SEPARABLE_FEWEST_ELEMENTS} "
-        "elements or more with stride 1",
+        f"float32 and int16 sums over overlapping 1-D or 2-D windows of "
+        f"{_SEPARABLE_FEWEST_ELEMENTS} elements or more with stride 1",
         _separable64_takes,
         reuses_taps=True,
     ),

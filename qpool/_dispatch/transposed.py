@@ -19,6 +19,7 @@ from qpool._core.plan import Plan
 from qpool._dispatch.buffered import buffered_kernel
 from qpool._dispatch.loops import (
     BINNED,
+    BOX,
     FLAT,
     NARROWEST_VECTOR_BYTES,
     PACKED,
@@ -35,6 +36,8 @@ _MOST_SCRATCH_BYTES = 32 << 20  # for each thread
 _MOVED_BYTES_PER_NANOSECOND = 40
 _LONG_ROW_BYTES, _LONG_ROW_BYTES_WITHOUT_BORDERS = 1024, 64
 _LONG_FLAT_ROW_ELEMENTS = 128
+_BOX_MOST_CHANNELS, _BOX_MOST_COLUMN_BYTES = 4, 256
+_LONGEST_RUNNING_SIDE = 257
 _TALL_WINDOW_BYTES = 512  # from here on "binned" is faster, where it applies
 _FEWEST_BYTES_READ_FOR_A_PIXEL = 256  # by a direct loop, whose windows overlap
 
@@ -124,9 +127,21 @@ def _has_few_channels(plan: Plan) -> bool:
 
 
 def _is_faster_flat(build: str, plan: Plan) -> bool:
-    """Whether the loop "flat" takes the plan, and the channels are few or the rows long."""
+    """Whether "flat" or "box" takes the plan, and the channels are few or, for a max, rows long."""
+    if plan.reduction != "max":
+        # A short row may fill only a narrower vector.
+        kernels = (vector_kernel(each, BOX, plan) for each in _builds_from(build))
+        return _has_few_channels(plan) and not _outruns_box(plan) and any(kernels)
     is_long = plan.axes[-1].size >= _LONG_FLAT_ROW_ELEMENTS
     return (_has_few_channels(plan) or is_long) and vector_kernel(build, FLAT, plan) is not None
+
+
+def _outruns_box(plan: Plan) -> bool:
+    """Whether a 2-D loop on filled pixels beats "box", which reads each of a window's rows."""
+    if len(plan.axes) != 2 or max(axis.kernel for axis in plan.axes) > _LONGEST_RUNNING_SIDE:
+        return False
+    column_bytes = plan.axes[0].kernel * plan.channels * plan.dtype.itemsize
+    return plan.channels > _BOX_MOST_CHANNELS or column_bytes > _BOX_MOST_COLUMN_BYTES
 
 
 def _is_faster_in_planes(build: str, plan: Plan) -> bool:
@@ -182,13 +197,17 @@ def _group(build: str, plan: Plan) -> int:
 def _with_channels_last(build: str, plan: Plan, group: int) -> Inner | None:
     """The first loop that takes pixels of `group` channels, in that build or a narrower one."""
     plan = replace(plan, channels=group, channels_last=True)
-    builds = list(calls.ISA_OF_BUILD)
-    for each, loop in in_order(builds[builds.index(build) :]):
+    for each, loop in in_order(_builds_from(build)):
         if kernel := vector_kernel(each, loop, plan):
             return Inner(kernel, group, pools_planes=False, loop=loop)
     kernel = buffered_kernel(build, plan)
     is_compiled = isinstance(kernel, calls.VectorKernel)  # NumPy may have to finish it
     return Inner(kernel, group, pools_planes=False) if kernel and is_compiled else None
+
+
+def _builds_from(build: str) -> list[str]:
+    builds = list(calls.ISA_OF_BUILD)
+    return builds[builds.index(build) :]
 
 
 def _loop_of(build: str) -> calls.CompiledLoop:

@@ -9,7 +9,7 @@ import qpool
 from qpool import PoolConfig
 
 FLOAT_ROWS = [row for row in EXACT_ROWS if not row.startswith("running_")]
-FLOAT_MAX_ROWS = [row for row in FLOAT_ROWS if not row.startswith("separable64_")]
+FLOAT_MAX_ROWS = [row for row in FLOAT_ROWS if not row.startswith(("box_", "separable64_"))]
 
 
 @pytest.mark.parametrize("row", FLOAT_ROWS)

@@ -1,4 +1,4 @@
-// The loops "separable" and "separable64", for large 2-D windows that overlap.
+// The loops "separable" and "separable64", for large 1-D and 2-D windows that overlap.
 #include "family.h"
 #include "kept_scratch.h"
 #include "tiles.h"
@@ -12,6 +12,7 @@ template <class Op>
 struct Separable {
     using Item = typename Op::Item;
     static constexpr int kWidest = tile_vectors<Op>(sizeof(typename Op::Acc) > kBytes ? 2 : 4);
+    static constexpr bool kIsMax = std::is_same_v<Op, Max<Item>>;  // whose stages are all alike
 
     // Calls emit(i, acc) for the `count <= kernel` windows from output `first`, along a line
     // of tiles. `suffixes` is scratch.
@@ -89,7 +90,8 @@ struct Separable {
                 for (int64_t first = 0; first < columns.count; first += columns.kernel) {
                     pool_block(columns, first, lesser(columns.kernel, columns.count - first), blank,
                                line, suffixes, [&](int64_t i, const Acc &acc) QPOOL_LAMBDA {
-                                   acc.finish(Op(stages[slot_at(columns, first + i).stage]),
+                                   const Stage &stage = stages[slot_at(columns, first + i).stage];
+                                   acc.finish(kIsMax ? reader : Op(stage),
                                               out_row + (first + i) * channels, span);
                                });
                 }
