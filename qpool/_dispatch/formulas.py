@@ -6,13 +6,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array
-from qpool._core.arithmetic import Cells, Windows
+from qpool._core.arithmetic import Cells
 from qpool._core.caching import cached_property
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import Axis, Ints, per_output, taps_below
@@ -57,19 +57,25 @@ class FormulaKernel(calls.Kernel):
             )
         return sizes
 
-    def _finish(self, sums: Array, outputs: Array) -> None:
-        """Applies the formula to each size of window and band of channels in turn."""
-        plan = self._plan
+    @cached_property
+    def _groups(self) -> list[tuple[tuple[Any, ...], tuple[int, int, int, tuple[int, ...]]]]:
+        """For each size of window and band of channels: its outputs, and the rest of `Windows`."""
+        plan, groups = self._plan, []
         has_one_size = all(len(sizes) == 1 for sizes in self._sizes)
         for group in itertools.product(*self._sizes):
-            all_elements, all_divisors, places = zip(*group, strict=True)
+            shape, divisors, places = zip(*group, strict=True)
             spatial = (Ellipsis,) if has_one_size else np.ix_(*places)
             for first, end in itertools.pairwise((*plan.bands, plan.channels)):
                 where = (slice(None), *spatial, slice(first, end))
-                chosen = sums[where].astype(np.int64, copy=False)
-                size = math.prod(all_elements), math.prod(all_divisors)
-                results = plan.apply_formula(Windows(chosen.ravel(), *size, first, all_elements))
-                outputs[where] = results.reshape(chosen.shape)
+                groups.append((where, (math.prod(shape), math.prod(divisors), first, shape)))
+        return groups
+
+    def _finish(self, sums: Array, outputs: Array) -> None:
+        plan = self._plan
+        for where, fields in self._groups:
+            chosen = sums[where].astype(np.int64, copy=False)
+            results = plan.apply_formula_in_place(chosen.ravel(), *fields)
+            outputs[where] = results.reshape(chosen.shape)
         if plan.bounds:
             np.clip(outputs, *(bound.astype(outputs.dtype) for bound in plan.bounds), out=outputs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,8 @@ class Rescaler(NamedTuple):
     def apply(self, values: Any) -> Any:
         """Rounds twice: the high half of the product, and then the right shift."""
         # x86 takes a scalar shift's count modulo the word's size.
-        high = self._high_half(values << (self.left_shift % _WORD_BITS))
+        shift = self.left_shift % _WORD_BITS
+        high = self._high_half(values << shift if shift else values)
         return shift_ties_away(high, max(-self.exponent, 0))
 
     def apply_to_vector(self, values: Any) -> Any:
@@ -63,6 +65,11 @@ class Rescaler(NamedTuple):
 
     def _high_half(self, values: Any) -> Any:
         return shift_ties_up(wrap(values) * self.multiplier, 31)
+
+
+@lru_cache(maxsize=64)  # it takes as long as the rest of a small layer's formula
+def _mean_rescaler(ratio: float, elements: int) -> Rescaler:
+    return Rescaler.of(ratio).divided_by(elements)
 
 
 def int16_is_symmetric(runtime: Runtime, layer: Layer) -> Problems:
@@ -146,7 +153,7 @@ class Mean(KernelPath):
     def rescaler(self) -> Rescaler:
         """For `scale / (cells * out_scale)`."""
         layer = self.layer
-        return Rescaler.of(layer.scale / layer.out_scale).divided_by(max(layer.kernel_cells, 1))
+        return _mean_rescaler(layer.scale / layer.out_scale, max(layer.kernel_cells, 1))
 
     def never_falls(self) -> bool:
         layer = self.layer
@@ -157,8 +164,10 @@ class Mean(KernelPath):
         return Formula(self._output, never_falls=self.never_falls())
 
     def _output(self, windows: Windows) -> Any:
-        centred = windows.total - windows.cells * self.centre()
-        return wrap(self.rescaler().apply(centred) + self.bias())
+        centre, bias = self.centre(), self.bias()
+        centred = windows.total - windows.cells * centre if centre else windows.total
+        outputs = self.rescaler().apply(centred)  # which fit int32
+        return wrap(outputs + bias) if bias else outputs
 
 
 class EightBitMean(Mean):
@@ -191,7 +200,9 @@ class EightBitMean(Mean):
             return Rescaler.of(float(f32(layer.scale) / (f32(elements) * f32(layer.out_scale))))
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(self._output, bands=(self._end_of_vectors(),), never_falls=self.never_falls())
+        return Formula(
+            self._output, bands=(self._end_of_vectors(),), never_falls=self.never_falls()
+        )
 
     def _output(self, windows: Windows) -> Any:
         if windows.channel < self._end_of_vectors():
