@@ -32,6 +32,7 @@ WITHOUT_LOOPS = (
 CHECKS_BOUNDS = os.environ.get("QPOOL_BOUNDS_CHECKS") == "1"
 # Cython's own support code, such as the memoryview class, which each module would otherwise repeat.
 SHARED_MODULE = "qpool._native.cython_support"
+WITHOUT_DATA_LOOPS = (SHARED_MODULE, "qpool._native.addresses", "qpool._native.floats")
 # Results must not depend on the compiler, so nothing is fused or reordered.
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fno-fast-math"]
 KERNEL_FLAGS = ["-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
@@ -165,9 +166,9 @@ def units_of(ext: Extension) -> list[Unit]:
         "-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION",
         f"-DQPOOL_FOR_EACH_BUILD(X)={listed}",
     ]
-    if ext.name == SHARED_MODULE:  # no loop over data is in it
+    if ext.name in WITHOUT_DATA_LOOPS:
         flags.append("-O1")
-    if ext.name == "qpool._kernels" and not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
+    elif not CHECKS_BOUNDS:  # -O3 takes longer, for no gain
         flags += ["-O2", "-ftree-vectorize"]
     own = [Unit(source, flags) for source in ext.sources]
     return own + [unit for build in builds for unit in vector_units(build)]

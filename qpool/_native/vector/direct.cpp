@@ -15,7 +15,8 @@ Loop find_direct(const LoopKey &key) {
     const auto in_narrow_tiles = [](auto tag) {
         using Op = typename decltype(tag)::Type;
         // Their arithmetic takes longer than their reads, so wider tiles would gain little.
-        return loop_of<Op>(pool_runs<Direct<Op, tile_vectors<Op>(4)>>);
+        constexpr int kWanted = sizeof(typename Op::Acc) > kBytes ? 4 : 2;  // floats add slowly
+        return loop_of<Op>(pool_runs<Direct<Op, tile_vectors<Op>(kWanted)>>);
     };
     if constexpr (!kIsPartialBuild) {
         if (is(key.reduction, "ordered") && is(key.dtype, "int16"))

@@ -93,12 +93,14 @@ void pool_runs(const Layer &layer, Call &call) {
                 });
 }
 
-// The same, unrolled for each of kUnrolledTaps, or for 2x2 windows alone if the dtype is rare.
+// The same, unrolled for each of kUnrolledTaps, or for the commonest if the dtype is rarer.
 template <class Pool>
 void pool_runs_unrolled(const Layer &layer, Call &call) {
     constexpr auto &taps = kUnrolledTaps;
     static_assert(kUnrolledCount == 4);
     if constexpr (kIsRare<Pool>) pool_runs<Pool, 4>(layer, call);
+    else if constexpr (std::is_same_v<typename Pool::Item, Half>)
+        pool_runs<Pool, 4, 9>(layer, call);
     else pool_runs<Pool, taps[0], taps[1], taps[2], taps[3]>(layer, call);
 }
 

@@ -85,7 +85,8 @@ struct Large {
     }
 
     // An overlapping last vector has totals of its own.
-    void add_items(const Item *in, int64_t items, typename Op::Acc *accs, double *totals) const {
+    QPOOL_NOINLINE void add_items(const Item *in, int64_t items, typename Op::Acc *accs,
+                                  double *totals) const {
         const int64_t rest = items % width;
         for (int64_t groups = items / width, terms; groups; groups -= terms, in += terms * width) {
             terms = lesser(groups, kGroupsPerSpill);
@@ -105,7 +106,7 @@ struct Large {
         for (int64_t i = 0; i < count; ++i) totals[i] = Op::merge(totals[i], more[i]);
     }
 
-    void finish(double *totals, Item *out, const Stage &stage) const {
+    QPOOL_NOINLINE void finish(double *totals, Item *out, const Stage &stage) const {
         if (length > width) {
             // The last vector stepped back to overlap the one before it: drop what it counted
             // twice.

@@ -17,7 +17,8 @@ struct Sliding {
     // The more of a pixel that one walk covers, the closer it comes to reading memory in order.
     // It takes as many vectors as half of the registers can hold, from one to four.
     static constexpr int kRoom = kRegisters / 2 / kHeld;
-    static constexpr int kWidest = tile_vectors<Op>(kRoom >= 4 ? 4 : kRoom >= 2 ? 2 : 1);
+    static constexpr bool kPays = !std::is_same_v<Item, Half>;  // float16 gains nothing from four
+    static constexpr int kWidest = tile_vectors<Op>(kRoom >= 4 && kPays ? 4 : kRoom >= 2 ? 2 : 1);
 
     struct RowPair {
         const Item *in[kRows];

@@ -64,7 +64,8 @@ constexpr bool kIsRare = std::is_integral_v<typename Op::Item> && sizeof(typenam
 // How many vectors a tile has, in a loop that wants so many. Each doubling doubles the loop's code.
 template <class Op>
 constexpr int tile_vectors(int wanted) {
-    const int most = kIsPartialBuild || kIsRare<Op> ? 2 : wanted;
+    const bool converts = std::is_same_v<typename Op::Item, Half>;  // which sets the pace
+    const int most = kIsPartialBuild || kIsRare<Op> ? 2 : converts ? 4 : wanted;
     return wanted < most ? wanted : most;
 }
 
