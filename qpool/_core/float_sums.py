@@ -1,4 +1,4 @@
-"""The one error bound for float32 sums of dequantized integers."""
+"""The one error bound for float32 sums of dequantized integers, and a float32 mean of int32."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import Windows
+from qpool._core.floats import in_standard_floats
 from qpool._core.tensor import value_range
 
 ROUNDOFF = 2.0**-24  # the relative error of one operation
@@ -47,3 +48,27 @@ def sum_bounds(
 def is_power_of_two(factor: float) -> bool:
     """Whether scaling by a factor rounds nothing."""
     return math.frexp(factor)[0] == 0.5
+
+
+@in_standard_floats
+def mean_in_float32(windows: Windows) -> Any:
+    """Average as x86 vector code does: add in int32, and multiply by a float32 reciprocal.
+
+    The sum wraps, ties go to even, and a mean of 2**31 becomes -2**31. `Formula(mean_in_float32)`
+    runs on the vector loops even for int32, which has too many sums to fit a formula to.
+
+    Parameters
+    ----------
+    windows : Windows
+        The sums, and their divisor.
+
+    Examples
+    --------
+    >>> from qpool.runtimes import Windows, rounding
+    >>> rounding.mean_in_float32(Windows(np.array([10, 2**26 + 4]), 4, 4, 0)).tolist()
+    [2.0, 16777216.0]
+    """
+    reciprocal = np.float32(1) / np.float32(max(windows.divisor, 1))
+    wrapped = np.asarray(windows.total).astype(np.int64, copy=False).astype(np.int32)
+    mean = np.rint(wrapped.astype(np.float32) * reciprocal, dtype=np.float64)
+    return np.where(mean == 2**31, -mean, mean)

@@ -15,13 +15,14 @@ import numpy as np
 
 from qpool._core.arguments import Array
 from qpool._core.arithmetic import Exact, Formula, OrderedSum, RowMajorSum
-from qpool._core.float_sums import is_power_of_two
+from qpool._core.float_sums import is_power_of_two, mean_in_float32
 from qpool._core.plan import Plan
 from qpool._core.tensor import value_range
 from qpool._dispatch.stages import (
     DivideStage,
     DoubleLineStage,
     FittedStage,
+    FixedLineStage,
     FloatLineStage,
     IdentityStage,
     LookupStage,
@@ -74,8 +75,18 @@ def can_fit(plan: Plan) -> bool:
     )
 
 
+def is_mean_in_float32(plan: Plan) -> bool:
+    """Whether the plan has the one formula for int32 that the vector loops know."""
+    is_known = isinstance(plan.arithmetic, Formula) and plan.arithmetic.function is mean_in_float32
+    return is_known and plan.dtype == plan.out_dtype == np.int32 and plan.reduction == "sum"
+
+
 def stages_for(
-    plan: Plan, reduction: str, sums_in_doubles: bool, tries_float32: bool = False
+    plan: Plan,
+    reduction: str,
+    sums_in_doubles: bool,
+    tries_float32: bool = False,
+    tries_fixed_point: bool = False,
 ) -> list[Stage] | None:
     """One stage for each size of window, or None if no stage reproduces the plan's arithmetic."""
     if reduction in ("max", "indexed"):
@@ -86,7 +97,7 @@ def stages_for(
         sizes = [WindowSize(1, 1)] * len(sizes)
     stages = {}
     for size in set(sizes):
-        stage = _stage(plan, size, sums_in_doubles, tries_float32)
+        stage = _stage(plan, size, sums_in_doubles, tries_float32, tries_fixed_point)
         if stage is None:
             return None
         stages[size] = stage
@@ -118,13 +129,17 @@ def _band_of_each_channel(plan: Plan) -> Array:
 
 
 def _stage(
-    plan: Plan, size: WindowSize, sums_in_doubles: bool, tries_float32: bool
+    plan: Plan,
+    size: WindowSize,
+    sums_in_doubles: bool,
+    tries_float32: bool,
+    tries_fixed_point: bool,
 ) -> Stage | None:
     divisor = size.divisor
     if plan.ordered:
         return _ordered_stage(plan.ordered, max(divisor, 1), size.is_whole)
     if plan.dtype.itemsize > 1:
-        return DivideStage(max(divisor, 1))
+        return DivideStage(max(divisor, 1), is_mean_in_float32(plan))
     by_band = []
     for channel in plan.bands:
         steps = step_function(plan, size, channel)
@@ -134,7 +149,7 @@ def _stage(
     first, *others = by_band
     if all(other.thresholds == first.thresholds for other in others):
         in_float32 = _fit_in_float32(first, _lines(plan, first, size)) if tries_float32 else None
-        if fitted := in_float32 or _fit(plan, first, size, sums_in_doubles):
+        if fitted := in_float32 or _fit(plan, first, size, sums_in_doubles, tries_fixed_point):
             return fitted
     elif not plan.channels_last:
         return None  # the loops see a plane as a one-channel image, and cannot tell its band
@@ -178,13 +193,21 @@ def _ordered_stage(ordered: OrderedSum, count: int, is_whole: bool) -> OrderedSt
 
 
 def _fit(
-    plan: Plan, steps: StepFunction, size: WindowSize, sums_in_doubles: bool
+    plan: Plan,
+    steps: StepFunction,
+    size: WindowSize,
+    sums_in_doubles: bool,
+    tries_fixed_point: bool,
 ) -> FittedStage | None:
     """The fastest stage that gives the step function, if any does."""
     lines = _lines(plan, steps, size)
     if sums_in_doubles:
         return next((DoubleLineStage(*line) for line in lines if steps.is_double_line(*line)), None)
-    return _fit_multiplication(steps, max(size.divisor, 1)) or _fit_in_float32(steps, lines)
+    if fitted := _fit_multiplication(steps, max(size.divisor, 1)):
+        return fitted
+    if tries_fixed_point and (fields := steps.fixed_line()):
+        return FixedLineStage(*fields)
+    return _fit_in_float32(steps, lines)
 
 
 def _fit_multiplication(steps: StepFunction, divisor: int) -> FittedStage | None:

@@ -28,6 +28,7 @@ class DivideStage:
 
     kind: ClassVar[str] = "divide"
     divisor: int
+    in_float32: bool = False  # as `mean_in_float32` does it, for int32 alone
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,23 @@ class MultiplyHighEvenStage:
     bias: int
     multiplier: int
     parity_bias: int
+
+
+@dataclass(frozen=True)
+class FixedLineStage:
+    """code = (t * whole + ((t * fraction) >> 16) + bias) % 2**16 >> 8, in 16-bit lanes.
+
+    There t = clamp(total, lowest, highest) + offset. The slope has 24 bits of fraction, and the
+    bias only 8: the offset supplies the rest.
+    """
+
+    kind: ClassVar[str] = "fixed-line"
+    whole: int
+    fraction: int
+    offset: int
+    bias: int
+    lowest: int
+    highest: int
 
 
 @dataclass(frozen=True)
@@ -116,5 +134,7 @@ class OrderedStage:
     ties_away: bool
 
 
-FittedStage = MultiplyHighStage | MultiplyHighEvenStage | FloatLineStage | DoubleLineStage
+FittedStage = (
+    MultiplyHighStage | MultiplyHighEvenStage | FixedLineStage | FloatLineStage | DoubleLineStage
+)
 Stage = IdentityStage | DivideStage | FittedStage | LookupStage | ThresholdStage | OrderedStage

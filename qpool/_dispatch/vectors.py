@@ -15,7 +15,7 @@ from qpool._core.caching import cached_property
 from qpool._core.floats import in_standard_floats
 from qpool._core.plan import Plan
 from qpool._core.tensor import dtype_name, value_range
-from qpool._dispatch.fitting import MAX_WINDOW_SIZES, can_fit, stages_for
+from qpool._dispatch.fitting import MAX_WINDOW_SIZES, can_fit, is_mean_in_float32, stages_for
 from qpool._dispatch.geometry import geometry_of
 from qpool._dispatch.lines import memoryview_kernel
 from qpool._dispatch.loops import Loop
@@ -82,7 +82,9 @@ def vector_kernel(build: str, loop: Loop, plan: Plan) -> calls.Kernel | None:
     compiled = calls.find_loop(build, loop.name, reduction, dtype_name(plan.dtype))
     if compiled is None or not loop.supports(plan, compiled):
         return None
-    stages = stages_for(plan, reduction, loop.sums_in_doubles, loop.tries_float32)
+    stages = stages_for(
+        plan, reduction, loop.sums_in_doubles, loop.tries_float32, tries_fixed_point=True
+    )
     if stages is None:
         return None
     # A row's last vector may run on past its end.
@@ -118,6 +120,8 @@ def _find_reduction(plan: Plan) -> str | None:
         return None
     if plan.ordered:
         return "ordered" if plan.out_dtype == plan.dtype else None
+    if is_mean_in_float32(plan):
+        return "sum"
     if plan.dtype.itemsize > 1 or plan.out_dtype.itemsize > 1:
         # SumInts estimates the quotient in 32 bits, so it must be no larger than an item.
         return "sum" if plan.keeps_values and (plan.averages or plan.dtype.kind == "f") else None

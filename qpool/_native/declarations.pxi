@@ -39,6 +39,9 @@ cdef extern from "stages.h" namespace "qpool" nogil:
     struct MultiplyHighEvenStage:
         uint32_t bias, multiplier, parity_bias
 
+    struct FixedLineStage:
+        uint32_t whole, fraction, offset, bias, lowest, highest
+
     struct FloatLineStage:
         float centre, slope, bias
         uint32_t zero_point
@@ -64,8 +67,8 @@ cdef extern from "stages.h" namespace "qpool" nogil:
         kDivisorIsReciprocal, kScaleIsReciprocal, kTiesAway
 
     enum StageKind:
-        kMultiplyHigh, kMultiplyHighEven, kFloatLine, kLookup, kDoubleLine, kThreshold
-        kDivide, kOrdered, kWide, kIdentity
+        kMultiplyHigh, kMultiplyHighEven, kFixedLine, kFloatLine, kLookup, kDoubleLine, kThreshold
+        kDivide, kFloat32Mean, kOrdered, kWide, kIdentity
 
     struct Stage:
         StageKind kind
@@ -73,6 +76,7 @@ cdef extern from "stages.h" namespace "qpool" nogil:
         bint watches
         MultiplyHighStage multiply_high
         MultiplyHighEvenStage multiply_high_even
+        FixedLineStage fixed_line
         FloatLineStage float_line
         LookupStage lookup
         DoubleLineStage double_line

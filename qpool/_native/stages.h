@@ -31,6 +31,12 @@ struct MultiplyHighEvenStage {
     ShortTwice bias, multiplier, parity_bias;
 };
 
+// code = uint16_t(t * whole + ((t * fraction) >> 16) + bias) >> 8,
+// where t = clamp(total, lowest, highest) + offset.
+struct FixedLineStage {
+    ShortTwice whole, fraction, offset, bias, lowest, highest;
+};
+
 // code = nearest_even((total - centre) * slope + bias) + zero_point, in float32, saturated.
 struct FloatLineStage {
     float centre, slope, bias;
@@ -78,11 +84,13 @@ struct WideStage;
 enum StageKind : int32_t {
     kMultiplyHigh,
     kMultiplyHighEven,
+    kFixedLine,
     kFloatLine,
     kLookup,
     kDoubleLine,
     kThreshold,
     kDivide,
+    kFloat32Mean,  // mean_in_float32 in qpool/_core/float_sums.py, with a DivideStage
     kOrdered,
     kWide,
     kIdentity,  // output = total, which needs no constants
@@ -95,6 +103,7 @@ struct Stage {
     union {
         MultiplyHighStage multiply_high;
         MultiplyHighEvenStage multiply_high_even;
+        FixedLineStage fixed_line;
         FloatLineStage float_line;
         LookupStage lookup;
         DoubleLineStage double_line;

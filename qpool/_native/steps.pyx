@@ -7,7 +7,7 @@ step. Two rising functions that agree there agree everywhere.
 
 cimport cython
 from libc.math cimport INFINITY, fabs, nextafterf
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint16_t, uint64_t
 
 cdef extern from "scalars.h" namespace "qpool":
     double round_to_even(double value)
@@ -21,6 +21,9 @@ cdef enum:
     # The loops convert to int32 before they saturate. Half its range leaves room for a zero point.
     LARGEST_CONVERTED = 1 << 30
     SLOPE_HALVINGS = 20
+    SHORT = 1 << 16
+    FIXED_ONE = 1 << 24  # one code, in a FixedLineStage's product
+    MOST_OFFSETS = 4096
 
 
 @cython.final
@@ -167,6 +170,30 @@ cdef class StepFunction:
             else:
                 high = slope
         return slope, (least + most) / 2
+
+    def fixed_line(self):
+        """The fields of a FixedLineStage that gives the function, or None if none is found."""
+        cdef int first, last, i
+        first, last = self.rising_codes()
+        if last <= first:
+            return None
+        cdef int64_t lowest = self.least[first] - 1, highest = self.least[last]
+        cdef int64_t nearest = round(self.widest_line(first)[0] * FIXED_ONE)
+        cdef int64_t slope, total, needed, least, most, offset, bias
+        for slope in (nearest, nearest + 1, nearest - 1):
+            # (total * slope + constant) // FIXED_ONE is right for the constants from least to most.
+            least, most = INT64_MIN, INT64_MAX
+            for i in range(self.corners):
+                total = min(max(self.corner_totals[i], lowest), highest)
+                needed = <int64_t> self.corner_codes[i] * FIXED_ONE - total * slope
+                least, most = max(least, needed), min(most, needed + FIXED_ONE - 1)
+            if least > most:
+                continue
+            for offset in range(min(SHORT - highest, MOST_OFFSETS)):
+                bias = (most - offset * slope) >> 16
+                if offset * slope + bias * SHORT >= least:
+                    return slope >> 16, <uint16_t> slope, offset, <uint16_t> bias, lowest, highest
+        return None
 
 
 cdef inline int64_t multiply_high(int64_t value, int64_t multiplier) noexcept:

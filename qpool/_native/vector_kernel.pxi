@@ -61,9 +61,11 @@ cdef void read_stage(Stage *stage, described) except *:
     if kind == "identity":
         stage.kind = kIdentity
     elif kind == "divide":
-        stage.kind = kDivide
+        stage.kind = kFloat32Mean if described.in_float32 else kDivide
         stage.divide.divisor = described.divisor
         stage.divide.reciprocal = 1.0 / described.divisor
+        if described.in_float32:  # which rounds the divisor first
+            stage.divide.reciprocal = 1.0 / stage.divide.divisor
         stage.divide.wrapped_divisor = described.divisor & UINT32_MAX
         stage.divide.exact_divisor = described.divisor
     elif kind == "multiply-high":
@@ -75,6 +77,9 @@ cdef void read_stage(Stage *stage, described) except *:
         stage.multiply_high_even.bias = twice(described.bias)
         stage.multiply_high_even.multiplier = twice(described.multiplier)
         stage.multiply_high_even.parity_bias = twice(described.parity_bias)
+    elif kind == "fixed-line":
+        stage.kind = kFixedLine
+        stage.fixed_line = {name: twice(value) for name, value in vars(described).items()}
     elif kind == "float-line":
         stage.kind = kFloatLine
         stage.float_line.centre = described.centre

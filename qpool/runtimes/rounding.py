@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from qpool._core.arithmetic import Windows
-from qpool._core.float_sums import sum_bounds
+from qpool._core.float_sums import mean_in_float32, sum_bounds
 from qpool._core.floats import in_standard_floats
 from qpool._core.geometry import ceil_div, trunc_div
 from qpool._core.layer import Layer
@@ -25,6 +25,7 @@ __all__ = [
     "fixed_point",
     "float_sum_range",
     "fma",
+    "mean_in_float32",
     "reciprocal",
     "shift_ties_away",
     "shift_ties_up",

@@ -181,19 +181,29 @@ struct SumInts : Storage<T, int32_t>, Adding {
     static constexpr int64_t kMaxTerms = 256;
     Divisor divisor;
     U32 wrapped_divisor;
+    bool is_in_float32;
 
     explicit SumInts(const Stage &stage)
-        : divisor(stage.divide), wrapped_divisor(splat(stage.divide.wrapped_divisor)) {}
+        : divisor(stage.divide),
+          wrapped_divisor(splat(stage.divide.wrapped_divisor)),
+          is_in_float32(stage.kind == kFloat32Mean) {}
     static QPOOL_INLINE I32 blank() { return I32{}; }
     static QPOOL_INLINE Acc start(I32 lanes) { return {U32(lanes), lanes >> 8}; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) {
         return {a.wrapped + b.wrapped, a.coarse + b.coarse};
     }
 
+    static QPOOL_INLINE I32 mean_in_float32(U32 wrapped, F32 reciprocal) {
+        const F32 mean = to_float(I32(wrapped)) * reciprocal;
+        return round_to_int(mean < 0x1p31f ? mean : -mean);
+    }
+
     // An even estimate within 2**10 of the mean leaves a remainder that float32 divides exactly
     // enough, and keeps the parity that decides a tie.
     QPOOL_INLINE I32 finish(Acc acc, int64_t) const {
         if (sizeof(T) == 2) return round_to_int(divisor.divide(to_float(I32(acc.wrapped))));
+        if (__builtin_expect(is_in_float32, 0))
+            return mean_in_float32(acc.wrapped, divisor.reciprocal);
         const U32 estimate = U32(round_to_int(to_float(acc.coarse) * divisor.reciprocal)) << 8;
         const I32 remainder = I32(acc.wrapped - estimate * wrapped_divisor);
         return I32(estimate + U32(round_to_int(divisor.divide(to_float(remainder)))));
@@ -209,6 +219,12 @@ struct SumInts : Storage<T, int32_t>, Adding {
         for (int i = 0; i < SumInts::kLanes; ++i) totals[i] += 256.0 * acc.coarse[i] + low[i];
     }
     static void finish_totals(const double *totals, T *out, int64_t count, const Stage &stage) {
+        if (sizeof(T) == 4 && stage.kind == kFloat32Mean) {
+            const F32 reciprocal = splat(stage.divide.reciprocal);
+            return SumInts::put_each(out, count, [=](int64_t i) {
+                return mean_in_float32(splat(uint32_t(int64_t(totals[i]))), reciprocal)[0];
+            });
+        }
         const double divisor = stage.divide.exact_divisor;
         SumInts::put_each(out, count,
                           [=](int64_t i) { return T(round_double(totals[i] / divisor)); });
@@ -269,14 +285,9 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
         if (kind == kMultiplyHigh) return interleave(divide(even), divide(odd)) ^ flip;
         if (kind == kMultiplyHighEven)
             return interleave(divide_to_even(even), divide_to_even(odd)) ^ flip;
-        if (__builtin_expect(kind == kFloatLine, 1)) {
-            const I32 quarters[4] = {follow_line(U32(even) & 0xffff),
-                                     follow_line(U32(odd) & 0xffff), follow_line(U32(even) >> 16),
-                                     follow_line(U32(odd) >> 16)};
-            const U16 zero_point = constants.field<U16, offsetof(FloatLineStage, zero_point)>();
-            return pack_bytes(quarters, zero_point) ^ flip;
-        }
-        return look_up(stage, even, odd, channel) ^ flip;
+        if (__builtin_expect(kind == kFixedLine, 1))
+            return U8((fixed_line(even) >> 8) | (fixed_line(odd) & 0xff00)) ^ flip;
+        return SumBytes<uint8_t>::finish_slowly(stage, even, odd, channel) ^ flip;
     }
 
     static QPOOL_INLINE U8 interleave(U16 even, U16 odd) { return U8(even | (odd << 8)); }
@@ -293,11 +304,27 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
         const U16 is_odd = multiply_high(sums + parity_bias, multiplier) & 1;
         return multiply_high(sums + is_odd + bias, multiplier);
     }
-    QPOOL_INLINE I32 follow_line(U32 sums) const {
-        const F32 centre = constants.field<F32, offsetof(FloatLineStage, centre)>();
-        const F32 slope = constants.field<F32, offsetof(FloatLineStage, slope)>();
-        const F32 bias = constants.field<F32, offsetof(FloatLineStage, bias)>();
-        return round_to_int((to_float(I32(sums)) - centre) * slope + bias);
+    // Leaves each code in the upper byte.
+    QPOOL_INLINE U16 fixed_line(U16 sums) const {
+        const U16 whole = constants.field<U16, offsetof(FixedLineStage, whole)>();
+        const U16 fraction = constants.field<U16, offsetof(FixedLineStage, fraction)>();
+        const U16 offset = constants.field<U16, offsetof(FixedLineStage, offset)>();
+        const U16 bias = constants.field<U16, offsetof(FixedLineStage, bias)>();
+        const U16 lowest = U16(splat(stage.fixed_line.lowest));
+        const U16 highest = U16(splat(stage.fixed_line.highest));
+        const U16 moved = lesser(greater(sums, lowest), highest) + offset;
+        return moved * whole + bias + multiply_high(moved, fraction);
+    }
+    // Few layers need these stages, so no loop has a copy of them.
+    static QPOOL_NOINLINE U8 finish_slowly(const Stage &stage, U16 even, U16 odd, int64_t channel) {
+        if (stage.kind != kFloatLine) return look_up(stage, even, odd, channel);
+        const FloatLineStage &line = stage.float_line;
+        const auto code = [&](U32 sums) QPOOL_LAMBDA {
+            return round_to_int((to_float(I32(sums)) - line.centre) * line.slope + line.bias);
+        };
+        const I32 quarters[4] = {code(U32(even) & 0xffff), code(U32(odd) & 0xffff),
+                                 code(U32(even) >> 16), code(U32(odd) >> 16)};
+        return pack_bytes(quarters, U16(splat(line.zero_point)));
     }
     static QPOOL_NOINLINE U8 look_up(const Stage &stage, U16 even, U16 odd, int64_t channel) {
         const uint8_t *table = stage.lookup.codes, *bands = stage.lookup.bands + channel;
@@ -328,8 +355,13 @@ struct SumBytes : Storage<uint8_t, uint8_t>, Adding {
         }
         for (int i = 0; i < kLanes; ++i) totals[i] += sums[i];
     }
-    static void finish_totals(const double *__restrict totals, uint8_t *__restrict out,
-                              int64_t count, const Stage &stage) {
+    static QPOOL_INLINE void finish_totals(const double *totals, uint8_t *out, int64_t count,
+                                           const Stage &stage) {
+        SumBytes<uint8_t>::finish_codes(totals, out, count, stage);  // one copy for both dtypes
+    }
+    static QPOOL_NOINLINE void finish_codes(const double *__restrict totals,
+                                            uint8_t *__restrict out, int64_t count,
+                                            const Stage &stage) {
         const uint8_t flip = stage.flip;
         if (stage.kind == kDoubleLine) {
             const auto [centre, numerator, denominator, bias, zero_point] = stage.double_line;

@@ -22,7 +22,7 @@ from qpool.runtimes import (
     checks,
     defects,
 )
-from qpool.runtimes.rounding import f32, reciprocal, ties_even, trunc_div, wrap
+from qpool.runtimes.rounding import f32, mean_in_float32, ties_even, trunc_div
 
 # Up to here, float32 holds every integer, so the order of a sum cannot matter.
 _FLOAT32_INTEGERS = 2**24
@@ -105,7 +105,7 @@ class _Jit(KernelPath):
             yield defects.float32_integers(self.runtime)
 
     def arithmetic(self) -> Arithmetic:
-        return Formula(_jit_average) if self.layer.op == "avg" else Exact()
+        return Formula(mean_in_float32) if self.layer.op == "avg" else Exact()
 
 
 class _Reference(KernelPath):
@@ -148,11 +148,6 @@ def _divided_in_float32(windows: Windows) -> Any:
 
 def _maximum_in_float32(windows: Windows) -> Any:
     return np.minimum(f32(windows.total), f32(_LARGEST_INT32_IN_FLOAT32))
-
-
-def _jit_average(windows: Windows) -> Any:
-    mean = ties_even(f32(wrap(windows.total)) * reciprocal(max(windows.divisor, 1)))
-    return np.where(mean == 2**31, -mean, mean)  # x86 converts what no int32 holds to the lowest
 
 
 def _is_channels_last(layer: Layer) -> bool:
