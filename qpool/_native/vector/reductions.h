@@ -89,19 +89,14 @@ QPOOL_INLINE void keep([[maybe_unused]] V value) {
 #endif
 }
 
-// Passes results on. For a Stage that `watches`, one that is not finite raises FE_INVALID.
-struct Watch {
-    bool is_on;
-
-    template <class V>
-    QPOOL_INLINE V operator()(V results) const {
-        if (__builtin_expect(is_on, 0)) keep(greater(results - results, V{}));
-        return results;
-    }
-};
+// Raises FE_INVALID for a result that is not finite.
+template <class V>
+QPOOL_INLINE void watch(V results) {
+    keep(greater(results - results, V{}));
+}
 
 inline void watch_each(const double *results, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) Watch{true}(results[i]);
+    for (int64_t i = 0; i < count; ++i) watch(results[i]);
 }
 
 template <class T>
@@ -113,15 +108,17 @@ struct Max : Storage<T, NaturalLane<T>> {
     static constexpr Lane kLowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     static constexpr double kNoTotal = kLowest;
 
-    Watch watch;
+    // 0 for a Stage that `watches`, so that an infinity raises FE_INVALID as NaN does. A branch on
+    // each vector would cost narrow pixels a fifth of their speed.
+    Lane factor;
 
-    explicit Max(const Stage &stage) : watch{stage.watches} {}
+    explicit Max(const Stage &stage) : factor(!stage.watches) {}
     static QPOOL_INLINE Acc blank() { return splat(kLowest); }
     static QPOOL_INLINE Acc start(Acc lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return greater(b, a); }
     QPOOL_INLINE Acc finish(Acc acc, int64_t) const {
-        if constexpr (Limits::has_infinity) return watch(acc);
-        else return acc;
+        if constexpr (Limits::has_infinity) keep(greater(acc * factor, Acc{}));
+        return acc;
     }
 
     // The comparison raises FE_INVALID for NaN, which sends the call to the memoryview kernel.
@@ -152,13 +149,15 @@ struct SumFloats : Storage<T, float>, Adding {
     // 128 roundings of 2**-24 each stay below the documented 1e-5.
     static constexpr int64_t kMaxTerms = 128;
     Divisor divisor;
-    Watch watch;
 
-    explicit SumFloats(const Stage &stage) : divisor(stage.divide), watch{stage.watches} {}
+    explicit SumFloats(const Stage &stage) : divisor(stage.divide) {}
     static QPOOL_INLINE F32 blank() { return F32{}; }
     static QPOOL_INLINE Acc start(F32 lanes) { return lanes; }
     static QPOOL_INLINE Acc combine(Acc a, Acc b) { return a + b; }
-    QPOOL_INLINE F32 finish(Acc acc, int64_t) const { return watch(divisor.divide(acc)); }
+    QPOOL_INLINE F32 finish(Acc acc, int64_t) const {
+        keep(greater(acc, F32{}));  // raises FE_INVALID for NaN, as the division does for infinity
+        return divisor.divide(acc);
+    }
 
     static QPOOL_INLINE double total(Acc acc) { return fold<float>(acc, kPlus); }
     static QPOOL_INLINE void spill(Acc acc, double *totals) {

@@ -128,10 +128,10 @@ struct SumInDoubles : Storage<T, typename Sum<T>::Lane> {
     using Acc = Doubles;
     static constexpr int64_t kMaxTerms = kUnlimitedTerms;
     double divisor;
-    Watch watch;
+    bool watches;
 
     explicit SumInDoubles(const Stage &stage)
-        : divisor(stage.divide.exact_divisor), watch{stage.watches} {}
+        : divisor(stage.divide.exact_divisor), watches(stage.watches) {}
     static QPOOL_INLINE Lanes blank() { return Lanes{}; }
     static QPOOL_INLINE Acc start(Lanes lanes) {
         const Wide wide = __builtin_convertvector(lanes, Wide);
@@ -143,7 +143,7 @@ struct SumInDoubles : Storage<T, typename Sum<T>::Lane> {
     QPOOL_INLINE Lanes finish(Acc acc, int64_t) const {
         Acc mean = {acc.first / divisor, acc.second / divisor};
         if (std::is_integral_v<T>) mean = {round_double(mean.first), round_double(mean.second)};
-        else mean = {watch(mean.first), watch(mean.second)};
+        else if (watches) watch(mean.first), watch(mean.second);
         Wide wide;
         store(&wide, mean);
         return __builtin_convertvector(wide, Lanes);
