@@ -5,13 +5,20 @@ CXX_SOURCES := $(wildcard qpool/_native/*.h qpool/_native/*.cpp qpool/_native/ve
 CYTHON_SOURCES := $(wildcard qpool/*.pyx qpool/_native/*.pyx qpool/_native/*.pxd qpool/_native/*.pxi qpool/_native/*/*.pxi)
 NATIVE := pyproject.toml setup.py $(filter qpool/%,$(CXX_SOURCES)) $(CYTHON_SOURCES)
 
-.PHONY: demo test test-arm test-arm-quick record-arm record-acl test-clang test-arm-clang test-windows test-executorch test-threads sanitize release-check lint bench bench-arm clean
+.PHONY: demo docs wheel test test-arm test-arm-quick record-arm record-acl test-clang test-arm-clang test-windows test-executorch test-threads sanitize release-check lint bench bench-arm clean
 
 demo: .venv/with-nothing
 	$(BIN)/qpool demo
 
 test: .venv/with-test
 	$(BIN)/pytest -q -n auto
+
+docs: .venv/with-docs
+	$(BIN)/sphinx-build -q --fail-on-warning --fresh-env docs build/site
+	@echo "Open build/site/index.html."
+
+wheel:
+	PYTHON=$(PYTHON) tools/build_wheel.sh
 
 test-arm: .venv/with-test
 	tools/test_arm.sh tests/kernels tests/running/test_quantization.py tests/runtimes/test_rows.py tests/conformance/test_corpus.py
@@ -120,4 +127,4 @@ $(BIN)/python:
 	touch $@ .venv/with-nothing
 
 clean:
-	rm -rf .venv .cache build dist *.egg-info qpool/*.so qpool/_native/*.so
+	rm -rf .venv .cache build dist docs/reference/api *.egg-info qpool/*.so qpool/_native/*.so

@@ -30,12 +30,11 @@ PYTHON
 }
 
 git clone -q "$repository" source
-"$python" -m venv builder
-builder/bin/pip install -q --disable-pip-version-check build
-builder/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+PYTHON=$python source/tools/build_wheel.sh
+mv source/dist .
 oldest=$(sed -n 's/^dependencies = .*"numpy>=\([0-9.]*\)".*/\1/p' source/pyproject.toml)
 
-try "the wheel, built from the sdist" yes dist/*.whl
+CC=false CXX=false try "the manylinux wheel, with no compiler" yes --only-binary :all: dist/*.whl
 try "the wheel, on NumPy $oldest" yes dist/*.whl "numpy==$oldest"
 try "a git URL" yes "git+file://$repository"
 QPOOL_VECTOR_LOOPS=0 try "the sdist, without the vector loops" no dist/*.tar.gz

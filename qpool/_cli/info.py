@@ -9,6 +9,7 @@ import click
 import qpool
 from qpool._cli.failures import Command
 from qpool._cli.terminal import finish, json_option, say, show_json, show_table
+from qpool._core.codes import MEANINGS
 from qpool.runtimes import Device, Runtime
 
 _GROUPS = ("arm", "x86", "micro")
@@ -20,16 +21,25 @@ _GROUPS = ("arm", "x86", "micro")
 def info(device: tuple[str, ...], as_json: bool) -> None:
     """Show the runtimes and this build of qpool, or find the runtime for a DEVICE.
 
+    Given a problem code, it says what the code means.
+
     \b
     Examples:
       qpool info
       qpool info android phone with LiteRT
       qpool info cortex-m55
+      qpool info offset-rounded
     """
     if not device:
         _describe_installation(as_json)
         return
-    found = qpool.runtimes.devices(" ".join(device))
+    if (words := " ".join(device)) in MEANINGS:
+        if as_json:
+            show_json({"code": words, "meaning": MEANINGS[words]})
+        else:
+            say(f"{words}: {MEANINGS[words]}.")
+        return
+    found = qpool.runtimes.devices(words)
     if as_json:
         show_json({"devices": [asdict(each) for each in found]})
     else:

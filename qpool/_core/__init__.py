@@ -1,3 +1,3 @@
 """Plain data that every other part shares: layers, geometry, arithmetic, ops and graphs."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

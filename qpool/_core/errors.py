@@ -65,5 +65,5 @@ def needing(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("qpool."):  # no extra would mend that
             raise
-        message = f"{error.name} is missing: install it with pip install 'qpool[{extra}]'"
+        message = f"{error.name} is missing: install it with pip install 'qpool-toolkit[{extra}]'"
         raise MissingExtraError(message, name=error.name) from None

@@ -120,4 +120,4 @@ def test_a_missing_extra_is_one_line(monkeypatch):
     monkeypatch.delitem(sys.modules, "qpool._audit.presentation.page", raising=False)
     monkeypatch.setitem(sys.modules, "jinja2", None)
     (line,) = qpool_error("audit m.tflite --html page.html").splitlines()
-    assert "pip install 'qpool[report]'" in line
+    assert "pip install 'qpool-toolkit[report]'" in line

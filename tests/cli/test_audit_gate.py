@@ -219,13 +219,13 @@ def test_mistakes(words, message):
 
 
 def test_the_docs_name_every_key_of_the_json():
-    page = (Path(__file__).parents[2] / "docs/audit.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/file-formats.md").read_text()
     report = qpool.audit(write_tflite("m.tflite", op="MEAN", out_quant=(0.09, -128)), "acl")
     document = replace(report, effects={"acl": qpool.Effect()}).to_dict()
     (layer,) = document["layers"]
     finding = layer["targets"]["acl"]
     parts = [document, layer, finding, finding["problems"][0], document["effects"]["acl"]]
-    tables = [part for part in page.split("## JSON")[1].split("\n\n") if part.startswith("|")]
+    tables = [part for part in page.split("## Audits")[1].split("\n\n") if part.startswith("|")]
     for part, table in zip(parts, tables[: len(parts)], strict=True):
         names = " ".join(row.split("|")[1] for row in table.splitlines())
         assert set(re.findall("`(.*?)`", names)) == set(part)

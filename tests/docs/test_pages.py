@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from qpool._cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "calibration/README.md"])
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -69,6 +69,13 @@ def test_the_links_resolve(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_nothing_tells_pip_to_install_the_other_qpool():
+    for path in [*PAGES, *ROOT.glob("qpool/**/*.py"), ROOT / "pyproject.toml"]:
+        assert not re.search(r"qpool\[|install\W+qpool(?!-toolkit)", path.read_text()), path
+
+
 def test_a_custom_runtime_takes_under_30_lines():
-    source = next(text for _, text in blocks(ROOT / "docs/extending.md") if "(Runtime)" in text)
+    source = next(
+        text for _, text in blocks(ROOT / "docs/how-to/add-a-runtime.md") if "(Runtime)" in text
+    )
     assert len(source.splitlines()) < 30

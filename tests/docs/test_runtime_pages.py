@@ -2,36 +2,24 @@
 
 import ast
 import functools
-import itertools
 import re
 from collections import defaultdict
 from pathlib import Path
 
+import generate
 import pytest
+from click.testing import CliRunner
 from conformance import checker
 
 import qpool
 from qpool import PoolConfig, QuantParams, TensorInfo
+from qpool._cli import main
+from qpool._core.codes import IN_THE_REQUEST, MEANINGS
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {
-    "acl.md": ["acl", "acl-sve2", "acl-52.6-sve2", "acl-25.02", "acl-20.08"],
-    "onednn.md": ["onednn"],
-    "mnn.md": ["mnn", "mnn-arm"],
-    "mxnet.md": ["mxnet"],
-    "tflite.md": ["tflite", "tflite-xnnpack", "tflite-arm", "tflite-xnnpack-arm"],
-    "tflite-micro.md": ["tflite-micro"],
-    "cmsis-nn.md": ["cmsis-nn"],
-    "tosa.md": ["tosa"],
-    "ethos-u.md": ["ethos-u55", "ethos-u85"],
-    "onnxruntime.md": ["onnxruntime", "onnxruntime-arm", "onnxruntime-qdq"],
-    "openvino.md": ["openvino"],
-    "torch.md": ["torch", "torch-avx2", "torch-qnnpack", "torch-arm", "torch-pt2e"],
-    "executorch.md": ["executorch"],
-}
-PAGE_OF = {name: page for page, names in PAGES.items() for name in names}
-EXACT = qpool.runtimes.get("exact")
-OPS = ("max", "avg", "mean", "sum", "l2", "rms")
+DOCS = Path(__file__).parents[2] / "docs/reference"
+PAGES = defaultdict(list)
+for runtime in generate.built_in():
+    PAGES[generate.page_of(runtime.name).name].append(runtime.name)
 UNIT = QuantParams(1, 0)
 
 
@@ -179,45 +167,6 @@ def quoted(text):
     return re.findall(r"`(.*?)`", text)
 
 
-def runs(name, op, dtype, layout):
-    """Whether some small layer of this kind is free of errors."""
-    kernels = ["global"] if op == "mean" else [2, "global"]
-    quants = [None] if dtype.startswith("float") else [None, UNIT]
-    shape = (2,) * len(layout)
-    return any(
-        qpool.validate(
-            TensorInfo(shape, dtype, layout, quant), PoolConfig(op, kernel), runtime=name
-        )
-        for kernel, quant in itertools.product(kernels, quants)
-    )
-
-
-def facts_of(name):
-    """A column of the table that opens a library's page. What it takes is tried, not declared."""
-    runtime = qpool.runtimes.get(name)
-    kinds = itertools.product(OPS, EXACT.dtypes, EXACT.layouts)
-    working = [kind for kind in kinds if runs(name, *kind)]
-    facts = {"version": runtime.version, "processor": runtime.processor}
-    for op in OPS:
-        dtypes = dict.fromkeys(dtype for each, dtype, _ in working if each == op)
-        if dtypes:
-            facts[f"`{op}` takes"] = ", ".join(dtypes)
-    facts["layouts"] = ", ".join(sorted({layout for _, _, layout in working}))
-    facts["indices"] = "none" if "indices" in runtime.lacks else runtime.index_dtype
-    facts["lacks"] = ", ".join(runtime.lacks)
-    return facts
-
-
-def facts_table(names):
-    columns = [facts_of(name) for name in names]
-    lines = [["", *(f"`{name}`" for name in names)], ["---"] * (len(names) + 1)]
-    for label in dict.fromkeys(itertools.chain(*columns)):
-        first, *others = (column.get(label, "nothing") for column in columns)
-        others = [f"as `{names[0]}`" if cell == first else cell for cell in others]
-        lines.append([label, first, *others])
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
 @functools.cache
 def codes_reported(name):
     """The codes of the layers that it refuses, and of those that it accepts."""
@@ -256,26 +205,16 @@ def codes_in_source():
     return codes
 
 
-def test_the_problem_codes_are_all_listed():
-    listed = {code for row in rows((DOCS / "problems.md").read_text()) for code in quoted(row[0])}
-    assert listed == codes_in_source()
+def test_every_problem_code_has_a_meaning():
+    assert set(MEANINGS) == codes_in_source()
+    assert MEANINGS["crash"] in CliRunner().invoke(main, ["info", "crash"]).output
 
 
-def test_each_defect_links_to_the_libraries_that_have_it():
-    for code, _, _, libraries in rows(section("problems.md", "Accepted, and then wrong")):
-        (code,) = quoted(code)
-        having = {page for name, page in PAGE_OF.items() if code in codes_reported(name)[1]}
-        assert set(re.findall(r"\(runtimes/([\w-]+\.md)", libraries)) == having, code
-
-
-def test_the_overview_lists_every_runtime():
-    expected = []
-    for name in qpool.runtimes.names():
-        runtime = qpool.runtimes.get(name)
-        assert name == "exact" or name in PAGE_OF, f"add {name!r} to PAGES in this file"
-        page = "semantics.md" if name == "exact" else f"runtimes/{PAGE_OF[name]}"
-        expected.append([f"[`{name}`]({page})", runtime.version, runtime.processor])
-    assert rows(section("runtimes.md", "The runtimes")) == expected
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.name)
+def test_the_generated_tables_are_current(page):
+    text = page.read_text()
+    assert "<!-- generated: " in text
+    assert generate.with_current_tables(text) == text, "run python docs/generate.py"
 
 
 def test_the_overview_compares_every_runtime():
@@ -286,20 +225,13 @@ def test_the_overview_compares_every_runtime():
 
 
 def test_every_page_is_checked():
-    assert {path.name for path in DOCS.glob("runtimes/*.md")} == set(PAGES)
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_a_page_opens_with_the_facts_of_its_runtimes(page):
-    table = facts_table(PAGES[page])
-    is_there = f"\n\n{table}\n\n" in (DOCS / "runtimes" / page).read_text()
-    assert is_there, f"the table should be:\n{table}"
+    assert {path.name for path in generate.LIBRARIES} == set(PAGES)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_lists_the_defects_of_each_runtime(page):
     listed = defaultdict(set)
-    for code, names, _ in rows(section(f"runtimes/{page}", "Defects")):
+    for code, names, _ in rows(section(f"libraries/{page}", "Defects")):
         for name in quoted(names):
             listed[name].update(quoted(code))
     assert listed == {name: codes_reported(name)[1] for name in PAGES[page]}
@@ -307,20 +239,9 @@ def test_a_page_lists_the_defects_of_each_runtime(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_lists_the_code_of_every_recorded_refusal(page):
-    table = rows(section(f"runtimes/{page}", "What it refuses"))
+    table = rows(section(f"libraries/{page}", "What it refuses"))
     listed = {code for row in table for code in quoted(row[-1])}
     assert listed <= codes_in_source()
-    universal = {quoted(row[0])[0] for row in rows(section("problems.md", "In the request"))}
     for name in PAGES[page]:
         refusals, _ = codes_reported(name)
-        assert refusals - universal <= listed
-
-
-def test_the_overview_leads_from_each_device_to_its_names():
-    lines = ["| if you have | use | mind |", "| --- | --- | --- |"]
-    for device in qpool.runtimes.devices():
-        names = ", ".join(f"`{name}`" for name in device.runtimes) or "none"
-        lines.append(f"| {device.description} | {names} | {device.note} |")
-    table = "\n".join(lines)
-    is_there = table in section("runtimes.md", "Which name is mine?")
-    assert is_there, f"the table should be:\n{table}"
+        assert refusals - set(IN_THE_REQUEST) <= listed

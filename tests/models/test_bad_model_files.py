@@ -267,4 +267,4 @@ def test_the_libraries_are_needed_only_to_read(tmp_path, kind):
     command = [sys.executable, "-c", script, WRITERS[kind](tmp_path / "model")]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout == "imported\n"
-    assert "pip install 'qpool[models]'" in result.stderr
+    assert "pip install 'qpool-toolkit[models]'" in result.stderr

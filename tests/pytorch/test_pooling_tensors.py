@@ -300,7 +300,7 @@ sys.modules["torch"] = None
 import qpool.torch
 """
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert errors.endswith("torch is missing: install it with pip install 'qpool[torch]'\n")
+    assert errors.endswith("torch is missing: install it with pip install 'qpool-toolkit[torch]'\n")
 
 
 def test_a_backward_pass_cannot_skip_the_pool():

@@ -201,4 +201,4 @@ def test_a_missing_runtime_gives_one_line(monkeypatch, network, kind, package, e
     monkeypatch.delitem(sys.modules, f"qpool.models._{kind}.running", raising=False)
     for command in ("audit", "capture -o pools"):
         (line,) = qpool_error(f"{command} m.{kind} --inputs x.npy").splitlines()
-        assert line.endswith(f"pip install 'qpool[{extra}]'")
+        assert line.endswith(f"pip install 'qpool-toolkit[{extra}]'")

@@ -1,4 +1,4 @@
-"""The libraries that qpool reproduces, a file or a folder each. docs/runtimes/ has their rules.
+"""The libraries that qpool reproduces, a file or a folder each. The manual has their rules.
 
 They import the public names of `qpool.runtimes` and `qpool.models` alone, as a plug-in would.
 """

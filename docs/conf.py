@@ -1,0 +1,24 @@
+"""The site's settings. `make docs` builds it."""
+
+import qpool
+
+project = "qpool"
+release = qpool.__version__
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "sphinx_click",
+]
+templates_path = exclude_patterns = ["_templates"]
+html_theme = "furo"
+html_show_copyright = False
+default_role = "code"
+myst_heading_anchors = 3
+
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the docstrings give the types
+autosummary_ignore_module_all = False
+napoleon_use_ivar = True
+napoleon_use_rtype = False
