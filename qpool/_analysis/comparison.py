@@ -67,8 +67,8 @@ def content_key(array: Array) -> Hashable:
 class Accuracy(Result):
     """One runtime's result in a `Comparison`.
 
-    A step is one integer, or for floats one unit in the last place. The output and the figures
-    are None if there is a `refusal`, or the bytes are `unknown`.
+    Differences are in LSBs, which for floats are units in the last place. The output and the
+    figures are None if there is a `refusal`, or the bytes are `unknown`.
 
     Attributes
     ----------

@@ -170,7 +170,7 @@ class Distance:
     """One output's figures."""
 
     differing: int = 0
-    largest: float = 0  # of the steps from `exact`
+    largest: float = 0  # of the differences from `exact`, in LSBs
     total: float = 0  # of the finite ones
     sqnr: Sqnr = field(default_factory=Sqnr)  # over the outputs whose reference is finite
 

@@ -113,7 +113,7 @@ def _kernel_axis(plan: Plan, number: int) -> KernelAxis:
         # Every output has a slot, whose skip leads from where the stride puts it to its first
         # element.
         skips = axis.starts - np.arange(axis.count) * axis.stride
-    # A window that counts no element has a accumulator of 0, which any divisor leaves alone.
+    # A window that counts no element has an accumulator of 0, which any divisor leaves alone.
     slots = np.array([skips, taps, np.maximum(divisors, 1), stages], np.int64).T.copy()
     return KernelAxis(
         size=axis.size,

@@ -179,7 +179,7 @@ class Chain:
             return f"{self.name} may run the pool in several ways, so near ties may differ"
         for op in self.ops:
             if isinstance(op, MapOp) and not (op.is_known or op.is_exact):
-                return f"the rounding of {self.name}'s {op.role} LSB is not known"
+                return f"the rounding of {self.name}'s {op.role} step is not known"
             if isinstance(op, ReduceOp) and not op.is_exact:
                 return f"{self.name}'s order of addition is not known, so near ties may differ"
         return None

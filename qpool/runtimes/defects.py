@@ -133,7 +133,7 @@ def garbage(runtime: Runtime, what: str, hint: str) -> Problem:
 def not_modelled(runtime: Runtime, what: str) -> Problem:
     """Make the warning for a layer whose rounding has not been worked out.
 
-    Pooling such a layer also raises a `RuntimeWarning`.
+    Pooling such a layer raises `NotModelledError`.
 
     Parameters
     ----------

@@ -88,7 +88,7 @@ class UnmodelledPool(Pool):
         self._kind = kind
 
     def defects(self) -> Problems:
-        hint = "Check its outputs on the real runtime: they can be many steps from these."
+        hint = "Check its outputs on the real runtime: they can be many LSBs from these."
         yield replace(defects.not_modelled(self.runtime, self._kind), hint=hint)
 
 
