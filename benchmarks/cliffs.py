@@ -81,7 +81,7 @@ def changes(shape: Shape) -> Iterator[tuple[str, float, Layer, Layer]]:
     for op, dtype in (("avg", "uint8"), ("avg", "float32"), ("max", "int8")):
         configs = (PoolConfig(op, side, stride=1, padding="same") for side in WINDOW_SIDES)
         for narrower, wider in itertools.pairwise(Layer(shape, dtype, each) for each in configs):
-            yield f"a stride-1 window one cell wider, {dtype} {op}", 3, wider, narrower
+            yield f"a stride-1 window one element wider, {dtype} {op}", 3, wider, narrower
 
     pools = {"avg 3x3": AVG_3X3, "max 3x3 stride 2": MAX_3X3, "avg 2x2": AVG_2X2}
     for dtype, name in itertools.product(("uint8", "float32"), pools):

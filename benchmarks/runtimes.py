@@ -28,7 +28,7 @@ from qpool.runtimes import CellFormula, OrderedSum
 
 LAYOUTS = ("NHWC", "NCHW")
 # These are much slower than a formula, so they get rows of their own.
-KINDS = {OrderedSum: ", adding floats in order", CellFormula: ", cell by cell in NumPy"}
+KINDS = {OrderedSum: ", adding floats in order", CellFormula: ", element by element in NumPy"}
 REAL = {
     "onnxruntime": BUILDERS["ort"],
     "onnxruntime-qdq": onnxruntime_qdq,
@@ -64,7 +64,10 @@ def prepare(case: Case, runtime: str, layout: str) -> Prepared | None:
     if not (reviewed.status and reviewed.layer) or reviewed.runtime.verdicts_only:
         return None
     kind = KINDS.get(type(plan_for(reviewed.layer, reviewed.runtime).arithmetic), "")
-    layer = qpool.PoolingLayer(src, config, out_quant=out_quant, runtime=runtime, threads=1)
+    try:
+        layer = qpool.PoolingLayer(src, config, out_quant=out_quant, runtime=runtime, threads=1)
+    except qpool.NotModelledError:
+        return None
     run = partial(layer, x, case.out.reshape(layer.dst.shape))
     return Prepared(Peer(run, lambda: np.moveaxis(run(), layout.index("C"), -1).copy()), kind)
 

@@ -47,7 +47,8 @@ def onnxruntime_qdq(case: Case) -> Peer:
         helper.make_node("QuantizeLinear", ["pooled", "out_scale", "out_zero"], ["y"]),
     ]
     x, out = (each.transpose(0, 3, 1, 2).copy() for each in (case.x, case.out))
-    peer = session_peer(nodes, x, out, _constants(case), case.threads, optimizes=False)
+    # The opset that is modelled. Up to 18, an average adds in another order.
+    peer = session_peer(nodes, x, out, _constants(case), case.threads, optimizes=False, opset=21)
     return replace(peer, result=after(peer.run, lambda: out.transpose(0, 2, 3, 1)))
 
 
@@ -70,6 +71,7 @@ def session_peer(
     constants: dict[str, Array],
     threads: int = 1,
     optimizes: bool = True,
+    opset: int = 17,
 ) -> Peer:
     """Nodes that lead from "x" to "y", which are bound to the two arrays."""
     import onnxruntime as ort
@@ -83,8 +85,8 @@ def session_peer(
         [helper.make_tensor_value_info("y", element, out.shape)],
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
