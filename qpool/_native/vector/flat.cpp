@@ -186,7 +186,18 @@ template <class Op>
 struct Box {
     using Item = typename Op::Item;
 
-    static QPOOL_NOINLINE void spill(typename Op::Acc acc, double *totals) {
+    // A vector's sums over some planes' rows, which are at most kMaxTerms in all.
+    static QPOOL_INLINE void add_rows(const Item *in, int64_t planes, int64_t plane_step,
+                                      int64_t taps, int64_t step, double *totals) {
+        const auto row = [&](int64_t i)
+                             QPOOL_LAMBDA { return Op::start(Op::fetch(in + i * step)); };
+        auto acc = Op::start(Op::blank());
+        for (int64_t plane = 0; plane < planes; ++plane, in += plane_step) {
+            // In pairs, since each addition to `acc` waits for the one before.
+            if (taps % 2) acc = Op::combine(acc, row(0));
+            for (int64_t i = taps % 2; i < taps; i += 2)
+                acc = Op::combine(acc, Op::combine(row(i), row(i + 1)));
+        }
         Op::spill(acc, totals);
     }
 
@@ -197,22 +208,21 @@ struct Box {
         const int64_t channels = layer.channels, step = columns.size * channels;
         const Item *const first =
             static_cast<const Item *>(call.x) + input_of(segment, layer.rows, row, step);
+        const int64_t taps = tall.taps, plane_step = layer.rows.size * step;
+        const int64_t most_planes = greater<int64_t>(Op::kMaxTerms / greater<int64_t>(taps, 1), 1);
         for (int64_t next = 0; next < segment.inside; next += Op::kLanes) {
             const int64_t item = lesser(next, segment.inside - Op::kLanes);
             double *const totals = line + segment.before + item;
-            std::memset(totals, 0, Op::kLanes * sizeof(double));
-            auto acc = Op::start(Op::blank());
-            for (int64_t plane = 0, terms = 0; plane < segment.planes; ++plane) {
-                for (int64_t i = 0; i < tall.taps; ++i) {
-                    const Item *const tap = first + item + (plane * layer.rows.size + i) * step;
-                    acc = Op::combine(acc, Op::start(Op::fetch(tap)));
-                    if (__builtin_expect(++terms < Op::kMaxTerms, 1)) continue;
-                    spill(acc, totals);
-                    acc = Op::start(Op::blank());
-                    terms = 0;
+            QPOOL_UNROLL
+            for (int i = 0; i < Op::kLanes; i += sizeof(F64) / sizeof(double))
+                store(totals + i, F64{});
+            for (int64_t plane = 0; plane < segment.planes; plane += most_planes) {
+                for (int64_t i = 0; i < taps; i += Op::kMaxTerms) {
+                    add_rows(first + item + plane * plane_step + i * step,
+                             lesser(segment.planes - plane, most_planes), plane_step,
+                             lesser(taps - i, Op::kMaxTerms), step, totals);
                 }
             }
-            spill(acc, totals);
         }
         const double *totals = add_columns(layer, segment, line);
         Item *out = static_cast<Item *>(call.y) + segment.output + row * columns.count * channels;
