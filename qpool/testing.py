@@ -96,7 +96,7 @@ def check_kernel(
         decline a layer, it returns `NotImplemented` or raises `NotImplementedError`.
     runtime : str or Runtime, default "exact"
         Whose outputs to expect. Layers that it refuses, or whose bytes are not known, are left out.
-    dtypes : dtype or iterable of them, optional
+    dtypes : dtype_like or iterable of them, optional
         The default is those of uint8 and int8 that the runtime takes.
     ops : str or iterable of str, optional
         The default is "max" and "avg".

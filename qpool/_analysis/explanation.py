@@ -173,7 +173,7 @@ def explain(
         The input's scale and zero point.
     out_quant : QuantParams, optional
         The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
+    out_dtype : dtype_like, optional
         The output's dtype. The default is the input's.
     return_indices : bool, default False
         Whether the layer is a max that also gives indices. A runtime may refuse that. The indices

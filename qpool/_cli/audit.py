@@ -87,9 +87,9 @@ def split_models(words: Sequence[Any]) -> tuple[list[Path], list[Any]]:
 
 
 @click.command(cls=Command)
-@click.argument("model", type=FILE, metavar="MODEL...")
+@click.argument("model", type=FILE)
 # An option takes one word, so those after `--target`'s first arrive here, with the other models.
-@click.argument("more_targets", nargs=-1, type=ModelOrTarget(), metavar="")
+@click.argument("more_targets", nargs=-1, type=ModelOrTarget(), metavar="[MODEL]...")
 @click.option(
     "--target",
     "-t",

@@ -53,7 +53,7 @@ class Reduce:
     ----------
     config : PoolConfig
         The operation and its window. A `pad_value` becomes a `Pad` before it.
-    out_dtype : dtype, optional
+    out_dtype : dtype_like, optional
         The output's dtype. The default is the input's.
     out_quant : QuantParams, optional
         The output's scale and zero point. The default is the input's.
@@ -98,7 +98,7 @@ class Map:
     function : callable or None
         Takes a `Layer` and stored values, and returns their results as `Runtime.requantize` does.
         None stands for that hook itself.
-    out_dtype : dtype
+    out_dtype : dtype_like
         The output's dtype.
     out_quant : QuantParams or None
         The output's scale and zero point.

@@ -105,7 +105,7 @@ class TensorInfo:
     ----------
     shape : sequence of int or None
         The size of each axis, in the order of `layout`. None is a size that is not known.
-    dtype : dtype
+    dtype : dtype_like
         A NumPy dtype or its name. Those of Arm Compute Library are taken too, such as "QASYMM8",
         "QASYMM8_SIGNED", "QSYMM16", "S32" and "F32".
     layout : {"NWC", "NHWC", "NDHWC", "NCW", "NCHW", "NCDHW", "NC"}, default "NHWC"

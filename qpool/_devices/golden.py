@@ -142,7 +142,7 @@ def golden_vectors(
         The operation and its window.
     out_quant : QuantParams, optional
         The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
+    out_dtype : dtype_like, optional
         The output's dtype. The default is the input's.
     return_indices : bool, default False
         Whether a max also gives the positions of its maxima.

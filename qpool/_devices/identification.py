@@ -151,7 +151,7 @@ def identify(
         The input's scale and zero point.
     out_quant : QuantParams, optional
         The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
+    out_dtype : dtype_like, optional
         The output's dtype. The default is `y`'s, unless `y` looks like 8-bit values that were
         read with the wrong sign.
     return_indices : bool, default False

@@ -101,7 +101,7 @@ def pool(
         The input's scale and zero point. Without them, integers stand for themselves.
     out_quant : QuantParams, optional
         The output's scale and zero point. The default is the input's.
-    out_dtype : dtype, optional
+    out_dtype : dtype_like, optional
         The output's dtype. The default is the input's.
     runtime : str or Runtime, default "exact"
         Whose checks, shapes and rounding to follow. See `qpool.runtimes.names()`.

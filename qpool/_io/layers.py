@@ -72,7 +72,7 @@ def load_layer(
         The JSON file.
     shape : sequence of int or None, optional
         The input's shape, in place of the file's. Needed if the file has none.
-    dtype : dtype, optional
+    dtype : dtype_like, optional
         The input's dtype, in place of the file's. Needed if the file has none.
 
     Returns

@@ -209,7 +209,7 @@ def wrap(values: ArrayLike, dtype: DTypeLike = np.int32) -> Any:
     Parameters
     ----------
     values : array_like
-    dtype : dtype, default int32
+    dtype : dtype_like, default int32
         The accumulator's.
 
     Examples

@@ -7,6 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import onnx.parser
 import pytest
 from commands import qpool_run
@@ -179,6 +180,24 @@ def test_what_is_new_since_the_baseline_is_named():
     gate = printed("m.tflite -t acl mnn --baseline old.json").splitlines()[-1]
     assert "beyond the baseline: pool on mnn is graded bias" in gate
     assert "on acl" not in gate
+
+
+def test_shared_advice_quotes_the_largest_difference_and_not_the_most_frequent():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 19]> net (int8[1, 64, 7, 7] x) => (y)
+        <float s = {0.0746359}, float t = {0.0146439}, int8 z = {-128}, int64[2] axes = {2, 3}>
+        { a = DequantizeLinear(x, s, z)  [mean] b = ReduceMean(a, axes)
+          y = QuantizeLinear(b, t, z) }"""
+    )
+    samples = np.random.default_rng(0).integers(-128, -110, (4, 64, 7, 7), np.int8)
+    samples[:, 0, :, 0] = 127  # acl clips this column's mean
+    report = qpool.audit(model, ["acl", "tflite"], inputs=samples)
+    acl, tflite = (report.layers[0].findings[name] for name in ("acl", "tflite"))
+    assert acl.differing < tflite.differing
+    assert acl.max_steps > tflite.max_steps
+    assert re.search(
+        rf"mean on acl is furthest off: [^:]*up to {acl.max_steps} LSB", unfolded(report)
+    )
 
 
 def test_details_have_each_layer_on_each_target():

@@ -191,11 +191,17 @@ def _advice_for(audit: AuditResults, cases: list[_Case]) -> Advice:
 
 def _worst_sample(cases: list[_Case]) -> str:
     """Synthetic shares say little of a network, so they are left to the details."""
-    measured = [case.finding for case in cases if case.finding and case.finding.on_data]
-    worst = max(measured, key=lambda finding: finding.differing or 0, default=None)
-    if worst is None or not worst.differing:
+    measured = [
+        (found, case.layer)
+        for case in cases
+        if (found := case.finding) and found.on_data and found.differing
+    ]
+    if not measured:
         return ""
-    return sample_text(worst) if len(cases) == 1 else f"At worst, {sample_text(worst)}"
+    worst, layer = max(measured, key=lambda each: (each[0].max_steps or 0, each[0].differing))
+    if len(cases) == 1:
+        return sample_text(worst)
+    return f"{layer} on {worst.target} is furthest off: {sample_text(worst)}"
 
 
 def _edits(cases: list[_Case]) -> tuple[str, ...]:
