@@ -329,6 +329,16 @@ class AclCases:
         # The format stores a dropped shape as N x 1 x 1 x C.
         return {**case, "keep_dims": False} if layout == "NHWC" and self.chance(0.4) else case
 
+    def mean_of_other_rank(self) -> Case:
+        """A mean along one axis or three."""
+        layout = self.pick(["NWC", "NCW", "NDHWC", "NCDHW", "NCDHW"])
+        sizes = [self.between(1, 4) for _ in layout[3:]] + [self.between(1, 20)]
+        shape = arrange(layout, 1, self.pick([3, 16, 19]), sizes)
+        case = {**DEFAULTS, "op": "mean", "kernel": "global", "layout": layout, "shape": shape}
+        case["dtype"] = self.pick(QUANTIZED)
+        self.quantize(case)
+        return self.requantizing(case) if self.chance(0.5) else case
+
     def mean_near_a_tie(self) -> tuple[Case, np.ndarray]:
         """A mean whose first step gives another byte if its multiply-add is fused."""
         while True:

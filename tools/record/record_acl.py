@@ -242,6 +242,9 @@ def record(driver: Driver, corpus: Corpus, seed: int, times: int = 1) -> None:
             done += stored or not keep_arrays
     for _ in range(6 * times * is_recent):
         add_case(driver, corpus, *cases.mean_near_a_tie(), keep_arrays=True)
+    for _ in range(15 * times * is_recent):
+        case = cases.mean_of_other_rank()
+        add_case(driver, corpus, case, cases.values(case), keep_arrays=True)
 
 
 def main() -> None:

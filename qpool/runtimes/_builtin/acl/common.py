@@ -29,7 +29,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, wrap
 
-from .mean import Mean
+from .mean import Mean, MeanStep
 from .requantizer import Requantizer, stored_offset
 
 _FLOATS = ("float16", "float32")
@@ -73,8 +73,10 @@ class AclRuntime(Runtime):
         for option in ("kernel", "stride"):
             if any(getattr(axis, option) < 0 for axis in layer.axes):
                 yield from checks.at_least_one(layer, option)
-        if layer.config.op == "mean" or layer.src.layout in self.pool_layouts:
-            yield from self.choose_path(layer).refusals()
+        path = self.choose_path(layer)
+        is_mean = layer.config.op == "mean" or isinstance(path, MeanStep)
+        if is_mean or layer.src.layout in self.pool_layouts:
+            yield from path.refusals()
         else:
             hint = f"Transpose or reshape the input to {' or '.join(self.pool_layouts)}."
             yield checks.cannot_express(self, f"the layout {layer.src.layout}", hint)

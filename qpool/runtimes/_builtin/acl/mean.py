@@ -62,7 +62,7 @@ class Mean(KernelPath):
             config = replace(layer.config, op="avg", kernel=kernel, stride=None, keep_dims=True)
             if number == self._reduced[-1] and layer.is_global:
                 config = replace(layer.config, op="avg")
-            path = partial(_Step, self.runtime, whole=self, number=number)
+            path = partial(MeanStep, self.runtime, whole=self, number=number)
             steps.append(Reduce(config, layer.dst.dtype, layer.dst.quant, path=path))
         return steps
 
@@ -149,7 +149,9 @@ class Mean(KernelPath):
         return bool(low < limits.min or high > limits.max)
 
 
-class _Step(KernelPath):
+class MeanStep(KernelPath):
+    """The pass along one axis, as an average."""
+
     def __init__(self, runtime: Runtime, layer: Layer, whole: Mean, number: int) -> None:
         super().__init__(runtime, layer)
         self._formula = whole.formula(number)
