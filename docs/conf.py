@@ -16,9 +16,10 @@ html_theme = "furo"
 html_show_copyright = False
 default_role = "code"
 myst_heading_anchors = 3
+smartquotes = False  # they would turn the -- of a flag into a dash
 
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types
 autosummary_ignore_module_all = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # which reads "low, high : float"
 napoleon_use_rtype = False
