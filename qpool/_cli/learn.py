@@ -8,8 +8,12 @@ import click
 
 import qpool
 from qpool._cli.failures import Command
-from qpool._cli.outputs import output_option
+from qpool._cli.outputs import output_option, require_no_input
 from qpool._cli.terminal import say
+from qpool._core.errors import prefixed
+from qpool._devices.probes.folder import MANIFEST
+from qpool._devices.probes.outputs import dumps_in
+from qpool.runtimes._registry import checked_name
 
 
 @click.command(cls=Command)
@@ -34,7 +38,13 @@ def learn(folder: Path, outputs: Path, output: Path, name: str | None) -> None:
     Example:
       qpool learn probe outputs -o npu.json
     """
-    device = qpool.learn(folder, outputs, name or output.stem)
+    probe = qpool.Probe.load(folder)
+    dumps = dumps_in(outputs, {case.name for case in probe.cases}) if outputs.is_dir() else {}
+    read = [folder / MANIFEST, *(path for runs in dumps.values() for _, path in runs)]
+    require_no_input([output], read)
+    with prefixed("--name" if name else "the file's name names the device, unless you pass --name"):
+        name = checked_name(name or output.stem)
+    device = qpool.learn(probe, outputs, name)
     device.save(output)
     for line in str(device).splitlines():
         say(line)

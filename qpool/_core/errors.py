@@ -58,6 +58,15 @@ class MissingExtraError(ModuleNotFoundError):
 
 
 @contextmanager
+def prefixed(label: object) -> Iterator[None]:
+    """Puts `label` before the message of an `InputError`. Other exceptions pass as they are."""
+    try:
+        yield
+    except InputError as error:
+        raise InputValueError(f"{label}: {error}") from error
+
+
+@contextmanager
 def needing(extra: str) -> Iterator[None]:
     """Wraps imports, so that a missing package names the extra that installs it."""
     try:

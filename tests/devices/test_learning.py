@@ -175,6 +175,22 @@ def test_a_pool_that_is_no_function_of_its_sum_is_graded_from_what_was_seen():
     assert all("no table of the window's sum" in each.condition for each in findings)
 
 
+def test_the_device_file_replaces_nothing_that_was_read():
+    probe = qpool.probe(onnx.parser.parse_model(MODEL))
+    probe.save("probe")
+    Path("outputs").mkdir()
+    for name, y in outputs_for(probe, fifteen_bits).items():
+        dump = Path(f"outputs/{name}.json")
+        dump.write_text(json.dumps(y.tolist()))
+    for path in (Path("probe/probe.json"), dump):
+        before = path.read_bytes()
+        assert "is an input too" in qpool_error(f"learn probe outputs -o {path}")
+        assert path.read_bytes() == before
+    for _ in range(2):
+        qpool_run("learn probe outputs -o outputs/npu.json")
+    assert "unless you pass --name" in qpool_error("learn probe outputs -o tflite.json")
+
+
 def test_the_commands_learn_and_audit():
     onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
     probe = general("onnx")

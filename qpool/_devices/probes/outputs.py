@@ -93,8 +93,8 @@ def _in_archive(path: Path, cases: Collection[str]) -> dict[str, Array]:
     return {label.removeprefix(f"{path}[")[:-1]: array for label, array in read_arrays(path, "*")}
 
 
-def _in_folder(folder: Path, cases: Mapping[str, ProbeCase]) -> dict[str, Array]:
-    """Read the files named CASE, or CASE_RUN for each run. Others are passed over."""
+def dumps_in(folder: Path, cases: Collection[str]) -> dict[str, list[tuple[int, Path]]]:
+    """Each case's files with their runs: CASE, as run -1, or CASE_RUN. Others are passed over."""
     found = defaultdict[str, list[tuple[int, Path]]](list)
     for path in filter(Path.is_file, sorted(folder.iterdir())):
         stem = path.name if path.suffix[1:].isdigit() else path.stem
@@ -102,7 +102,11 @@ def _in_folder(folder: Path, cases: Mapping[str, ProbeCase]) -> dict[str, Array]
             found[stem].append((-1, path))
         elif (match := _RUN_SUFFIX.fullmatch(stem)) and match[1] in cases:
             found[match[1]].append((int(match[2]), path))
-    if not found:
+    return found
+
+
+def _in_folder(folder: Path, cases: Mapping[str, ProbeCase]) -> dict[str, Array]:
+    if not (found := dumps_in(folder, cases)):
         raise InputValueError(
             f"{folder} has no outputs, or only those of another probe: name each file for its "
             f"case, as in {next(iter(cases))}.npy"
