@@ -128,6 +128,7 @@ class Padding3D:
         vars(self).update({side: given[names[at // 2]] for at, side in enumerate(sides)})
 
 
+@dataclass(init=False, repr=False, unsafe_hash=True)
 class PadStrideInfo:
     """The strides, the padding and the rounding of a 2-D pool.
 
@@ -137,6 +138,10 @@ class PadStrideInfo:
         `stride_x=1, stride_y=1, pad_x=0, pad_y=0, round=FLOOR`; or all of `stride_x, stride_y,
         pad_left, pad_right, pad_top, pad_bottom, round`.
     """
+
+    _strides: tuple[int, ...]
+    _sides: tuple[int, ...]
+    _round: DimensionRoundingType
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         short = {"stride_x": 1, "stride_y": 1, "pad_x": 0, "pad_y": 0}

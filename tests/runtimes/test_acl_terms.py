@@ -43,6 +43,14 @@ def test_the_width_comes_first():
     assert (solid.kernel, solid.stride, solid.padding[0]) == ((6, 5, 4), (3, 2, 1), (3, 3))
 
 
+def test_descriptions_compare_by_value():
+    def info(stride):
+        return PoolingLayerInfo(PoolingType.AVG, 3, DataLayout.NHWC, PadStrideInfo(stride, 1))
+
+    assert info(2) == info(2)
+    assert info(2) != info(1)
+
+
 def test_a_global_3d_average_needs_exclude_padding():
     src = TensorInfo((1, 2, 4, 4, 8), "QASYMM8", "NDHWC", QuantParams(0.1))
     info = acl.Pooling3dLayerInfo(PoolingType.AVG)
