@@ -20,6 +20,7 @@ from qpool._core.tensor import (
     value_range,
     zero_points_of,
 )
+from qpool._core.text import shape_text
 from qpool._execution.chain import MAX_DISTINCT_WINDOWS, Chain, WindowEdge, paired_edges
 from qpool._execution.ops import MapOp
 from qpool.runtimes._runtime import have_same_rules
@@ -303,4 +304,4 @@ def _different(a: Chain, b: Chain, witness: Witness, why: str = "") -> Equivalen
 
 
 def _sizes(target: Chain) -> str:
-    return "x".join(map(str, target.counts))
+    return shape_text(target.counts)

@@ -21,7 +21,7 @@ from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.results import Result, Table, Tabular
 from qpool._core.tensor import QuantParams, TensorInfo, of_channel
-from qpool._core.text import abridged, processor_lines
+from qpool._core.text import abridged, processor_lines, shape_text
 from qpool._execution.chain import Chain, OutputWindow
 
 # The step that each of these warnings spoils.
@@ -123,7 +123,7 @@ class Explanation(Tabular):
         cells = abridged(list(self.window.flat[: _SHOWN_ELEMENTS + 1]), _SHOWN_ELEMENTS, " ")
         divisor = f", divisor {self.divisor}" if self.op in ("avg", "rms") else ""
         title = (
-            f"output {self.index}, window {'x'.join(map(str, self.window.shape))}: {cells}\n"
+            f"output {self.index}, window {shape_text(self.window.shape)}: {cells}\n"
             f"{_NAMES_OF_SUMS.get(self.op, 'sum')} {self.total}{divisor}, "
             f"exact value {float(self.exact_value):.12g}"
         )

@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from qpool._audit.results import GRADES, Grade
-from qpool._core.errors import InputError, InputTypeError, InputValueError
+from qpool._core.errors import InputTypeError, InputValueError, prefixed
 from qpool._io.documents import check_format, fields_of, read_fields
 from qpool._io.writing import StrPath
 
@@ -45,11 +45,9 @@ class Baseline:
                 "baseline must be a path, what to_dict() gave, or a list of those objects, not "
                 f"{type(source).__name__}"
             )
-        try:
+        with prefixed(label):
             audits = document if isinstance(document, list) else [document]
             self._models = [_accepted_model(audit) for audit in audits]
-        except InputError as error:
-            raise InputValueError(f"{label}: {error}") from error
 
     def layers_of(self, model: str, home: str) -> list[dict[NodeKey, AcceptedLayer]]:
         """A model's audits against a runtime: those with its very path, or else its file name."""
@@ -84,11 +82,9 @@ def _accepted_model(audit: Any) -> tuple[str, str, dict[NodeKey, AcceptedLayer]]
     model = _expect(audit["model"], str, '"model"')
     names, layers = [], []
     for number, entry in enumerate(_expect(audit["layers"], list, '"layers"'), 1):
-        try:
+        with prefixed(f"layer {number} of {model!r}"):
             names.append(_expect(_expect(entry, dict, "a layer")["name"], str, '"name"'))
             layers.append(_accepted_layer(entry))
-        except InputError as error:
-            raise InputValueError(f"layer {number} of {model!r}: {error}") from error
     home = _expect(audit["home"], str, '"home"').strip().lower()
     return model, home, dict(zip(node_keys(names), layers, strict=True))
 
@@ -98,11 +94,9 @@ def _accepted_layer(entry: dict[str, Any]) -> AcceptedLayer:
     codes = [_expect(_expect(each, dict, "a problem")["code"], str, '"code"') for each in problems]
     grades = {}
     for target, finding in _expect(entry.get("targets", {}), dict, '"targets"').items():
-        try:
+        with prefixed(f"target {target!r}"):
             _expect(finding, dict, "a finding")
             grades[target] = _one_of(finding["grade"], GRADES, '"grade"')
-        except InputError as error:
-            raise InputValueError(f"target {target!r}: {error}") from error
     spec = None if entry.get("problem") else stored_layer(_expect(entry["layer"], dict, '"layer"'))
     return AcceptedLayer(spec, frozenset(codes), grades)
 

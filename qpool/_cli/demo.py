@@ -19,6 +19,7 @@ from qpool._cli.terminal import (
     show_json,
     show_table,
 )
+from qpool._core.text import shape_text
 
 _CALLS, _REPEATS = 20, 10  # the time is that of the fastest of some runs of calls
 _LAYERS = (
@@ -50,7 +51,7 @@ def demo(as_json: bool) -> None:
         (
             [
                 result["layer"],
-                "x".join(map(str, result["shape"])),
+                shape_text(result["shape"]),
                 result["status"],
                 f"{result['max_error_steps']:.2f} LSB",
                 result["implementation"],

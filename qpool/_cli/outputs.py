@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from qpool._core.errors import InputError, InputValueError
+from qpool._core.text import alternatives
 from qpool._io.arrays import array_files
 from qpool._io.dumps import SELF_DESCRIBING, TEXT_SUFFIXES
 from qpool._io.writing import check_reachable, is_standard_output
@@ -36,8 +37,7 @@ class _Output(click.Path):
             if suffix not in self._suffixes and not (
                 is_new_raw and suffix not in _NO_DUMP_SUFFIXES
             ):
-                *others, last = self._suffixes
-                listed = f"{', '.join(others)} or {last}" if others else last
+                listed = alternatives(self._suffixes)
                 raise InputValueError(
                     f"{name} would hold {self._holds}, so its suffix must be {listed}"
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from qpool._cli.failures import Command
 from qpool._cli.flags import input_shapes_option
 from qpool._cli.layers import FILE
 from qpool._cli.terminal import json_option, say, show_json
+from qpool._core.text import counted
 from qpool._devices.probes.folder import ENDS, RUNNERS, require_unused
 
 
@@ -68,11 +70,7 @@ def probe(
         return
     for node, reason in made.skipped.items():
         say(f"Left out {node}: {reason.rstrip('.')}.", "yellow")
-    pools, models = _count(len(made.cases), "pool"), _count(files, f".{made.format} file")
+    pools, models = counted(len(made.cases), "pool"), counted(files, f".{made.format} file")
     say(f"Wrote {pools} in {models}, with {size / 1e6:.2f} MB of inputs, to {folder}.", "bold")
     say(f"Run them on the device, as {folder / 'README.md'} says. Then:")
-    say(f"  qpool learn {folder} OUTPUTS -o device.json")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    say(f"  qpool learn {shlex.quote(str(folder))} OUTPUTS -o device.json")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 _FINEST_SHARE = 0.001  # what one decimal of a percentage can show
 _LEAST_SHOWN_SHARE = 1e-6
@@ -30,6 +30,16 @@ def abridged(items: Sequence[object], most: int, separator: str = ", ") -> str:
     if len(items) > most:
         shown.append("...")
     return separator.join(shown)
+
+
+def alternatives(names: Iterable[object]) -> str:
+    """The names as alternatives in a sentence: "a, b or c"."""
+    *others, last = map(str, names)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def shape_text(shape: Sequence[int | None]) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from qpool._core.geometry import Axis, covers_input
 from qpool._core.plan import Plan
+from qpool._core.text import alternatives
 from qpool._native.calls import SHARED_WINDOW_BYTES, UNROLLED_TAPS, CompiledLoop
 
 # Past this pixel size, a walk along a row steps over whole pages, which no prefetcher follows.
@@ -275,11 +276,6 @@ def _sliding(name: str, takes: str, supports: Callable[[Plan, CompiledLoop], boo
     return Loop(name, takes, supports, reads_blank_row=True, reuses_taps=True)
 
 
-def _in_words(numbers: tuple[int, ...]) -> str:
-    *others, last = map(str, numbers)
-    return f"{', '.join(others)} or {last}"
-
-
 BINNED = Loop(
     "binned",
     "adaptive or tall windows, with the channels first",
@@ -306,7 +302,7 @@ LOOPS = (
     BOX,
     Loop(
         "fixed",
-        f"windows of {_in_words(UNROLLED_TAPS)} elements, unrolled",
+        f"windows of {alternatives(UNROLLED_TAPS)} elements, unrolled",
         _fixed_takes,
         adds_in_order=True,
     ),

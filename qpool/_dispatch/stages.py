@@ -2,7 +2,7 @@
 
 A stage turns a window's sum into an output. The 8-bit stages give *codes*, which run from 0 to
 255 whether the dtype is uint8 or int8; their totals are sums of codes, and so start at 0. For
-those that are fitted, `_steps.pyx` repeats the loop's arithmetic.
+those that are fitted, `_native/steps.pyx` repeats the loop's arithmetic.
 """
 
 from __future__ import annotations

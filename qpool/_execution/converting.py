@@ -22,6 +22,7 @@ from qpool._core.tensor import (
     spatial_axes,
     with_other_sign,
 )
+from qpool._core.text import shape_text
 from qpool._execution.chain import Chain, have_same_windows
 from qpool._execution.ops import ReduceOp
 from qpool.runtimes import Runtime
@@ -359,7 +360,7 @@ def _as_plain_pool(config: PoolConfig) -> str:
 
 
 def _sizes(value: object) -> str:
-    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return shape_text(value) if isinstance(value, tuple) else str(value)
 
 
 def _pad_value(spec: LayerSpec, value: float) -> str:

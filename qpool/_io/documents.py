@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from qpool._core.arguments import as_int
-from qpool._core.errors import InputError, InputValueError
+from qpool._core.errors import InputValueError, prefixed
 from qpool._core.results import as_plain
 from qpool._io.arrays import reading
 from qpool._io.writing import StrPath, replacing
@@ -34,11 +34,9 @@ def opened_document(path: StrPath, name: str, newest: int) -> Iterator[dict[str,
     the file's name put before it, and other exceptions pass as they are.
     """
     fields = read_fields(path, name)
-    try:
+    with prefixed(path):
         check_format(fields, name, newest)
         yield fields
-    except InputError as error:
-        raise InputValueError(f"{path}: {error}") from error
 
 
 def read_fields(path: StrPath, name: str) -> Any:
@@ -55,10 +53,8 @@ def read_fields(path: StrPath, name: str) -> Any:
 
 def fields_of(document: Any, label: str) -> Any:
     """A document in memory, as `read_fields` would give it. Errors start with `label`."""
-    try:
+    with prefixed(label):
         return _as_fields(document)
-    except InputError as error:
-        raise InputValueError(f"{label}: {error}") from error
 
 
 def check_format(fields: Any, name: str, newest: int) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from qpool._core.arguments import as_bool, as_instance, as_name, is_sequence
 from qpool._core.config import PoolConfig
-from qpool._core.errors import InputError, InputValueError
+from qpool._core.errors import InputValueError, prefixed
 from qpool._core.floats import in_standard_floats
 from qpool._core.layer import LayerSpec
 from qpool._core.tensor import POOLED_LAYOUTS, QuantParams, TensorInfo, scales_of
@@ -152,10 +152,8 @@ def layer_document(spec: LayerSpec) -> Fields:
 
 def check_layer_version(document: Fields, label: str) -> None:
     """For a layer file's content that another file holds. Errors start with `label`."""
-    try:
+    with prefixed(label):
         check_format(dict(document), _FORMAT, _VERSION)
-    except InputError as error:
-        raise InputValueError(f"{label}: {error}") from error
 
 
 def spec_from(fields: Fields) -> LayerSpec:

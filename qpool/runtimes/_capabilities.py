@@ -5,8 +5,8 @@ from __future__ import annotations
 from qpool._core.arguments import as_name
 from qpool._core.layer import Layer
 from qpool._core.status import Problems
+from qpool._core.text import alternatives
 from qpool.runtimes import checks
-from qpool.runtimes._features import listed
 from qpool.runtimes._runtime import Runtime
 
 _MEAN_KERNELS = ("own", "average", "none")
@@ -16,12 +16,12 @@ def capability_faults(runtime: Runtime, layer: Layer) -> Problems:
     """All that the layer asks for and the runtime does not have."""
     mean_kernel = as_name(runtime.mean_kernel, _MEAN_KERNELS, f"mean_kernel of {runtime.name}")
     if layer.op not in runtime.ops:
-        hint = f"It has {listed(runtime.ops)}."
+        hint = f"It has {alternatives(runtime.ops)}."
         yield checks.cannot_express(runtime, f"the op {layer.op!r}", hint)
     elif layer.config.op == "mean" and mean_kernel == "none":
         yield checks.cannot_express(runtime, "the op 'mean'", "Use a global 'avg'.")
     if layer.src.layout not in runtime.layouts:
-        hint = f"Transpose or reshape the input to {listed(runtime.layouts)}."
+        hint = f"Transpose or reshape the input to {alternatives(runtime.layouts)}."
         yield checks.cannot_express(runtime, f"the layout {layer.src.layout}", hint)
     yield from checks.dtype_among(layer, runtime.dtypes, runtime.name)
     if layer.config.pad_value is not None and not runtime.takes_pad_value:

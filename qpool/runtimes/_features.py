@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from qpool._core.layer import Layer
-
-
-def listed(names: Iterable[object]) -> str:
-    """The names as alternatives in a sentence: "a, b or c"."""
-    *others, last = map(str, names)
-    return f"{', '.join(others)} or {last}" if others else last
-
 
 # Only the right value leaves a layer's meaning as it is.
 PAD_STEP = (

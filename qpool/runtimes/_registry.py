@@ -15,8 +15,8 @@ from pathlib import Path
 from qpool._core.arguments import as_name
 from qpool._core.errors import InputTypeError, InputValueError
 from qpool._core.floats import in_standard_floats
+from qpool._core.text import alternatives
 from qpool.runtimes._devices import devices
-from qpool.runtimes._features import listed
 from qpool.runtimes._runtime import Runtime
 
 RuntimeChoice = str | Runtime | Iterable[str | Runtime]
@@ -133,7 +133,9 @@ def _suggestion(name: str, known: dict[str, Runtime]) -> str:
         return f"Did you mean {written_alike[0]!r}? qpool info lists them all."
     found = devices(name) if name.strip() else ()
     if meant := dict.fromkeys(each for device in found for each in device.runtimes):
-        return f"Did you mean {listed(map(repr, meant))}? qpool info DEVICE says how to choose."
+        return (
+            f"Did you mean {alternatives(map(repr, meant))}? qpool info DEVICE says how to choose."
+        )
     nearest = difflib.get_close_matches(name, known, n=1)
     if found and (not nearest or name in found[0].description.lower().replace(",", "").split()):
         return f"Choose from {', '.join(known)}. {found[0].note}"

@@ -16,8 +16,9 @@ from qpool._core.layer import Layer, output_layout
 from qpool._core.plain_pools import plain_pool_hint
 from qpool._core.status import Problem, Problems
 from qpool._core.tensor import DTYPES, TensorInfo, dtype_name
+from qpool._core.text import alternatives
 from qpool.runtimes import _features
-from qpool.runtimes._features import PAD_STEP, listed
+from qpool.runtimes._features import PAD_STEP
 
 
 class _Named(Protocol):
@@ -276,7 +277,7 @@ def dtype_among(layer: Layer, dtypes: Collection[str], who: str) -> Problems:
         yield Problem(
             "dtype-unsupported",
             f"{who} does not take {layer.dtype}",
-            f"Convert the input to {listed(dtypes)}.",
+            f"Convert the input to {alternatives(dtypes)}.",
         )
 
 

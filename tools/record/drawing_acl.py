@@ -309,9 +309,9 @@ class AclCases:
             case["out_shape"] = shape
         return case
 
-    def mean(self, dtype: str | None = None, layout: str | None = None) -> Case:
+    def mean(self, dtype: str | None = None) -> Case:
         dtype = dtype or self.pick([*QUANTIZED * 6, *self.floats])
-        layout = layout or ("NHWC" if self.chance(0.8) else "NCHW")
+        layout = "NHWC" if self.chance(0.8) else "NCHW"
         channels = self.pick(CHANNELS[2:]) if layout == "NHWC" else self.between(3, 24)
 
         def draw() -> Case:

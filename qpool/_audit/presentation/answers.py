@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from qpool._audit.gate import failures_of
-from qpool._audit.presentation.wording import MEANINGS, WORST_FIRST, counted
+from qpool._audit.presentation.wording import MEANINGS, WORST_FIRST
 from qpool._audit.results import AuditResults, Effect, FailOn, LayerAudit
-from qpool._core.text import percent
+from qpool._core.text import counted, percent
 
 
 class Answer(NamedTuple):

@@ -11,7 +11,7 @@ from qpool._audit.presentation import wording
 from qpool._audit.presentation.advice import Advice, advice, most_urgent
 from qpool._audit.presentation.answers import Gate, answers, by_processor
 from qpool._audit.results import AuditResults
-from qpool._core.text import printable
+from qpool._core.text import counted, printable
 
 MARGIN = 9  # the longest label, and a space
 
@@ -77,7 +77,7 @@ def first_screen(audit: AuditResults, gate: Gate, width: int = WIDTH) -> list[Li
     pointer = "--details has each layer on each target." if audit.layers else ""
     if hidden := len(pieces) - len(most_urgent(pieces, caps.pieces)):
         pointer = (
-            f"--details has {wording.counted(hidden, 'more piece')} of advice, and every layer."
+            f"--details has {counted(hidden, 'more piece')} of advice, and every layer."
         )
     return [
         *_answer(audit, pieces, caps, width),

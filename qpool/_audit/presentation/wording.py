@@ -11,7 +11,7 @@ import numpy as np
 
 from qpool._audit.results import AuditResults, Finding, LayerAudit, noise_db
 from qpool._core.tensor import TensorInfo
-from qpool._core.text import percent, printable, shape_text
+from qpool._core.text import counted, percent, printable, shape_text
 from qpool.models import PoolingNode
 
 _LONGEST = 24
@@ -89,10 +89,6 @@ _VERDICTS = {
     "agrees": "same bytes",
     "equal": "same bytes",
 }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def listed(names: Sequence[str], most: int | None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from qpool._core.text import shape_text
 from qpool._devices.learned.knowledge import LearnedClass, MeasuredPool
 from qpool._devices.learned.predicting import Behaviour
 from qpool._devices.rules.outlines import BORDERS, OVERFLOWS, REQUANTIZATIONS, Outline
@@ -16,7 +17,7 @@ def describe(name: str, classes: Mapping[str, LearnedClass], pools: Sequence[Mea
     for heading, learned in classes.items():
         headings.setdefault(tuple(behaviour_lines(learned.behaviour)), []).append(heading)
     for pool in pools:
-        shape = "x".join(map(str, pool.spec.src.shape))
+        shape = shape_text(pool.spec.src.shape)
         headings.setdefault(tuple(_pool_lines(pool)), []).append(
             f"{pool.spec.config.op} of {shape}"
         )
