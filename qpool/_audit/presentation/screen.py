@@ -76,9 +76,7 @@ def first_screen(audit: AuditResults, gate: Gate, width: int = WIDTH) -> list[Li
     pieces, caps = advice(audit), _FIRST_SCREEN
     pointer = "--details has each layer on each target." if audit.layers else ""
     if hidden := len(pieces) - len(most_urgent(pieces, caps.pieces)):
-        pointer = (
-            f"--details has {counted(hidden, 'more piece')} of advice, and every layer."
-        )
+        pointer = f"--details has {counted(hidden, 'more piece')} of advice, and every layer."
     return [
         *_answer(audit, pieces, caps, width),
         *_asides(audit, width, pointer),
