@@ -43,6 +43,8 @@ def info(device: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         show_json({"devices": [asdict(each) for each in found]})
     else:
+        if not found[0].runtimes:
+            say(f"No runtime matches {words!r}. qpool info lists the devices that have one.")
         for each in found:
             _show_device(each)
     finish(any(each.runtimes for each in found))

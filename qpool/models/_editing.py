@@ -140,9 +140,9 @@ class EditedModel:
             )
         if found.format != "onnx":
             raise InputValueError(
-                "qpool rewrites only ONNX models. In TFLite files it does not pay: where it was "
-                "measured, a scale of the pool's own gained no accuracy beyond noise, and it takes "
-                "a MEAN, on which the runtimes differ"
+                "qpool rewrites only ONNX models. In TFLite files it does not pay: only a MEAN "
+                "can have an output scale of its own, LiteRT's kernels disagree on MEAN, and the "
+                "change gained no accuracy where it was measured"
             )
         from qpool.models._onnx.storage import whole_copy
 

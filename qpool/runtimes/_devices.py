@@ -68,7 +68,7 @@ _DEVICES = (
         "versions. Arm NN 23.08 had the same bytes.",
     ),
     Device(
-        "a Cortex-M0, Cortex-M4, Cortex-M7, Cortex-M33, Cortex-M55 or Cortex-M85 microcontroller",
+        "an Arm Cortex-M microcontroller, such as an M0, M4, M7, M33, M55 or M85, or CMSIS-NN",
         ("tflite-micro", "cmsis-nn"),
         "The first is for a .tflite model, and the second for calls to the kernels. Their pools "
         "round alike.",
@@ -164,4 +164,6 @@ def devices(words: str = "") -> tuple[Device, ...]:
 def _words_of(text: str) -> set[str]:
     written_out = text.lower().replace("tflite", "litert").replace("onnxruntime", "onnx")
     families = re.sub(r"\b(stm32|esp32|nrf5)[a-z0-9]*", r"\1", written_out)
+    families = re.sub(r"\bcortex[- ]?([am])\d*", r"cortex cortex\1", families)
+    families = re.sub(r"\bethos[- ]?u\b", "ethos", families)
     return set(re.findall(r"[a-z0-9]+", families)) - _FILLERS

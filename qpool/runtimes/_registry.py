@@ -129,8 +129,8 @@ def _suggestion(name: str, known: dict[str, Runtime]) -> str:
 
     if name in _GROUPS:
         return f"It is a group, and one runtime is needed: choose from {', '.join(names(name))}."
-    if written_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=1, cutoff=_TYPO):
-        return f"Did you mean {written_alike[0]!r}? qpool info lists them all."
+    if written_alike := difflib.get_close_matches(name, [*known, *_GROUPS], n=2, cutoff=_TYPO):
+        return f"Did you mean {alternatives(map(repr, written_alike))}? qpool info lists them all."
     found = devices(name) if name.strip() else ()
     if meant := dict.fromkeys(each for device in found for each in device.runtimes):
         return (

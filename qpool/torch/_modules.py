@@ -62,6 +62,8 @@ def kind_of(module: object) -> ModuleKind:
                     "does: describe it with a PoolConfig"
                 )
             return kind
+    if isinstance(module, type):
+        raise InputTypeError(f"pass an instance of {module.__name__}, and not the class")
     raise InputTypeError(
         f"{name} is not a pooling module that qpool knows: those are torch.nn's MaxPool, AvgPool, "
         "LPPool, AdaptiveAvgPool and AdaptiveMaxPool, in 1 to 3 dimensions"

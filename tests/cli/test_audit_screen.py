@@ -182,22 +182,31 @@ def test_what_is_new_since_the_baseline_is_named():
     assert "on acl" not in gate
 
 
+TWO_MEANS = """<ir_version: 10, opset_import: ["" : 19]>
+net (int8[1, 64, 7, 7] u, int8[1, 64, 7, 7] v) => (y, w)
+<float s = {0.0746359}, float t = {0.0146439}, int8 z = {-128}, int64[2] axes = {2, 3}> {
+    a = DequantizeLinear(u, s, z)  [often] b = ReduceMean(a, axes)  y = QuantizeLinear(b, t, z)
+    c = DequantizeLinear(v, s, z)  [far] d = ReduceMean(c, axes)  w = QuantizeLinear(d, t, z)
+}"""
+
+
 def test_shared_advice_quotes_the_largest_difference_and_not_the_most_frequent():
-    model = onnx.parser.parse_model(
-        """<ir_version: 10, opset_import: ["" : 19]> net (int8[1, 64, 7, 7] x) => (y)
-        <float s = {0.0746359}, float t = {0.0146439}, int8 z = {-128}, int64[2] axes = {2, 3}>
-        { a = DequantizeLinear(x, s, z)  [mean] b = ReduceMean(a, axes)
-          y = QuantizeLinear(b, t, z) }"""
-    )
-    samples = np.random.default_rng(0).integers(-128, -110, (4, 64, 7, 7), np.int8)
-    samples[:, 0, :, 0] = 127  # acl clips this column's mean
-    report = qpool.audit(model, ["acl", "tflite"], inputs=samples)
-    acl, tflite = (report.layers[0].findings[name] for name in ("acl", "tflite"))
-    assert acl.differing < tflite.differing
-    assert acl.max_steps > tflite.max_steps
-    assert re.search(
-        rf"mean on acl is furthest off: [^:]*up to {acl.max_steps} LSB", unfolded(report)
-    )
+    dim = np.random.default_rng(0).integers(-128, -110, (4, 64, 7, 7), np.int8)
+    bright = np.full_like(dim, -128)
+    bright[:, 0, :, 0] = 127  # acl clips this column's mean
+    report = qpool.audit(onnx.parser.parse_model(TWO_MEANS), "acl", inputs={"u": dim, "v": bright})
+    often, far = (layer.findings["acl"] for layer in report.layers)
+    assert far.differing < often.differing
+    assert far.max_steps > often.max_steps
+    assert re.search(rf"far on acl is furthest off: [^:]* {far.max_steps} LSB", unfolded(report))
+
+
+def test_a_target_is_not_told_another_targets_grade_or_cause():
+    onnx.save(onnx.parser.parse_model(TWO_MEANS), "m.onnx")
+    words = printed("m.onnx -t acl tflite --details")
+    assert re.search(r"wrong +[^:]* on acl: acl clips", words)
+    assert re.search(r"bias +[^:]* on tflite: tflite converts", words)
+    assert "These inputs do not show the defect" in words
 
 
 def test_details_have_each_layer_on_each_target():

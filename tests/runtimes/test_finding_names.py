@@ -18,6 +18,10 @@ LAYER = "--op avg -k 2 --shape 1x4x4x8 --dtype int8 --scale 0.1"
         ("an Android phone with LiteRT", "tflite-xnnpack-arm"),
         ("android tflite", "tflite-xnnpack-arm"),
         ("a Cortex-M55", "tflite-micro"),
+        ("Arm Cortex-M", "tflite-micro"),
+        ("CMSIS", "tflite-micro"),
+        ("cortex-a53", "acl"),
+        ("Ethos-U", "ethos-u55"),
         ("ExecuTorch", "executorch"),
         ("a Raspberry Pi with ONNX Runtime", "onnxruntime-arm"),
         ("ethos-u65", "ethos-u55"),
@@ -61,6 +65,7 @@ def test_the_groups_hold_the_devices_of_their_kind():
     ("typed", "suggestion"),
     [
         ("tflite_micro", "Did you mean 'tflite-micro'"),
+        ("acll", "Did you mean 'all' or 'acl'"),
         ("cmsis", "Did you mean 'cmsis-nn'"),
         ("cortex-m55", "Did you mean 'tflite-micro' or 'cmsis-nn'"),
         ("tensorrt", "qpool probe"),

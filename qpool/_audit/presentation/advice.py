@@ -71,8 +71,15 @@ def advice(audit: AuditResults) -> list[Advice]:
         for case in _cases(name, layer)
     ]
     alike: dict[object, list[_Case]] = {}
+    worst_repaired: dict[tuple[str, bool], _Case] = {}
     for case in sorted(cases, key=_urgency):
-        alike.setdefault(_remedy(case), []).append(case)
+        if case.repair:  # a target's edits stay together, and are told by its worst fault
+            worst = worst_repaired.setdefault((case.target, case.label in MINOR), case)
+            remedy: object = _FIX, worst.label, worst.problem.code
+        else:
+            words = case.problem.message if case.label == UNREAD else case.problem.hint
+            remedy = case.label == HOME, case.problem.code, words
+        alike.setdefault(remedy, []).append(case)
     return [_advice_for(audit, group) for group in alike.values()]
 
 
@@ -93,14 +100,6 @@ def most_urgent(pieces: list[Advice], count: int | None) -> list[Advice]:
 def _urgency(case: _Case) -> tuple[int, bool, float]:
     drift = abs(case.finding.bias or 0) if case.finding else 0
     return _URGENT_FIRST.index(case.label), case.problem.severity != "error", -drift
-
-
-def _remedy(case: _Case) -> object:
-    """Equal for cases that call for the same change."""
-    if case.repair:
-        return _FIX, case.label in MINOR
-    words = case.problem.message if case.label == UNREAD else case.problem.hint
-    return case.label == HOME, case.problem.code, words
 
 
 def _cases(name: str, layer: LayerAudit) -> Iterator[_Case]:
@@ -163,7 +162,7 @@ def _advice_for(audit: AuditResults, cases: list[_Case]) -> Advice:
     worst = cases[0]
     fault = worst.problem.message.rstrip(".")
     if any(case.problem.message != worst.problem.message for case in cases):
-        fault += " (in the worst case)"
+        fault += " (the worst of these)"
     change, command = worst.problem.hint, ""
     own = [case for case in cases if case.target == worst.target]
     if worst.repair:

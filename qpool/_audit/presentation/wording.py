@@ -166,7 +166,7 @@ def conditions(audit: AuditResults, most_names: int | None = None) -> list[str]:
     targets_under: dict[str, dict[str, None]] = {}
     for layer in audit.layers:
         for finding in layer.findings.values():
-            if finding.condition:
+            if finding.condition and finding.grade != "unknown":
                 targets_under.setdefault(finding.condition, {})[finding.target] = None
     return [
         f"For {listed(list(targets), most_names)}, the grade holds {condition}."
@@ -244,6 +244,9 @@ def detail(finding: Finding) -> list[str]:
         verdict += f", {finding.condition}"
     if finding.differing:
         verdict += f": {sample_text(finding)}; {finding.bias:+.2f} on average"
+        looks_harmless = finding.max_steps == 1 and finding.max_steps_is_sampled
+        if finding.grade == "wrong" and finding.problems and looks_harmless:
+            verdict += ". These inputs do not show the defect that gives the grade."
     elif finding.grade != "same":
         is_told = any(problem.message in finding.reason for problem in finding.problems)
         causes = [sample_text(finding), "" if is_told else finding.reason]

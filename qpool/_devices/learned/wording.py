@@ -57,9 +57,9 @@ def _pool_lines(pool: MeasuredPool) -> Iterator[str]:
     tables = [table for own in pool.tables.values() for table in own]
     if tables:
         is_complete = all(table.is_complete for table in tables)
-        yield f"a function of the total, measured {'at each step' if is_complete else 'in part'}"
+        yield f"a table of outputs, measured {'in full' if is_complete else 'in part'}"
     else:
-        yield "no table of the total gives the outputs"
+        yield "the outputs depend on more than the window's sum or maximum"
     if any(pool.behaviour):
         yield from behaviour_lines(pool.behaviour)
     steps, is_biased = pool.seen
