@@ -23,7 +23,7 @@ from qpool._core.text import shape_text
 
 _CALLS, _REPEATS = 20, 10  # the time is that of the fastest of some runs of calls
 _LAYERS = (
-    ("max 3x3, stride 2", "stem_relu", qpool.PoolConfig("max", 3, stride=2, padding=1)),
+    ("max 3x3 s2", "stem_relu", qpool.PoolConfig("max", 3, stride=2, padding=1)),
     ("avg 2x2", "stem_relu", qpool.PoolConfig("avg", 2)),
     ("global avg", "last_relu", qpool.PoolConfig("avg", "global")),
 )
