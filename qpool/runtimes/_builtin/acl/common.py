@@ -29,7 +29,7 @@ from qpool.runtimes import (
 )
 from qpool.runtimes.rounding import f32, reciprocal, ties_away, wrap
 
-from .mean import Mean, MeanStep
+from .mean import Mean
 from .requantizer import Requantizer, stored_offset
 
 _FLOATS = ("float16", "float32")
@@ -53,7 +53,11 @@ class AclRuntime(Runtime):
         return [replace(way, ops=_with_clamps(way.ops)) for way in super().lower(node)]
 
     def choose_path(self, layer: Layer) -> KernelPath:
-        return self.mean_path(layer) if layer.config.op == "mean" else self.pool_path(layer)
+        if layer.config.op == "mean":
+            return self.mean_path(layer)
+        if layer.src.layout not in self.pool_layouts:
+            return _OtherLayout(self, layer)
+        return self.pool_path(layer)
 
     def mean_path(self, layer: Layer) -> KernelPath:
         return Mean(self, layer)
@@ -73,19 +77,23 @@ class AclRuntime(Runtime):
         for option in ("kernel", "stride"):
             if any(getattr(axis, option) < 0 for axis in layer.axes):
                 yield from checks.at_least_one(layer, option)
-        path = self.choose_path(layer)
-        is_mean = layer.config.op == "mean" or isinstance(path, MeanStep)
-        if is_mean or layer.src.layout in self.pool_layouts:
-            yield from path.refusals()
-        else:
-            hint = f"Transpose or reshape the input to {' or '.join(self.pool_layouts)}."
-            yield checks.cannot_express(self, f"the layout {layer.src.layout}", hint)
+        yield from self.choose_path(layer).refusals()
 
     def numbering(self, layer: Layer) -> Numbering:
         """An index is an offset into one image, in the tensor's own layout."""
         if layer.channels_last:
             return Numbering(self.index_dtype, per_channel=1, per_position=layer.channels)
         return Numbering(self.index_dtype, per_channel=layer.plane_cells)
+
+
+class _OtherLayout(KernelPath):
+    """A pool in a layout for which the library has no kernel."""
+
+    runtime: AclRuntime
+
+    def refusals(self) -> Problems:
+        hint = f"Transpose or reshape the input to {' or '.join(self.runtime.pool_layouts)}."
+        yield checks.cannot_express(self.runtime, f"the layout {self.layer.src.layout}", hint)
 
 
 def _with_clamps(ops: Sequence[Any]) -> list[Any]:

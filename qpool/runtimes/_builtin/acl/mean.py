@@ -62,7 +62,7 @@ class Mean(KernelPath):
             config = replace(layer.config, op="avg", kernel=kernel, stride=None, keep_dims=True)
             if number == self._reduced[-1] and layer.is_global:
                 config = replace(layer.config, op="avg")
-            path = partial(MeanStep, self.runtime, whole=self, number=number)
+            path = partial(_Step, self.runtime, whole=self, number=number)
             steps.append(Reduce(config, layer.dst.dtype, layer.dst.quant, path=path))
         return steps
 
@@ -149,7 +149,7 @@ class Mean(KernelPath):
         return bool(low < limits.min or high > limits.max)
 
 
-class MeanStep(KernelPath):
+class _Step(KernelPath):
     """The pass along one axis, as an average."""
 
     def __init__(self, runtime: Runtime, layer: Layer, whole: Mean, number: int) -> None:
