@@ -152,7 +152,8 @@ def doubt_about_bytes(target: Chain) -> str | None:
 
 def _decide_by_windows(a: Chain, b: Chain, prover: Prover) -> Equivalence:
     if a.counts != b.counts:
-        reason = f"{a.name} gives {_sizes(a)} outputs a channel, and {b.name} {_sizes(b)}"
+        ours, theirs = shape_text(a.counts), shape_text(b.counts)
+        reason = f"{a.name} gives {ours} outputs a channel, and {b.name} {theirs}"
         return Equivalence("different", reason, blank_input(a.spec))
     if 0 in a.counts or not a.layer.channels:
         return Equivalence("equal", "the output is empty")
@@ -301,7 +302,3 @@ def _different(a: Chain, b: Chain, witness: Witness, why: str = "") -> Equivalen
     ours, theirs = witness.values
     reason = f"{why}{a.name} gives {ours} where {b.name} gives {theirs}"
     return Equivalence("different", reason, witness.x, witness.position)
-
-
-def _sizes(target: Chain) -> str:
-    return shape_text(target.counts)

@@ -38,12 +38,12 @@ def learn(folder: Path, outputs: Path, output: Path, name: str | None) -> None:
     Example:
       qpool learn probe outputs -o npu.json
     """
+    with prefixed("--name" if name else "the file's name names the device, unless you pass --name"):
+        name = checked_name(name or output.stem)
     probe = qpool.Probe.load(folder)
     dumps = dumps_in(outputs, {case.name for case in probe.cases}) if outputs.is_dir() else {}
     read = [folder / MANIFEST, *(path for runs in dumps.values() for _, path in runs)]
     require_no_input([output], read)
-    with prefixed("--name" if name else "the file's name names the device, unless you pass --name"):
-        name = checked_name(name or output.stem)
     device = qpool.learn(probe, outputs, name)
     device.save(output)
     for line in str(device).splitlines():

@@ -31,7 +31,7 @@ class Tensor:
         Its name in the file.
     shape : tuple of int or None, or None
         Its sizes, with None for a dynamic one. It is None if even the rank is unknown.
-    dtype : dtype_like or None
+    dtype : numpy.dtype or None
         None if it is unknown, or is no NumPy number.
     quant : QuantParams or None
         What its integers stand for, where the file says so.

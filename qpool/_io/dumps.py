@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qpool._core.arguments import Array, as_dtype
-from qpool._core.errors import InputValueError
+from qpool._core.errors import InputValueError, prefixed
 from qpool._core.tensor import DTYPES, dtype_name
 from qpool._io.arrays import SUFFIXES, read_arrays
 from qpool._io.memory import require_memory
@@ -42,7 +42,7 @@ def read_dump(
     own = _read_described(path, key) if path.suffix.lower() in SELF_DESCRIBING else None
     wanted = as_dtype(getattr(own, "dtype", object) if dtype is None else dtype)
     expected = Expected(tuple(shape or ()), wanted, reinterpret)
-    try:
+    with prefixed(path):
         if own is None:
             values = _read_undescribed(path, key, expected)
             is_exempt = any_size and not expected.fits(values.size)
@@ -52,8 +52,6 @@ def read_dump(
         if shape and not any_size and any(b < 0 or a not in (None, b) for a, b in pairs):
             raise InputValueError(f"it has shape {own.shape}, and the layer takes {expected.shape}")
         return own if own.dtype.kind == wanted.kind else own.astype(wanted)
-    except InputValueError as error:
-        raise InputValueError(f"{path}: {error}") from error
 
 
 def _read_described(path: Path, key: str | None) -> Array:

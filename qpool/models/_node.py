@@ -53,7 +53,7 @@ class Step(NamedTuple):
         Those that it reduces. A pool and a factor have none.
     earlier : str
         Those that the steps before it have reduced.
-    dtype, out_dtype : dtype_like
+    dtype, out_dtype : numpy.dtype
         Its input's and its output's.
     quant, out_quant : QuantParams or None
         Theirs too.

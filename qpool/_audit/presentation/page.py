@@ -12,7 +12,7 @@ from qpool._audit.presentation.advice import advice, most_urgent
 from qpool._audit.presentation.answers import outcome
 from qpool._audit.results import AuditResults, FailOn, Finding, LayerAudit
 from qpool._core import VERSION
-from qpool._core.text import percent, printable
+from qpool._core.text import counted, percent, printable
 
 # A grade's mark in the grid, where its name does not fit.
 _MARKS = dict(zip(wording.WORST_FIRST, "XWB?r~=", strict=True))
@@ -45,6 +45,7 @@ def render(audit: AuditResults, fail_on: FailOn, baseline: Any) -> str:
         audit=audit,
         gate=outcome(audit, fail_on, baseline),
         words=wording,
+        counted=counted,
         answers=answers,
         first_advice=first_advice,
         later_advice=[piece for piece in pieces if piece not in first_advice],
