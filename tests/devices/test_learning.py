@@ -91,6 +91,23 @@ def test_a_known_runtime_is_recognized(name, format):
     assert counts["right"] >= 38
 
 
+@pytest.mark.parametrize(
+    ("name", "format"), [("mnn", "tflite"), ("executorch", "tflite"), ("executorch", "onnx")]
+)
+def test_a_runtime_that_minds_the_sign_or_the_padded_side_is_never_mispredicted(name, format):
+    counts = score(learned(runtime_as_box(name), format), runtime_as_box(name), format, 100)
+    assert counts["wrong"] == 0
+    assert counts["right"] >= 75
+
+
+def test_a_kernel_that_the_batch_size_picks_is_unknown():
+    device = learned(runtime_as_box("openvino"), "onnx")
+    src = qpool.TensorInfo((1, 1, 4, 5), "uint8", "NCHW", qpool.QuantParams(0.3))
+    config = qpool.PoolConfig("avg", 3, stride=1)
+    spec = qpool.LayerSpec(src, config, out_quant=qpool.QuantParams(0.2))
+    assert "batch size" in qpool.Deployment(spec, device).unknown
+
+
 def test_the_rule_is_printed_as_a_formula():
     assert "y = up(total * (up(1 / n * 2**15) / 2**15))" in str(learned(fifteen_bits))
     assert "the accumulator is uint16" in str(learned(BOXES["mace"]))

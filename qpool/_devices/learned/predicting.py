@@ -63,7 +63,8 @@ def chain_like(name: str, spec: LayerSpec) -> Chain | None:
         )
     else:
         chain = converted(spec, runtime) if name.endswith("converted") else Chain(spec, runtime)
-    is_usable = chain.has_bytes and chain.read_dtype == spec.src.dtype
+    # A pool that reads its bytes with the other sign follows no total of the stored values.
+    is_usable = chain.has_bytes and all(pool.plan.dtype == pool.src.dtype for pool in chain.pools)
     return (
         chain
         if is_usable and have_same_windows(chain, as_defined(spec), and_divisors=False)
@@ -93,14 +94,15 @@ def predicted_arithmetic(layer: Layer, behaviours: Sequence[Behaviour]) -> Formu
     path_lists = [each.paths for each in behaviours if not each.like]
     if not chains and len(path_lists) < len(behaviours):
         raise UnknownError("the runtimes that fit the probe have no bytes for it")
+    if any(p.review.runtime.depends_on_batch(p.layer) for chain in chains for p in chain.pools):
+        raise UnknownError("a runtime that fits the probe picks this kernel by the batch size")
     bands = {band for chain in chains for pool in chain.pools for band in pool.plan.bands}
     if any(path.conditions for paths in path_lists for path in paths):
         bands.update(channel_bands(layer.channels))
     found: dict[_Key, _Outputs] = {}
     for kind in kinds_of(layer):
         for band in sorted({0, *bands}):
-            position = [int(edge.outputs[0]) for edge in kind.edges]
-            functions = [WindowFunction(chain, position, band) for chain in chains]
+            functions = [_function_for(kind, band, chain) for chain in chains]
             rules = [rule for paths in path_lists for rule in _rules_for(kind, band, paths)]
             own = _of_runtime(functions[0]) if functions else _of_rule(kind, rules[0])
             first = found.setdefault(_key(kind, band), own)
@@ -109,6 +111,17 @@ def predicted_arithmetic(layer: Layer, behaviours: Sequence[Behaviour]) -> Formu
             elif functions and not functions[0].is_exact:
                 _check_agreement(kind, first, functions, [])
     return _arithmetic(layer, found, is_exact=True)
+
+
+def _function_for(kind: Kind, band: int, chain: Chain) -> WindowFunction:
+    """One function stands for a kind's windows, so it must not matter which side is padded."""
+    first, last = (
+        WindowFunction(chain, [int(edge.outputs[end]) for edge in kind.edges], band)
+        for end in (0, -1)
+    )
+    if first.depends_on_elements and first.key != last.key:
+        raise UnknownError("the order of a window's sum depends on which side is padded")
+    return first
 
 
 def _key(kind: Kind, band: int) -> _Key:
