@@ -108,6 +108,15 @@ def test_a_kernel_that_the_batch_size_picks_is_unknown():
     assert "batch size" in qpool.Deployment(spec, device).unknown
 
 
+def test_a_half_that_is_added_in_float32_is_not_taken_for_exact_rounding():
+    """0.49999997 + 0.5 is 1 in float32, and the probe has no such value."""
+    device = learned(runtime_as_box("mnn"), "onnx")
+    src = qpool.TensorInfo((1, 8, 9, 27), "int8", "NCHW", qpool.QuantParams(0.5))
+    config = qpool.PoolConfig("avg", 3, stride=1)
+    spec = qpool.LayerSpec(src, config, out_quant=qpool.QuantParams(1.0))
+    assert "disagree" in qpool.Deployment(spec, device).unknown
+
+
 def test_the_rule_is_printed_as_a_formula():
     assert "y = up(total * (up(1 / n * 2**15) / 2**15))" in str(learned(fifteen_bits))
     assert "the accumulator is uint16" in str(learned(BOXES["mace"]))

@@ -30,6 +30,7 @@ from qpool._execution.converting import as_defined, between_shifts, converted, w
 WAYS = ("", ", converted", ", as uint8")
 _DRAWN_ELEMENTS = 2**18  # for one kind of window, where rules that read the elements must agree
 _MOST_DRAWS = 8  # for each total
+_DRAWS_AT_A_HALF = 2**10
 
 
 class UnknownError(Exception):
@@ -175,7 +176,7 @@ def _check_agreement(
     reads_elements = any(each.depends_on_elements for each in functions)
     if first.of_rows or reads_elements or any(map(_reads_elements, rules)):
         draws = min(max(_DRAWN_ELEMENTS // (len(totals) * kind.cells), 1), _MOST_DRAWS)
-        totals = np.repeat(totals, draws)
+        totals = np.append(np.repeat(totals, draws), _at_stored_halves(kind, rules))
         rows = rows_with_totals(kind, totals, np.random.default_rng(0))
         windows, others = (
             Windows.of_rows(kind, rows),
@@ -188,6 +189,15 @@ def _check_agreement(
         raise UnknownError("the runtimes that fit the probe leave it open")
     if any(np.any(each != expected) for each in outputs_of(rules, windows)):
         raise UnknownError("the rules that fit the probe disagree on it")
+
+
+def _at_stored_halves(kind: Kind, rules: Sequence[Rule]) -> Array:
+    """Many draws of the totals at ±0.5, since `away32` differs from `away` only just below that."""
+    ties = thresholds(kind, 0.5)[0]
+    if not any(rule.formula.head == "away32" for rule in rules):
+        return ties[:0]
+    stored = rules[0].outline.ideal(Windows.of_totals(kind, ties))
+    return np.repeat(ties[np.abs(stored) < 1], min(_DRAWN_ELEMENTS // kind.cells, _DRAWS_AT_A_HALF))
 
 
 def _round_the_steps(kind: Kind, outputs: _Outputs) -> Array:

@@ -22,6 +22,10 @@ _TIGHTEST = 4
 FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "even": (np.rint, "to nearest, with ties to even"),
     "away": (lambda v: np.trunc(v + np.copysign(0.5, v)), "to nearest, with ties away from 0"),
+    "away32": (
+        lambda v: np.trunc(np.float64(np.float32(v + np.copysign(0.5, v)))),
+        "adds a half away from 0 in float32, and truncates",
+    ),
     "up": (lambda v: np.floor(v + 0.5), "to nearest, with ties up"),
     "down": (lambda v: np.ceil(v - 0.5), "to nearest, with ties down"),
     "inward": (lambda v: np.copysign(np.ceil(abs(v) - 0.5), v), "to nearest, with ties toward 0"),

@@ -93,6 +93,7 @@ def _from_floats(values: Iterable[Term], zero_point: Term) -> Iterator[Candidate
     stored = [f32(f32(value) + zero_point) for value in values]
     stored += [f32(value + zero_point) for value in values if value.head == "*"]  # fused
     yield from _rounded(stored, ZERO)
+    yield from (each._replace(rounding="away") for each in _rounded(stored, ZERO, ["away32"]))
     yield from _rounded((f32(each + 0.5) for each in stored), ZERO, ["trunc"])
     shifted = (f32(f32(value) + (zero_point + SIGN_SHIFT)) for value in values)
     yield from _rounded(shifted, SIGN_SHIFT, ["even"])
