@@ -235,7 +235,7 @@ def candidates(*, divides: bool, requantizes: bool) -> tuple[Candidate, ...]:
     return tuple(distinct.values())
 
 
-def by_multiplier(multiplier: int, shift: int, *, requantizes: bool) -> Iterator[Candidate]:
+def by_multiplier(multiplier: int | Term, shift: int, *, requantizes: bool) -> Iterator[Candidate]:
     """Averages with one stated multiplier in place of `1 / n`."""
     unit = 2 ** term(shift)
     if requantizes:

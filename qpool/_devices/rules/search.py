@@ -14,7 +14,7 @@ import numpy as np
 from qpool._core.arguments import Array
 from qpool._core.caching import cached_property
 from qpool._devices.rules import grammar
-from qpool._devices.rules.formulas import SUMS, Term
+from qpool._devices.rules.formulas import SUMS, Term, term
 from qpool._devices.rules.grammar import Candidate
 from qpool._devices.rules.outlines import FINE_COSTS, Evaluator, Outline, outlines_by_cost
 from qpool._devices.rules.windows import Windows
@@ -153,7 +153,7 @@ class Search:
         self._samples.append(np.arange(len(windows)))
         self._tiers = [*map(windows.take, self._samples[:-1]), windows]
         self._outlines: list[list[Outline]] = list(outlines_by_cost(windows))
-        self._near: dict[int, Array] = {}
+        self._far: dict[tuple[Outline, int], Array] = {}
         self._evaluators: dict[object, Evaluator] = {}
         self._screens: dict[Outline, tuple[list[tuple[Candidate, float]], Array]] = {}
         self._misses: dict[object, Array] = {}
@@ -173,17 +173,23 @@ class Search:
 
     def near_outlines(self, part: Array) -> Iterator[list[Outline]]:
         """For each cost, the outlines in which some formula might fit."""
-        windows = self.windows
         has_near = False
         for cost, outlines in enumerate(self._outlines):
-            if cost not in self._near:
-                near = [outline.is_near(windows) for outline in outlines]
-                self._near[cost] = np.array(near, bool).reshape(len(outlines), len(windows))
-            is_near = self._near[cost][:, part].all(axis=1)
-            yield [outlines[at] for at in np.flatnonzero(is_near)[:_MOST_OUTLINES]]
-            has_near |= bool(is_near.any())
+            passing = (each for each in outlines if self._is_near(each, part))
+            near = list(itertools.islice(passing, _MOST_OUTLINES))
+            yield near
+            has_near |= bool(near)
             if has_near and cost >= FINE_COSTS - 1:
                 return
+
+    def _is_near(self, outline: Outline, part: Array) -> bool:
+        for tier, sample in enumerate(self._samples):
+            if (outline, tier) not in self._far:
+                is_near = outline.is_near(self._tiers[tier])
+                self._far[outline, tier] = sample[~is_near]
+            if part[self._far[outline, tier]].any():
+                return False
+        return True
 
     def candidates(self, outline: Outline) -> Sequence[Candidate]:
         requantizes = self._evaluator(outline, 0).requantizes
@@ -355,15 +361,29 @@ def _with_shortest_multiplier(
     slope = _slope(outline, windows)
     if not 2**-20 < slope <= 1:
         return []
+    # With `b` in the multiplier's place, one pass over the sample rules most of them out.
+    near, (on_sample, outputs) = list(_multipliers_near(slope)), evaluators[0]
+    factors = tuple(multiplier / 2**shift for multiplier, shift in near)
+    passes = [
+        (on_sample.outputs(each.formula, factors) == outputs).all(axis=1)
+        for each in grammar.by_multiplier(term("b"), 0, requantizes=requantizes)
+    ]
+    for multiplier, shift in itertools.compress(near, np.any(passes, axis=0)):
+        if rules := fitting([multiplier], shift):
+            finer = [multiplier * 2**_SURE_BITS + step for step in (-1, 1)]
+            is_loose = multiplier > 1 and len(fitting(finer, shift + _SURE_BITS)) > 0
+            return [] if is_sure and is_loose else rules
+    return []
+
+
+def _multipliers_near(slope: float) -> Iterator[tuple[int, int]]:
+    """Odd multipliers with their shifts, the shortest first."""
     first = max(-math.frexp(slope)[1], 0)
     for shift in range(first, first + _MOST_MULTIPLIER_BITS + 1):
         middle, reach = slope * 2**shift, 1 + 2 ** (shift - first) // 2**12
         for multiplier in range(max(round(middle) - reach, 1) | 1, round(middle) + reach + 1, 2):
-            if abs(multiplier - middle) <= middle / 50 and (rules := fitting([multiplier], shift)):
-                finer = [multiplier * 2**_SURE_BITS + step for step in (-1, 1)]
-                is_loose = multiplier > 1 and len(fitting(finer, shift + _SURE_BITS)) > 0
-                return [] if is_sure and is_loose else rules
-    return []
+            if abs(multiplier - middle) <= middle / 50:
+                yield multiplier, shift
 
 
 def _is_on_a_line(outline: Outline, windows: Windows) -> bool:
