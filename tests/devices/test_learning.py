@@ -117,6 +117,20 @@ def test_a_half_that_is_added_in_float32_is_not_taken_for_exact_rounding():
     assert "disagree" in qpool.Deployment(spec, device).unknown
 
 
+@pytest.mark.parametrize("op", ["avg", "mean"])
+def test_ties_that_depend_on_the_zero_point_are_not_put_down_to_the_scales(op):
+    src = qpool.TensorInfo((1, 2, 2, 40), "uint8", "NHWC", qpool.QuantParams(0.12, 133))
+    spec = qpool.LayerSpec(src, qpool.PoolConfig(op, "global"), out_quant=qpool.QuantParams(0.06))
+    assert "no rule fits" in qpool.Deployment(spec, learned(STRANGE["moody"])).unknown
+
+
+def test_a_max_that_may_overwrite_its_input_is_unknown():
+    """This device refuses the probe's layers that would show it."""
+    src = qpool.TensorInfo((1, 7, 7, 16), "int8", "NHWC", qpool.QuantParams(1 / 32))
+    spec = qpool.LayerSpec(src, qpool.PoolConfig("max", 3, stride=1, padding=1))
+    assert "in place" in qpool.Deployment(spec, learned(HELD_OUT["cmsis_nn_q7"])).unknown
+
+
 def test_the_rule_is_printed_as_a_formula():
     assert "y = up(total * (up(1 / n * 2**15) / 2**15))" in str(learned(fifteen_bits))
     assert "the accumulator is uint16" in str(learned(BOXES["mace"]))

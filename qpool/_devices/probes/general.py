@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from qpool._core.config import PoolConfig
-from qpool._core.geometry import ceil_div
+from qpool._core.geometry import Axis, ceil_div
 from qpool._core.layer import Layer, LayerSpec
 from qpool._core.tensor import QuantParams, TensorInfo, is_per_channel, real_range, value_range
 from qpool.models import PoolingNode
@@ -74,6 +74,7 @@ def traits_of(layer: Layer) -> set[str]:
         "counted padding": layer.is_padded and layer.config.count_include_pad and layer.op == "avg",
         "a divisor_override": layer.config.divisor_override is not None,
         "padding and a zero point": layer.is_padded and has_zero_point,
+        "windows that pooling in place would spoil": any(map(_starts_on_earlier_outputs, axes)),
         "a window that ceil mode adds": any(axis.overhangs for axis in axes),
         "a window past the input that ceil mode drops": layer.config.ceil_mode
         and any(axis.count <= ceil_div(axis.room, axis.stride) for axis in axes),
@@ -97,6 +98,12 @@ def traits_of(layer: Layer) -> set[str]:
     return {trait for trait, holds in traits.items() if holds}
 
 
+def _starts_on_earlier_outputs(axis: Axis) -> bool:
+    """A start at 0 does not count: that window holds all of the first, so a max hides the fault."""
+    places = range(1, min(axis.count, axis.before + 2))
+    return any(0 != place * axis.stride - axis.before < place for place in places)
+
+
 def is_written_like_the_probe(node: PoolingNode) -> bool:
     """Whether a node is one of the probe's operators, with nothing that a toolchain may merge."""
     assert node.graph
@@ -115,14 +122,25 @@ def general_layers(format: str) -> Iterator[LayerSpec]:
         if is_global:
             planes = _SYMMETRIC_PLANES if is_symmetric else _PLANES
             planes = (*planes[:4], *planes[-3 :: 2 - is_symmetric]) if op == "max" else planes
-            yield from map(drawer.whole_plane, planes)
-            continue
-        kernels = _SYMMETRIC_KERNELS if is_symmetric else _KERNELS
-        if op == "max":
-            kernels = (*kernels[:7], (2, 3), (13, 13), (3, 2), (2, 2), (3, 3))
-        elif dtype == "int8" and not rescales:
-            kernels += _OBLONG[is_symmetric::2]
-        yield from map(drawer.windowed, kernels)
+            layers = list(map(drawer.whole_plane, planes))
+        else:
+            kernels = _SYMMETRIC_KERNELS if is_symmetric else _KERNELS
+            if op == "max":
+                kernels = (*kernels[:7], (2, 3), (13, 13), (3, 2), (2, 2), (3, 3))
+            elif dtype == "int8" and not rescales:
+                kernels += _OBLONG[is_symmetric::2]
+            layers = list(map(drawer.windowed, kernels))
+        yield from layers
+        if rescales and not is_symmetric:
+            yield _with_ties_at_an_odd_zero_point(layers[0])
+
+
+def _with_ties_at_an_odd_zero_point(spec: LayerSpec) -> LayerSpec:
+    """The drawn ratios seldom give exact ties, and the drawn zero points share their parity."""
+    assert isinstance(spec.src.quant, QuantParams)
+    scale, zero_point = spec.src.quant.scale, spec.src.quant.zero_point
+    src = replace(spec.src, quant=QuantParams(scale, zero_point + 1))
+    return replace(spec, src=src, out_quant=QuantParams(2 * scale, zero_point))
 
 
 class _Drawer:
