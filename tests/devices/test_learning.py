@@ -108,12 +108,17 @@ def test_a_kernel_that_the_batch_size_picks_is_unknown():
     assert "batch size" in qpool.Deployment(spec, device).unknown
 
 
-def test_a_half_that_is_added_in_float32_is_not_taken_for_exact_rounding():
+@pytest.mark.parametrize(
+    ("scale", "zero_point", "out_scale"), [(0.5, 0, 1.0), (0.29433027, -128, 0.19622019)]
+)
+def test_a_half_that_is_added_in_float32_is_not_taken_for_exact_rounding(
+    scale, zero_point, out_scale
+):
     """0.49999997 + 0.5 is 1 in float32, and the probe has no such value."""
     device = learned(runtime_as_box("mnn"), "onnx")
-    src = qpool.TensorInfo((1, 8, 9, 27), "int8", "NCHW", qpool.QuantParams(0.5))
+    src = qpool.TensorInfo((1, 8, 9, 27), "int8", "NCHW", qpool.QuantParams(scale, zero_point))
     config = qpool.PoolConfig("avg", 3, stride=1)
-    spec = qpool.LayerSpec(src, config, out_quant=qpool.QuantParams(1.0))
+    spec = qpool.LayerSpec(src, config, out_quant=qpool.QuantParams(out_scale))
     assert "disagree" in qpool.Deployment(spec, device).unknown
 
 

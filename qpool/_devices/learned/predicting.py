@@ -30,7 +30,7 @@ from qpool._execution.converting import as_defined, between_shifts, converted, w
 WAYS = ("", ", converted", ", as uint8")
 _DRAWN_ELEMENTS = 2**18  # for one kind of window, where rules that read the elements must agree
 _MOST_DRAWS = 8  # for each total
-_DRAWS_AT_A_HALF = 2**10
+_SUM_ERROR = 2**-8  # in LSBs: more than rounding moves a float32 sum that comes to a half
 
 
 class UnknownError(Exception):
@@ -176,7 +176,7 @@ def _check_agreement(
     reads_elements = any(each.depends_on_elements for each in functions)
     if first.of_rows or reads_elements or any(map(_reads_elements, rules)):
         draws = min(max(_DRAWN_ELEMENTS // (len(totals) * kind.cells), 1), _MOST_DRAWS)
-        totals = np.append(np.repeat(totals, draws), _at_stored_halves(kind, rules))
+        totals = np.repeat(totals, draws)
         rows = rows_with_totals(kind, totals, np.random.default_rng(0))
         windows, others = (
             Windows.of_rows(kind, rows),
@@ -187,17 +187,18 @@ def _check_agreement(
     expected = first.of_rows(rows.copy()) if first.of_rows else first.bounds(totals)[0]  # type: ignore[misc]
     if any(np.any(np.asarray(each) != expected) for each in others):
         raise UnknownError("the runtimes that fit the probe leave it open")
-    if any(np.any(each != expected) for each in outputs_of(rules, windows)):
+    differences = (np.any(each != expected) for each in outputs_of(rules, windows))
+    if _may_part_at_a_half(kind, rules) or any(differences):
         raise UnknownError("the rules that fit the probe disagree on it")
 
 
-def _at_stored_halves(kind: Kind, rules: Sequence[Rule]) -> Array:
-    """Many draws of the totals at ±0.5, since `away32` differs from `away` only just below that."""
-    ties = thresholds(kind, 0.5)[0]
-    if not any(rule.formula.head == "away32" for rule in rules):
-        return ties[:0]
-    stored = rules[0].outline.ideal(Windows.of_totals(kind, ties))
-    return np.repeat(ties[np.abs(stored) < 1], min(_DRAWN_ELEMENTS // kind.cells, _DRAWS_AT_A_HALF))
+def _may_part_at_a_half(kind: Kind, rules: Sequence[Rule]) -> bool:
+    """`away32` differs from `away` on one float32 just inside ±0.5, which draws would miss."""
+    adders = [rule for rule in rules if rule.formula.head == "away32"]
+    if len(adders) == len(rules) or not any(map(_reads_elements, adders)):
+        return False
+    stored = adders[0].outline.ideal(Windows.of_totals(kind, thresholds(kind, 0.5)[0]))
+    return bool(np.any(abs(abs(stored) - 0.5) < _SUM_ERROR))
 
 
 def _round_the_steps(kind: Kind, outputs: _Outputs) -> Array:
