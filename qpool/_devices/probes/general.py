@@ -137,10 +137,9 @@ def general_layers(format: str) -> Iterator[LayerSpec]:
 
 def _with_ties_at_an_odd_zero_point(spec: LayerSpec) -> LayerSpec:
     """The drawn ratios seldom give exact ties, and the drawn zero points share their parity."""
-    assert isinstance(spec.src.quant, QuantParams)
-    scale, zero_point = spec.src.quant.scale, spec.src.quant.zero_point
-    src = replace(spec.src, quant=QuantParams(scale, zero_point + 1))
-    return replace(spec, src=src, out_quant=QuantParams(2 * scale, zero_point))
+    layer = Layer.of(spec.src, spec.config)
+    src = replace(spec.src, quant=QuantParams(layer.scale, layer.zero_point + 1))
+    return replace(spec, src=src, out_quant=QuantParams(2 * layer.scale, layer.zero_point))
 
 
 class _Drawer:
