@@ -30,7 +30,7 @@ from qpool._execution.converting import as_defined, between_shifts, converted, w
 WAYS = ("", ", converted", ", as uint8")
 _DRAWN_ELEMENTS = 2**18  # for one kind of window, where rules that read the elements must agree
 _MOST_DRAWS = 8  # for each total
-_SUM_ERROR = 2**-8  # in LSBs: more than rounding moves a float32 sum that comes to a half
+_NEAR_A_HALF = 2**-8  # in LSBs: a margin for the rounding of a float32 sum, and no proved bound
 
 
 class UnknownError(Exception):
@@ -198,7 +198,7 @@ def _may_part_at_a_half(kind: Kind, rules: Sequence[Rule]) -> bool:
     if len(adders) == len(rules) or not any(map(_reads_elements, adders)):
         return False
     stored = adders[0].outline.ideal(Windows.of_totals(kind, thresholds(kind, 0.5)[0]))
-    return bool(np.any(abs(abs(stored) - 0.5) < _SUM_ERROR))
+    return bool(np.any(abs(abs(stored) - 0.5) < _NEAR_A_HALF))
 
 
 def _round_the_steps(kind: Kind, outputs: _Outputs) -> Array:
